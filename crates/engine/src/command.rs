@@ -1,0 +1,134 @@
+//! The engine's handle on one command.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use holdpen_model::command::FAILED_BY_HOLDPEN;
+use holdpen_model::link::{Control, Exit, Launch, Process, Progress, Streams, Witness};
+use holdpen_model::{Context, Error, RawString, Result};
+use holdpen_sys::channel::Channel;
+use parking_lot::Mutex;
+
+use crate::orders::{FromStub, GRACE, ToInit, ToStub};
+use crate::survey::Survey;
+use crate::wall::FilterRules;
+use crate::watch::{Shared, Watch};
+
+pub struct Command {
+    id: u64,
+    argv: Vec<RawString>,
+    timeout: Option<u64>,
+    /// init holds the other end too, until every process of the command is gone.
+    stub: Channel,
+    init: Arc<Channel>,
+    watch: Arc<Watch>,
+    state: Mutex<State>,
+}
+
+#[derive(Default)]
+struct State {
+    deadline: Option<Instant>,
+    /// The end of a command that never ran.
+    early_exit: Option<Exit>,
+    has_exited: bool,
+}
+
+impl Command {
+    pub fn new(
+        launch: &Launch<'_>,
+        stub: Channel,
+        init: Arc<Channel>,
+        shared: Arc<Shared>,
+        survey: Survey,
+        filter: FilterRules,
+    ) -> Self {
+        Self {
+            id: launch.command_id,
+            argv: launch.invocation.argv.clone(),
+            timeout: launch.invocation.timeout,
+            stub,
+            init,
+            watch: Arc::new(Watch::new(launch.command_id, survey, filter, shared)),
+            state: Mutex::default(),
+        }
+    }
+
+    fn kill_after(&self, delay: Option<u64>) {
+        // Without init there is nothing left to kill.
+        let _ = self.init.send(&ToInit::KillAfter { command: self.id, delay });
+    }
+
+    fn finish(&self, mut exit: Exit) -> Progress {
+        self.state.lock().has_exited = true;
+        if self.timeout.is_some() && exit.leaves_processes && !exit.timed_out {
+            self.kill_after(None);
+        }
+        exit.guardrails = self.watch.guardrails();
+        exit.warnings = self.watch.survey.changed_git_settings();
+        if let Some(failure) = self.watch.failure() {
+            (exit.code, exit.error) = (FAILED_BY_HOLDPEN, Some(failure));
+        }
+        Progress::Exited(exit)
+    }
+}
+
+impl Process for Command {
+    fn warnings(&self) -> Vec<String> {
+        self.watch.survey.warnings.clone()
+    }
+
+    fn start(&self, witness: Arc<dyn Witness>) -> Result<Streams> {
+        if let Some(timeout) = self.timeout {
+            self.state.lock().deadline = Instant::now().checked_add(Duration::from_millis(timeout));
+            self.kill_after(Some(timeout + GRACE));
+        }
+        // The thread comes first, so that no command runs without one.
+        let watcher = self.watch.spawn(witness).cannot("start the watch")?;
+        // A stub that has failed has left its reason to be read.
+        let _ = self.stub.send(&ToStub::Go { timeout: self.timeout });
+        match self.stub.receive_with().cannot("hear from the sandbox")? {
+            Some((FromStub::Started { pid, program, streams }, descriptors)) => {
+                let mut descriptors = descriptors.into_iter();
+                let (listener, root) = descriptors.next().zip(descriptors.next()).ok_or_else(vanished)?;
+                watcher.begin(listener, root, pid, &program, &self.argv);
+                Ok(Streams::unpack(streams, &mut descriptors))
+            }
+            Some((FromStub::NotRunnable { code, message }, _)) => {
+                self.state.lock().early_exit = Some(Exit { code, error: Some(message), ..Exit::default() });
+                Ok(Streams::default())
+            }
+            Some((FromStub::Failed(error), _)) => Err(error),
+            Some((FromStub::Progress(_), _)) | None => Err(vanished()),
+        }
+    }
+
+    fn next(&self) -> Progress {
+        let early_exit = self.state.lock().early_exit.take();
+        if let Some(exit) = early_exit {
+            return self.finish(exit);
+        }
+        match self.stub.receive() {
+            Ok(Some(FromStub::Progress(Progress::Exited(exit)))) => self.finish(exit),
+            Ok(Some(FromStub::Progress(progress))) => progress,
+            _ if self.state.lock().has_exited => Progress::Gone,
+            _ => {
+                self.kill_after(Some(0));
+                let timed_out = self.state.lock().deadline.is_some_and(|deadline| Instant::now() >= deadline);
+                let signal = libc::SIGKILL;
+                self.finish(Exit { code: 128 + signal, signal: Some(signal), timed_out, ..Exit::default() })
+            }
+        }
+    }
+
+    fn control(&self, control: Control) {
+        match control {
+            // The command can stop or kill its stub, but not init.
+            Control::Kill => self.kill_after(Some(0)),
+            _ => drop(self.stub.send(&ToStub::Control(control))),
+        }
+    }
+}
+
+fn vanished() -> Error {
+    Error::failed("the sandbox ended before the command could start; try again, or run `holdpen doctor`")
+}

@@ -1,0 +1,128 @@
+//! The first process of a sandbox. It holds the namespaces, forks a stub for each command, and ends
+//! commands. It has one thread, and no command can signal or read it.
+
+mod program;
+pub mod stage;
+mod strays;
+mod streams;
+mod stub;
+
+use std::os::fd::AsFd;
+use std::time::{Duration, Instant};
+
+use holdpen_model::{Context, Result};
+use holdpen_sys::channel::Channel;
+use holdpen_sys::signals::SignalReader;
+use holdpen_sys::{process, signals, wait};
+use rustix::process::{DumpableBehavior, Pid, Signal, WaitOptions, kill_process, set_dumpable_behavior};
+use rustix::thread::{CapabilitySet, UnshareFlags, remove_capability_from_bounding_set};
+
+use crate::identity::Identity;
+use crate::orders::{FromStub, ToInit};
+use crate::probe;
+
+struct Stub {
+    command: u64,
+    pid: Pid,
+    deadline: Option<Instant>,
+    /// Closing it tells the engine that every process of the command is gone.
+    _channel: Channel,
+}
+
+pub fn main(engine: &Channel, identity: Identity) -> i32 {
+    let ready = set_up(engine, identity);
+    let Ok(children) = SignalReader::new(&[libc::SIGCHLD]) else { return 1 };
+    let mut stubs: Vec<Stub> = Vec::new();
+    loop {
+        let deadline = stubs.iter().filter_map(|stub| stub.deadline).min();
+        let Ok([has_order, has_news]) = wait::readable([engine.as_fd(), children.as_fd()], deadline) else {
+            return 1;
+        };
+        if has_order {
+            match engine.receive_with() {
+                Ok(Some((ToInit::Fork { command }, descriptors))) => {
+                    let channels = descriptors.into_iter().map(Channel::new);
+                    stubs.extend(channels.filter_map(|channel| fork_stub(command, channel, &ready)));
+                }
+                Ok(Some((ToInit::KillAfter { command, delay }, _))) => {
+                    let deadline =
+                        delay.and_then(|delay| Instant::now().checked_add(Duration::from_millis(delay)));
+                    stubs
+                        .iter_mut()
+                        .filter(|stub| stub.command == command)
+                        .for_each(|stub| stub.deadline = deadline);
+                }
+                Ok(Some((ToInit::Mapped, _))) => {}
+                Ok(None) | Err(_) => return 0,
+            }
+        }
+        for stub in &mut stubs {
+            if stub.deadline.take_if(|deadline| *deadline <= Instant::now()).is_some() {
+                let _ = kill_process(stub.pid, Signal::KILL);
+            }
+        }
+        if has_news {
+            children.take();
+            reap(&mut stubs);
+        }
+    }
+}
+
+fn set_up(engine: &Channel, identity: Identity) -> Result<()> {
+    process::close_other_descriptors(&[engine.as_fd()]).cannot("close inherited descriptors")?;
+    process::silence_standard_streams().cannot("close the standard streams")?;
+    process::replace_arguments("holdpen");
+    signals::reset_all();
+    rustix::process::setsid().cannot("leave the terminal's session")?;
+    let namespaces = UnshareFlags::NEWNS
+        | UnshareFlags::NEWNET
+        | UnshareFlags::NEWIPC
+        | UnshareFlags::NEWUTS
+        | UnshareFlags::NEWCGROUP;
+    process::unshare_namespaces(namespaces)
+        .map_err(|cause| probe::no_namespaces("create namespaces", &cause))?;
+    holdpen_sys::net::raise_loopback().map_err(|cause| probe::no_namespaces("raise the loopback", &cause))?;
+    // No program started from here on can gain a capability, even as root.
+    for capability in (0..64).map(|number| CapabilitySet::from_bits_retain(1 << number)) {
+        match remove_capability_from_bounding_set(capability) {
+            Err(rustix::io::Errno::INVAL) => break,
+            other => other.cannot("drop capabilities")?,
+        }
+    }
+    engine.receive::<ToInit>().cannot("wait for the user map")?;
+    // Only now, since the maps of a process that cannot dump belong to root.
+    set_dumpable_behavior(DumpableBehavior::NotDumpable).cannot("hide init's memory")?;
+    stage::build(identity)
+}
+
+fn fork_stub(command: u64, channel: Channel, ready: &Result<()>) -> Option<Stub> {
+    match ready.clone().and_then(|()| process::fork(|| stub::main(&channel)).cannot("fork for the command")) {
+        Ok(pid) => Some(Stub { command, pid, deadline: None, _channel: channel }),
+        Err(error) => {
+            let _ = channel.send(&FromStub::Failed(error));
+            None
+        }
+    }
+}
+
+fn reap(stubs: &mut Vec<Stub>) {
+    let mut killed = Vec::new();
+    while let Ok(Some((pid, status))) = rustix::process::wait(WaitOptions::NOHANG | WaitOptions::UNTRACED) {
+        let Some(index) = stubs.iter().position(|stub| stub.pid == pid) else { continue };
+        if status.stopped() {
+            let _ = kill_process(pid, Signal::CONT);
+            continue;
+        }
+        let stub = stubs.swap_remove(index);
+        // A stub exits with 0 only when it has no descendant left.
+        if status.exit_status() != Some(0) {
+            killed.push(stub);
+        }
+    }
+    if !killed.is_empty() {
+        let living: Vec<Pid> = stubs.iter().map(|stub| stub.pid).collect();
+        if strays::kill(&living) == strays::Swept::Everything {
+            stubs.clear();
+        }
+    }
+}

@@ -1,0 +1,109 @@
+//! Finds a command's program inside the wall, and starts it under the filter.
+
+use std::ffi::{CString, OsStr};
+use std::io::{self, ErrorKind};
+use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+use holdpen_model::command::{NOT_FOUND, NOT_RUNNABLE};
+use holdpen_model::text::show;
+use holdpen_model::{Context, Error, RawPath, Result};
+use holdpen_sys::launch::{Failure, Program, launch};
+use holdpen_sys::seccomp::Instruction;
+use rustix::fs::{Access, access};
+use rustix::process::Pid;
+
+use crate::orders::Blueprint;
+
+pub struct Prepared {
+    name: String,
+    path: Option<PathBuf>,
+    argv: Vec<CString>,
+    env: Vec<CString>,
+    filter: Vec<Instruction>,
+    password: u64,
+}
+
+pub enum Outcome {
+    Started { pid: Pid, listener: OwnedFd, program: RawPath },
+    NotRunnable { code: i32, message: String },
+}
+
+impl Prepared {
+    pub fn new(blueprint: &Blueprint) -> Result<Self> {
+        let name: &OsStr = blueprint.argv.first().ok_or_else(|| Error::invalid("name a command to run"))?;
+        let search_path = blueprint.env.get("PATH").map_or(OsStr::new("/usr/bin:/bin"), |path| path);
+        let pair = |(name, value): (&String, &holdpen_model::RawString)| {
+            [name.as_bytes(), value.as_bytes()].join(&b'=')
+        };
+        let password = u64::from_ne_bytes(holdpen_sys::random().cannot("draw a random number")?);
+        Ok(Self {
+            name: show(name),
+            path: find(name, search_path).map(|found| blueprint.cwd.join(found).components().collect()),
+            argv: blueprint.argv.iter().map(|word| c_string(word.as_bytes())).collect::<Result<_>>()?,
+            env: blueprint.env.iter().map(pair).map(c_string).collect::<Result<_>>()?,
+            filter: blueprint.filter.compile(password),
+            password,
+        })
+    }
+
+    pub fn start(self, foreground_of: Option<&OwnedFd>) -> Result<Outcome> {
+        let Some(program) = &self.path else { return Ok(self.not_runnable(&ErrorKind::NotFound.into())) };
+        let started = launch(&Program {
+            path: &c_string(program.as_os_str().as_bytes())?,
+            argv: &self.argv,
+            env: &self.env,
+            filter: &self.filter,
+            password: self.password,
+            foreground_of: foreground_of.map(AsFd::as_fd),
+        });
+        match started {
+            Ok((pid, listener)) => Ok(Outcome::Started { pid, listener, program: RawPath::new(program) }),
+            Err(Failure::Program(cause)) => Ok(self.not_runnable(&cause)),
+            Err(Failure::Filter(cause)) if cause.kind() == ErrorKind::ResourceBusy => {
+                Err(Error::unavailable(
+                    "another program already holds this process's one seccomp listener; start holdpen outside that \
+                 sandbox, and on WSL use NAT networking in place of mirrored",
+                ))
+            }
+            Err(Failure::Filter(cause)) => Err(Error::unavailable(format!(
+                "cannot apply the seccomp filter: {cause}; run `holdpen doctor`"
+            ))),
+        }
+    }
+
+    fn not_runnable(&self, cause: &io::Error) -> Outcome {
+        let name = &self.name;
+        let (code, message) = match cause.kind() {
+            ErrorKind::NotFound if self.path.as_deref().is_some_and(Path::exists) => (
+                NOT_RUNNABLE,
+                format!("{name}: its interpreter is not in the sandbox; grant it with --allow-read"),
+            ),
+            ErrorKind::NotFound => (
+                NOT_FOUND,
+                format!(
+                    "{name}: command not found in the sandbox; install it, or grant it with --allow-read"
+                ),
+            ),
+            _ => (NOT_RUNNABLE, format!("{name}: {cause}")),
+        };
+        Outcome::NotRunnable { code, message }
+    }
+}
+
+/// As a shell does: the first file that can be run, or else the first that cannot.
+fn find(name: &OsStr, search_path: &OsStr) -> Option<PathBuf> {
+    if name.as_bytes().contains(&b'/') {
+        return Some(name.into());
+    }
+    let mut files =
+        std::env::split_paths(search_path).map(|folder| folder.join(name)).filter(|path| path.is_file());
+    let first = files.next()?;
+    let can_run = |path: &PathBuf| access(path, Access::EXEC_OK).is_ok();
+    Some(if can_run(&first) { first } else { files.find(can_run).unwrap_or(first) })
+}
+
+fn c_string(bytes: impl Into<Vec<u8>>) -> Result<CString> {
+    CString::new(bytes).map_err(|_| Error::invalid("an argument or a variable holds NUL; remove it"))
+}

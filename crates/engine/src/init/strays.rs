@@ -1,0 +1,57 @@
+//! Ends the processes of a command whose stub has died. They have become init's children.
+
+use std::collections::HashMap;
+use std::fs;
+
+use rustix::process::{Pid, Signal, WaitOptions, kill_process, wait, waitpid};
+
+use super::stage;
+
+/// A program that forks faster than we can look takes the whole sandbox with it.
+const MOST_ROUNDS: usize = 100;
+
+#[derive(PartialEq)]
+pub enum Swept {
+    Strays,
+    Everything,
+}
+
+pub fn kill(stubs: &[Pid]) -> Swept {
+    for _ in 0..if stubs.is_empty() { 0 } else { MOST_ROUNDS } {
+        let Some(mut children) = children_by_parent() else { break };
+        let mut strays = children.remove(&Pid::INIT).unwrap_or_default();
+        strays.retain(|pid| !stubs.contains(pid));
+        // Nothing is reaped during a look, so a stray that has just forked and left still shows.
+        if strays.is_empty() {
+            return Swept::Strays;
+        }
+        let mut waiting = strays.clone();
+        while let Some(pid) = waiting.pop() {
+            let _ = kill_process(pid, Signal::KILL);
+            waiting.extend(children.remove(&pid).unwrap_or_default());
+        }
+        for pid in strays {
+            let _ = waitpid(Some(pid), WaitOptions::empty());
+        }
+    }
+    // Group 1 is `kill(-1)`: every process of the namespace but init, with no race against `fork`.
+    let _ = holdpen_sys::signals::send(Pid::INIT, libc::SIGKILL, true);
+    while wait(WaitOptions::empty()).is_ok() {}
+    Swept::Everything
+}
+
+fn children_by_parent() -> Option<HashMap<Pid, Vec<Pid>>> {
+    let mut children: HashMap<Pid, Vec<Pid>> = HashMap::new();
+    for entry in fs::read_dir(stage::path("proc")).ok()?.flatten() {
+        let pid = entry.file_name().to_str().and_then(|name| name.parse().ok()).and_then(Pid::from_raw);
+        let stat = pid.and_then(|_| fs::read(entry.path().join("stat")).ok()).unwrap_or_default();
+        // The name before the last bracket is the process's to choose.
+        let fields = stat.rsplit(|byte| *byte == b')').next().and_then(|rest| str::from_utf8(rest).ok());
+        let parent =
+            fields.and_then(|fields| fields.split_whitespace().nth(1)?.parse().ok()).and_then(Pid::from_raw);
+        if let (Some(pid), Some(parent)) = (pid, parent) {
+            children.entry(parent).or_default().push(pid);
+        }
+    }
+    Some(children)
+}

@@ -1,0 +1,175 @@
+//! The parent of one command. It builds the wall round itself, starts the command, leads its
+//! session, and stays until the last of its processes has ended.
+
+use std::os::fd::{AsFd, OwnedFd};
+use std::time::{Duration, Instant};
+
+use holdpen_model::command::TIMED_OUT;
+use holdpen_model::link::{Control, Exit, Progress};
+use holdpen_model::sandbox::Usage;
+use holdpen_model::{Context, Error, Result};
+use holdpen_sys::channel::Channel;
+use holdpen_sys::signals::SignalReader;
+use holdpen_sys::{process, signals, wait};
+use rustix::fs::Mode;
+use rustix::process::{Pid, WaitOptions, WaitStatus, getpid};
+use rustix::termios::{tcgetpgrp, tcsetpgrp};
+use rustix::thread::UnshareFlags;
+
+use super::program::{self, Outcome};
+use super::streams;
+use crate::orders::{Blueprint, FromStub, ToStub};
+use crate::wall;
+
+pub fn main(engine: &Channel) -> i32 {
+    match start(engine) {
+        Ok(Some(running)) => running.follow(engine).map_or(1, |()| 0),
+        Ok(None) => 1,
+        Err(error) => {
+            let _ = engine.send(&FromStub::Failed(error));
+            1
+        }
+    }
+}
+
+struct Running {
+    /// `None` once it has ended.
+    command: Option<Pid>,
+    children: SignalReader,
+    terminal: Option<OwnedFd>,
+    deadline: Option<Instant>,
+    timed_out: bool,
+}
+
+fn start(engine: &Channel) -> Result<Option<Running>> {
+    process::close_other_descriptors(&[engine.as_fd()]).cannot("close init's descriptors")?;
+    signals::block_all();
+    let children = SignalReader::new(&[libc::SIGCHLD]).cannot("wait for children")?;
+    rustix::process::setsid().cannot("start a session")?;
+    rustix::process::set_child_subreaper(Some(Pid::INIT)).cannot("adopt orphans")?;
+    process::unshare_namespaces(UnshareFlags::NEWNS).cannot("create a mount namespace")?;
+
+    let Some(blueprint) = engine.receive::<Blueprint>().cannot("read the plan")? else { return Ok(None) };
+    let root = wall::build(&blueprint.plan)?;
+    rustix::process::umask(Mode::from_raw_mode(blueprint.umask));
+    std::env::set_current_dir(&blueprint.cwd).map_err(|cause| {
+        let folder = &blueprint.cwd;
+        Error::invalid(format!(
+            "cannot enter {folder} in the sandbox: {cause}; start in a folder that is granted"
+        ))
+    })?;
+    let (outer, terminal) = streams::open(&blueprint.wiring).cannot("make the standard streams")?;
+    let has_keyboard = blueprint.wiring.terminal.as_ref().is_some_and(|terminal| terminal.has_keyboard);
+    let prepared = program::Prepared::new(&blueprint)?;
+
+    let Some(ToStub::Go { timeout }) = engine.receive().cannot("wait for the start")? else {
+        return Ok(None);
+    };
+    let deadline = timeout.and_then(|timeout| Instant::now().checked_add(Duration::from_millis(timeout)));
+    let (pid, listener, program) = match prepared.start(terminal.as_ref().filter(|_| has_keyboard))? {
+        Outcome::Started { pid, listener, program } => (pid, listener, program),
+        Outcome::NotRunnable { code, message } => {
+            let _ = engine.send(&FromStub::NotRunnable { code, message });
+            return Ok(None);
+        }
+    };
+    let (streams, outer) = outer.pack();
+    let descriptors: Vec<OwnedFd> = [listener, root].into_iter().chain(outer).collect();
+    let started = FromStub::Started { pid: pid.as_raw_pid().cast_unsigned(), program, streams };
+    engine.send_with(&started, &descriptors).cannot("hand over the streams")?;
+    // Our copies would hide the end of each stream from the other side.
+    process::silence_standard_streams().cannot("let go of the streams")?;
+    Ok(Some(Running { command: Some(pid), children, terminal, deadline, timed_out: false }))
+}
+
+impl Running {
+    /// Returns `Ok` only when no descendant is left. Otherwise init ends them.
+    fn follow(mut self, engine: &Channel) -> std::io::Result<()> {
+        loop {
+            match wait::readable([engine.as_fd(), self.children.as_fd()], self.deadline)? {
+                [_, true] => {
+                    self.children.take();
+                    if !self.reap(engine)? {
+                        return Ok(());
+                    }
+                }
+                [true, _] => match engine.receive()? {
+                    Some(ToStub::Control(control)) => self.obey(control),
+                    _ => return Err(std::io::ErrorKind::BrokenPipe.into()),
+                },
+                [false, false] => {
+                    (self.deadline, self.timed_out) = (None, true);
+                    self.obey(Control::SignalGroup(libc::SIGTERM));
+                    self.obey(Control::SignalGroup(libc::SIGCONT));
+                }
+            }
+        }
+    }
+
+    /// Returns whether any descendant is left.
+    fn reap(&mut self, engine: &Channel) -> std::io::Result<bool> {
+        let mut ended = None;
+        let any_left = loop {
+            match rustix::process::wait(WaitOptions::NOHANG | WaitOptions::UNTRACED) {
+                Ok(Some((pid, status))) if Some(pid) == self.command => match status.stopping_signal() {
+                    Some(signal) => engine.send(&FromStub::Progress(self.stopped(signal)))?,
+                    None => (ended, self.command) = (Some(status), None),
+                },
+                Ok(Some(_)) => {}
+                Ok(None) => break true,
+                Err(_) => break false,
+            }
+        };
+        if let Some(status) = ended {
+            self.deadline = None;
+            engine.send(&FromStub::Progress(Progress::Exited(self.exit(status, any_left))))?;
+        }
+        Ok(any_left)
+    }
+
+    fn stopped(&self, signal: i32) -> Progress {
+        let in_background =
+            self.terminal.as_ref().is_some_and(|terminal| tcgetpgrp(terminal) == Ok(getpid()));
+        match signal {
+            libc::SIGTTIN | libc::SIGTTOU if in_background => Progress::WantsKeyboard,
+            _ => Progress::Stopped(signal),
+        }
+    }
+
+    fn exit(&self, status: WaitStatus, leaves_processes: bool) -> Exit {
+        let signal = status.terminating_signal();
+        let own_code = signal.map(|signal| 128 + signal).or(status.exit_status()).unwrap_or(1);
+        let (cpu_time, peak_memory) = process::children_usage();
+        Exit {
+            code: if self.timed_out { TIMED_OUT } else { own_code },
+            signal,
+            timed_out: self.timed_out,
+            leaves_processes,
+            usage: Usage { cpu_time: cpu_time.as_millis() as u64, peak_memory },
+            ..Exit::default()
+        }
+    }
+
+    fn obey(&self, control: Control) {
+        let Some(command) = self.command else { return };
+        // A shell inside may have given the terminal to one of its jobs.
+        let foreground = self.terminal.as_ref().and_then(|terminal| tcgetpgrp(terminal).ok());
+        let foreground = foreground.filter(|group| *group != getpid());
+        let _ = match control {
+            Control::Signal(signal) => signals::send(command, signal, false),
+            Control::SignalGroup(signal @ (libc::SIGINT | libc::SIGQUIT)) if foreground.is_some() => {
+                signals::send(foreground.unwrap_or(command), signal, true)
+            }
+            Control::SignalGroup(signal) => {
+                signals::send(command, signal, true).or_else(|_| signals::send(command, signal, false))
+            }
+            Control::GiveKeyboard => {
+                if let (Some(terminal), None) = (&self.terminal, foreground) {
+                    let _ = tcsetpgrp(terminal, command);
+                }
+                signals::send(command, libc::SIGCONT, true)
+            }
+            Control::Kill => process::exit_now(1),
+        };
+    }
+}

@@ -1,0 +1,15 @@
+//! The Linux side of a sandbox: it builds each command's wall, and watches what the command tries.
+
+mod command;
+mod identity;
+mod init;
+mod links;
+mod native;
+mod orders;
+pub mod probe;
+mod survey;
+mod wall;
+mod watch;
+
+pub use native::NativeEngine;
+pub use survey::Survey;

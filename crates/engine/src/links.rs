@@ -1,0 +1,58 @@
+//! Resolves links a component at a time, in any view of the files.
+
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+
+/// As many as Linux follows.
+const MOST_LINKS: usize = 40;
+
+/// The absolute `path` without links, `.` or `..`. Missing components stay as they are written.
+pub fn resolve(
+    path: &Path,
+    follow_last: bool,
+    mut read_link: impl FnMut(&Path) -> Option<PathBuf>,
+) -> PathBuf {
+    let mut waiting: Vec<OsString> = path.iter().rev().map(ToOwned::to_owned).collect();
+    let mut real = PathBuf::from("/");
+    let mut followed = 0;
+    while let Some(name) = waiting.pop() {
+        match name.as_encoded_bytes() {
+            b"/" => real = PathBuf::from("/"),
+            b"." => {}
+            b".." => drop(real.pop()),
+            _ => {
+                real.push(name);
+                let follows = followed < MOST_LINKS && (follow_last || !waiting.is_empty());
+                if let Some(target) = follows.then(|| read_link(&real)).flatten() {
+                    followed += 1;
+                    real.pop();
+                    waiting.extend(target.iter().rev().map(ToOwned::to_owned));
+                }
+            }
+        }
+    }
+    real
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn links(path: &Path) -> Option<PathBuf> {
+        [("/a/up", "../b/c"), ("/loop", "/loop")]
+            .iter()
+            .find(|(link, _)| path == *link)
+            .map(|(_, to)| to.into())
+    }
+
+    #[test]
+    fn a_parent_step_applies_after_the_link() {
+        assert_eq!(resolve("/a/up/../x".as_ref(), true, links), Path::new("/b/x"));
+        assert_eq!(resolve("/a/up".as_ref(), false, links), Path::new("/a/up"));
+    }
+
+    #[test]
+    fn a_loop_ends() {
+        assert_eq!(resolve("/loop/x".as_ref(), true, links), Path::new("/loop/x"));
+    }
+}

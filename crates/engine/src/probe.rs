@@ -1,0 +1,121 @@
+//! What this kernel offers, and the fix for what it lacks.
+
+use std::fmt::Display;
+use std::fs;
+
+use holdpen_model::{Error, Result};
+use holdpen_sys::kernel_at_least;
+use holdpen_sys::seccomp::landlock_version;
+use serde::Serialize;
+
+/// The Landlock version from which it can refuse a host's Unix socket.
+const LANDLOCK_WITH_SOCKETS: u32 = 9;
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Check {
+    pub name: &'static str,
+    pub ok: bool,
+    /// Whether no sandbox can start without it.
+    pub required: bool,
+    pub detail: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub fix: Option<String>,
+}
+
+impl Check {
+    pub fn new(name: &'static str, required: bool, ok: bool, detail: impl Into<String>, fix: &str) -> Self {
+        Self { name, ok, required, detail: detail.into(), fix: (!ok).then(|| fix.to_owned()) }
+    }
+}
+
+/// The checks that need no sandbox.
+pub fn kernel_checks() -> Vec<Check> {
+    let release = rustix::system::uname().release().to_string_lossy().into_owned();
+    let landlock = landlock_version().unwrap_or(0);
+    let actions = setting("kernel/seccomp/actions_avail").unwrap_or_default();
+    let scope = setting("kernel/yama/ptrace_scope").unwrap_or_else(|| "0".into());
+    let blocked = namespace_block();
+    vec![
+        Check::new("kernel", true, kernel_at_least(5, 19), release, "use Linux 5.19 or later"),
+        Check::new(
+            "user namespaces",
+            true,
+            blocked.is_none(),
+            if blocked.is_none() { "no setting blocks them" } else { "a setting blocks them" },
+            &blocked.unwrap_or_default(),
+        ),
+        Check::new("Landlock", true, landlock >= 2, format!("version {landlock}"), LANDLOCK_FIX),
+        Check::new(
+            "seccomp",
+            true,
+            actions.contains("user_notif"),
+            "user notification, for the watch",
+            "use a kernel built with CONFIG_SECCOMP_FILTER; gVisor has no user notification",
+        ),
+        Check::new(
+            "process memory",
+            true,
+            scope != "3",
+            format!("ptrace scope {scope}; the watch reads paths from it"),
+            "set kernel.yama.ptrace_scope to 2 or less in /etc/sysctl.d, and restart the machine",
+        ),
+        Check::new(
+            "fast wake-up",
+            false,
+            kernel_at_least(6, 6),
+            "makes the watch faster",
+            "use Linux 6.6 or later",
+        ),
+        Check::new(
+            "late host sockets",
+            false,
+            landlock >= LANDLOCK_WITH_SOCKETS,
+            "Landlock refuses a socket that the host binds in a grant during a run; otherwise a guardrail does",
+            "use a kernel with Landlock version 9 or later",
+        ),
+    ]
+}
+
+const LANDLOCK_FIX: &str = "use Linux 5.19 or later, and add `landlock` to the `lsm=` list of its boot line";
+
+pub(crate) fn require_landlock() -> Result<()> {
+    match landlock_version() {
+        Ok(2..) => Ok(()),
+        _ => Err(Error::unavailable(format!("this kernel lacks Landlock version 2; {LANDLOCK_FIX}"))),
+    }
+}
+
+pub(crate) fn landlock_refuses_sockets() -> bool {
+    landlock_version().is_ok_and(|version| version >= LANDLOCK_WITH_SOCKETS)
+}
+
+pub(crate) fn no_namespaces(step: &str, cause: &impl Display) -> Error {
+    let fix = namespace_block().unwrap_or_else(|| {
+        "in a container, start it with `--security-opt seccomp=unconfined --security-opt apparmor=unconfined \
+         --security-opt systempaths=unconfined`; otherwise run `holdpen doctor`"
+            .into()
+    });
+    Error::unavailable(format!("cannot {step}: {cause}; {fix}"))
+}
+
+fn namespace_block() -> Option<String> {
+    let is_root = rustix::process::geteuid().is_root();
+    let blocks = [
+        ("user/max_user_namespaces", "0", "15000", true),
+        ("kernel/unprivileged_userns_clone", "0", "1", !is_root),
+        ("kernel/apparmor_restrict_unprivileged_userns", "1", "0", !is_root && !has_apparmor_profile()),
+    ];
+    let is_set = |name: &str, value: &str| setting(name).is_some_and(|found| found == value);
+    let (name, _, wanted, _) =
+        blocks.into_iter().find(|(name, bad, _, applies)| *applies && is_set(name, bad))?;
+    Some(format!("allow user namespaces with `sudo sysctl {}={wanted}`", name.replace('/', ".")))
+}
+
+/// Ubuntu's restriction spares a program that has a profile of its own.
+fn has_apparmor_profile() -> bool {
+    fs::read_to_string("/proc/self/attr/apparmor/current").is_ok_and(|label| label.trim() != "unconfined")
+}
+
+fn setting(name: &str) -> Option<String> {
+    fs::read_to_string(format!("/proc/sys/{name}")).ok().map(|text| text.trim().to_owned())
+}

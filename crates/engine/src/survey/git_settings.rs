@@ -1,0 +1,54 @@
+//! git saves its settings by rename, so no mount can guard them. They are compared afterwards.
+
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
+
+use holdpen_model::git_config;
+use holdpen_model::text::{printable, show};
+
+const LARGEST_FILE: u64 = 1 << 20;
+
+#[derive(Debug)]
+pub struct GitSettings {
+    folder: PathBuf,
+    before: BTreeSet<String>,
+}
+
+impl GitSettings {
+    pub fn read(folder: &Path) -> Self {
+        Self { folder: folder.to_owned(), before: risky_settings(folder) }
+    }
+
+    pub fn changes(&self) -> Vec<String> {
+        let warn = |setting: &String| {
+            format!("{setting}; check it before you use git here, which may run a program")
+        };
+        risky_settings(&self.folder).difference(&self.before).take(10).map(warn).collect()
+    }
+}
+
+fn risky_settings(folder: &Path) -> BTreeSet<String> {
+    let mut found = BTreeSet::new();
+    for name in ["config", "config.worktree", "commondir"] {
+        let path = folder.join(name);
+        let text = match holdpen_sys::files::read_regular(&path, LARGEST_FILE) {
+            Ok(bytes) => String::from_utf8_lossy(&bytes).into_owned(),
+            Err(error) if matches!(error.raw_os_error(), Some(libc::ENOENT | libc::ENOTDIR)) => continue,
+            Err(error) => {
+                found.insert(format!("{} can no longer be read: {error}", show(&path)));
+                continue;
+            }
+        };
+        let settings = match name {
+            "commondir" => vec![("the git folder".into(), text.trim().into())],
+            _ => git_config::parse(&text)
+                .into_iter()
+                .filter(|(key, value)| git_config::may_run(key, value))
+                .collect(),
+        };
+        let describe =
+            |(key, value)| format!("{} now sets {}", show(&path), printable(&format!("{key} to `{value}`")));
+        found.extend(settings.into_iter().map(describe));
+    }
+    found
+}

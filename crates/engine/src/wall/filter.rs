@@ -1,0 +1,205 @@
+//! The seccomp allow-list. A refused call goes to the watch, which records it and fails it from its
+//! registers alone. Without a watch it fails too, so each refusal here belongs to the wall.
+
+use holdpen_model::policy::{AuditLevel, Call, SystemCalls};
+use holdpen_sys::seccomp::{Instruction, Trapped};
+use libc::{SECCOMP_RET_ALLOW as ALLOW, SECCOMP_RET_USER_NOTIF as NOTIFY};
+use rustix::io::Errno;
+use serde::{Deserialize, Serialize};
+use syscalls::Sysno;
+
+use super::bpf::{self, Test, Treatment};
+use crate::identity::Identity;
+use crate::survey::Survey;
+use crate::watch::Shape;
+
+#[cfg(target_arch = "x86_64")]
+const ARCHITECTURE: u32 = 0xc000_003e;
+#[cfg(target_arch = "aarch64")]
+const ARCHITECTURE: u32 = 0xc000_00b7;
+
+const MISSING: u32 = libc::SECCOMP_RET_ERRNO | libc::ENOSYS as u32;
+/// Programs expect that calls from this number on may be missing, and fall back to older ones.
+const FIRST_RECENT: i32 = 424;
+
+const NEW_NAMESPACE: u32 = (libc::CLONE_NEWNS
+    | libc::CLONE_NEWUSER
+    | libc::CLONE_NEWPID
+    | libc::CLONE_NEWNET
+    | libc::CLONE_NEWIPC
+    | libc::CLONE_NEWUTS
+    | libc::CLONE_NEWCGROUP) as u32;
+const NEW_TIME_NAMESPACE: u32 = 0x80;
+const SET_ID: u32 = libc::S_ISUID | libc::S_ISGID;
+const CREATING: u32 = (libc::O_CREAT | (libc::O_TMPFILE & !libc::O_DIRECTORY)) as u32;
+const WRITING: u32 = (libc::O_WRONLY | libc::O_RDWR | libc::O_CREAT | libc::O_TRUNC) as u32;
+const FAMILIES: &[u32] =
+    &[libc::AF_UNIX as u32, libc::AF_INET as u32, libc::AF_INET6 as u32, libc::AF_NETLINK as u32];
+
+/// Programs try these to learn what they may use, and do without them.
+const PROBED: &str = "io_uring_setup userfaultfd perf_event_open keyctl statmount listmount openat2 move_pages \
+    getxattrat setxattrat listxattrat removexattrat file_getattr lsm_get_self_attr lsm_list_modules";
+
+#[derive(Clone, Copy, PartialEq)]
+enum When {
+    Always,
+    StartedByRoot,
+    /// While the policy refuses this call, of which the use is another form.
+    Without(&'static str),
+}
+
+/// A use of an allowed call that is refused: the call, when, its tests, and the name to report.
+type Misuse = (&'static str, When, &'static [Test], &'static str);
+
+const MISUSES: &[Misuse] = &[
+    // A user namespace would bring back capabilities.
+    ("clone", When::Always, &[Test::AnyBit(0, NEW_NAMESPACE)], "unshare"),
+    ("unshare", When::Always, &[Test::AnyBit(0, NEW_NAMESPACE | NEW_TIME_NAMESPACE)], "unshare"),
+    ("clone", When::Without("clone"), &[Test::NoBit(0, libc::CLONE_THREAD as u32)], "fork"),
+    // With a listener of its own, a command could answer for itself once ours has closed.
+    ("seccomp", When::Always, &[Test::AnyBit(1, libc::SECCOMP_FILTER_FLAG_NEW_LISTENER as u32)], "seccomp"),
+    // Other families, such as vsock, are not held by a network namespace.
+    ("socket", When::Always, &[Test::NoneOf(0, FAMILIES)], "socket"),
+    ("socketpair", When::Always, &[Test::NoneOf(0, FAMILIES)], "socket"),
+    ("ioctl", When::Always, &[Test::OneOf(1, &[libc::TIOCSTI as u32, libc::TIOCLINUX as u32])], "ioctl"),
+    // Naming a descriptor's owner sends it signals: F_SETOWN, F_SETOWN_EX, FIOSETOWN, SIOCSPGRP.
+    ("fcntl", When::Without("kill"), &[Test::OneOf(1, &[8, 15])], "kill"),
+    ("ioctl", When::Without("kill"), &[Test::OneOf(1, &[0x8901, 0x8902])], "kill"),
+    // Such a file would hand its owner's rights to any user of the host.
+    ("chmod", When::StartedByRoot, &[Test::AnyBit(1, SET_ID)], SET_ID_FILE),
+    ("fchmod", When::StartedByRoot, &[Test::AnyBit(1, SET_ID)], SET_ID_FILE),
+    ("fchmodat", When::StartedByRoot, &[Test::AnyBit(2, SET_ID)], SET_ID_FILE),
+    ("fchmodat2", When::StartedByRoot, &[Test::AnyBit(2, SET_ID)], SET_ID_FILE),
+    ("creat", When::StartedByRoot, &[Test::AnyBit(1, SET_ID)], SET_ID_FILE),
+    ("mknod", When::StartedByRoot, &[Test::AnyBit(1, SET_ID)], SET_ID_FILE),
+    ("mknodat", When::StartedByRoot, &[Test::AnyBit(2, SET_ID)], SET_ID_FILE),
+    ("open", When::StartedByRoot, &[Test::AnyBit(1, CREATING), Test::AnyBit(2, SET_ID)], SET_ID_FILE),
+    ("openat", When::StartedByRoot, &[Test::AnyBit(2, CREATING), Test::AnyBit(3, SET_ID)], SET_ID_FILE),
+    // Its mode lies in memory, where a filter cannot look.
+    ("openat2", When::StartedByRoot, &[], "openat2"),
+];
+const SET_ID_FILE: &str = "setuid or setgid mode";
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct FilterRules {
+    calls: SystemCalls,
+    started_by_root: bool,
+    watches_reads: bool,
+    watches_starts: bool,
+}
+
+pub struct Refused {
+    pub name: &'static str,
+    /// What a policy would have to allow, if one can.
+    pub call: Option<Call>,
+    pub errno: Errno,
+    pub is_probe: bool,
+}
+
+impl FilterRules {
+    pub fn new(survey: &Survey, identity: Identity) -> Self {
+        let permissions = &survey.rules.permissions;
+        Self {
+            calls: permissions.system_calls.clone(),
+            started_by_root: identity.started_by_root,
+            watches_reads: survey.has_denials || permissions.audit == AuditLevel::Full,
+            watches_starts: survey.has_denials || permissions.audit != AuditLevel::Off,
+        }
+    }
+
+    /// `password` lets the command's own start pass, which is never an `exec`.
+    pub fn compile(&self, password: u64) -> Vec<Instruction> {
+        let mut by_number = vec![Treatment::always(MISSING); Sysno::last().id() as usize + 2];
+        for known in Sysno::iter() {
+            by_number[known.id() as usize].otherwise = NOTIFY;
+        }
+        for call in Call::allowable() {
+            if let Some(number) = number_of(call.name) {
+                by_number[number] = self.treat(call);
+            }
+        }
+        // Its flags lie in memory too. C libraries fall back to `clone`.
+        by_number[Sysno::clone3.id() as usize] = Treatment::always(MISSING);
+        for call in [Sysno::execve, Sysno::exit] {
+            let treatment = &mut by_number[call.id() as usize];
+            if treatment.otherwise != ALLOW {
+                treatment.cases.push((vec![Test::Is(5, password)], ALLOW));
+            }
+        }
+        bpf::compile(ARCHITECTURE, NOTIFY, &by_number)
+    }
+
+    fn treat(&self, call: Call) -> Treatment {
+        if !self.allows(call) {
+            return Treatment::always(NOTIFY);
+        }
+        let misuses = self.misuses(call.name).map(|(_, _, tests, _)| (tests.to_vec(), NOTIFY));
+        let mut treatment = Treatment { cases: misuses.collect(), otherwise: ALLOW };
+        match Shape::of(call.name) {
+            None => {}
+            Some(Shape::Open { flags, .. }) if !self.watches_reads => {
+                treatment.cases.push((vec![Test::AnyBit(flags, WRITING)], NOTIFY));
+            }
+            Some(Shape::Start { .. }) if !self.watches_starts => {}
+            Some(Shape::SendTo) => {
+                treatment = Treatment { cases: vec![(vec![Test::Is(4, 0)], ALLOW)], otherwise: NOTIFY };
+            }
+            Some(_) => treatment = Treatment::always(NOTIFY),
+        }
+        treatment
+    }
+
+    /// Why a trapped call must fail, if it must.
+    pub fn refusal(&self, trapped: &Trapped, call: Option<Call>) -> Option<Refused> {
+        let refused = |name: &'static str, call: Option<Call>| {
+            let errno = match name {
+                "socket" if call.is_none() => Errno::AFNOSUPPORT,
+                SET_ID_FILE => Errno::PERM,
+                _ if call.is_none() && trapped.number >= FIRST_RECENT => Errno::NOSYS,
+                _ => Errno::PERM,
+            };
+            let is_probe =
+                errno == Errno::AFNOSUPPORT || (call.is_none() && PROBED.split(' ').any(|one| one == name));
+            Some(Refused { name, call, errno, is_probe })
+        };
+        if trapped.architecture != ARCHITECTURE {
+            return Some(Refused { name: "foreign ABI", call: None, errno: Errno::NOSYS, is_probe: false });
+        }
+        let Some(call) = call else { return refused(call_name(trapped.number).unwrap_or("unknown"), None) };
+        if !self.allows(call) {
+            return refused(call.label(), Some(call));
+        }
+        let mut misuses = self.misuses(call.name);
+        match misuses.find(|(_, _, tests, _)| tests.iter().all(|test| test.holds(&trapped.arguments)))? {
+            (_, When::Without(needed), _, name) => refused(name, Call::named(needed)),
+            (.., name) => refused(name, None),
+        }
+    }
+
+    /// `clone` always passes here, since a thread is never a `fork`.
+    fn allows(&self, call: Call) -> bool {
+        call.name == "clone" || self.calls.allows(call)
+    }
+
+    fn misuses(&self, name: &'static str) -> impl Iterator<Item = &Misuse> {
+        MISUSES.iter().filter(move |(call, when, ..)| {
+            *call == name
+                && match when {
+                    When::Always => true,
+                    When::StartedByRoot => self.started_by_root,
+                    When::Without(needed) => !Call::named(needed).is_some_and(|call| self.calls.allows(call)),
+                }
+        })
+    }
+}
+
+/// The name that policies use for this architecture's call.
+pub fn call_name(number: i32) -> Option<&'static str> {
+    let name = Sysno::new(usize::try_from(number).ok()?)?.name();
+    Some(if name == "fstatat" { "newfstatat" } else { name })
+}
+
+fn number_of(name: &str) -> Option<usize> {
+    let name = if cfg!(target_arch = "aarch64") && name == "newfstatat" { "fstatat" } else { name };
+    name.parse::<Sysno>().ok().map(|call| call.id() as usize)
+}

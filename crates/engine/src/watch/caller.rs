@@ -1,0 +1,163 @@
+//! Reads the thread that made a trapped call. All that comes from it is hostile, and may change
+//! as soon as it has been read.
+
+use std::cell::OnceCell;
+use std::collections::HashMap;
+use std::ffi::OsString;
+use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::unix::ffi::OsStringExt;
+use std::path::PathBuf;
+use std::rc::Rc;
+use std::time::{Duration, Instant};
+
+use holdpen_model::audit::Actor;
+use holdpen_model::text::encode;
+use holdpen_sys::process::read_memory;
+use rustix::fs::{CWD, Mode, OFlags, readlinkat};
+use rustix::io::{Errno, Result};
+use rustix::path::DecInt;
+use rustix::process::{Pid, PidfdFlags, PidfdGetfdFlags, pidfd_getfd, pidfd_open};
+
+pub const LONGEST_PATH: usize = 4096;
+/// Linux's own limit for one argument.
+const LONGEST_ARGUMENT: usize = 128 << 10;
+const MOST_ARGUMENT_BYTES: usize = 256 << 10;
+const PAGE: u64 = 4096;
+
+/// No thread id is reused this soon, and we hear of no exit.
+const MEMORY_SPAN: Duration = Duration::from_millis(100);
+const MOST_REMEMBERED: usize = 64;
+
+pub struct Caller {
+    thread: u32,
+    /// Its process, as the host sees it.
+    process: Option<Pid>,
+    pub actor: Actor,
+    descriptors: OnceCell<Result<OwnedFd>>,
+}
+
+pub struct Callers {
+    known: HashMap<u32, Rc<Caller>>,
+    since: Instant,
+}
+
+impl Callers {
+    pub fn new() -> Self {
+        Self { known: HashMap::new(), since: Instant::now() }
+    }
+
+    pub fn get(&mut self, thread: u32) -> Rc<Caller> {
+        if self.known.len() >= MOST_REMEMBERED || self.since.elapsed() > MEMORY_SPAN {
+            *self = Self::new();
+        }
+        Rc::clone(self.known.entry(thread).or_insert_with(|| Rc::new(Caller::new(thread))))
+    }
+
+    /// For a process that is about to become another program.
+    pub fn forget(&mut self, caller: &Caller) {
+        self.known.retain(|_, other| other.process != caller.process);
+    }
+}
+
+impl Caller {
+    fn new(thread: u32) -> Self {
+        let mut status = [0; 4096];
+        let file = rustix::fs::open(format!("/proc/{thread}/status"), OFlags::CLOEXEC, Mode::empty());
+        let length = file.and_then(|file| rustix::io::read(file, &mut status)).unwrap_or(0);
+        // The line holds the process's id in each namespace, from ours inwards.
+        let line =
+            status[..length].split(|byte| *byte == b'\n').find_map(|line| line.strip_prefix(b"NStgid:"));
+        let ids = line.and_then(|line| str::from_utf8(line).ok()).unwrap_or_default().split_whitespace();
+        let mut ids = ids.filter_map(|id| id.parse::<i32>().ok());
+        let (process, pid) =
+            (ids.next().and_then(Pid::from_raw), ids.next_back().unwrap_or(0).cast_unsigned());
+        let program = read_link(CWD, format!("/proc/{thread}/exe")).map(encode).unwrap_or_default().into();
+        Self { thread, process, actor: Actor { pid, program }, descriptors: OnceCell::new() }
+    }
+
+    pub fn bytes(&self, address: u64, buffer: &mut [u8]) -> Result<()> {
+        match read_memory(self.thread, address, buffer) {
+            Ok(read) if read == buffer.len() => Ok(()),
+            Ok(_) => Err(Errno::FAULT),
+            Err(error) => Err(Errno::from_io_error(&error).unwrap_or(Errno::FAULT)),
+        }
+    }
+
+    pub fn word(&self, address: u64) -> Result<u64> {
+        let mut bytes = [0; 8];
+        self.bytes(address, &mut bytes).map(|()| u64::from_ne_bytes(bytes))
+    }
+
+    /// A NUL-terminated string. It is read by pages, since the next may not be mapped.
+    pub fn string(&self, address: u64, limit: usize) -> Result<OsString> {
+        let mut text = Vec::new();
+        while text.len() < limit {
+            let (start, next) = (text.len(), address.wrapping_add(text.len() as u64));
+            let wanted =
+                ((PAGE - next % PAGE) as usize).min(limit - start).min(if start == 0 { 256 } else { limit });
+            text.resize(start + wanted, 0);
+            self.bytes(next, &mut text[start..])?;
+            if let Some(end) = text[start..].iter().position(|byte| *byte == 0) {
+                text.truncate(start + end);
+                return Ok(OsString::from_vec(text));
+            }
+        }
+        Err(Errno::NAMETOOLONG)
+    }
+
+    /// The arguments of a program start. A long list is cut between two, and then ends with `…`.
+    pub fn arguments(&self, list: u64) -> Result<Vec<String>> {
+        let (mut arguments, mut size) = (Vec::new(), 0);
+        while list != 0 && size < MOST_ARGUMENT_BYTES {
+            let pointer = self.word(list.wrapping_add(8 * arguments.len() as u64))?;
+            if pointer == 0 {
+                break;
+            }
+            let argument = self.string(pointer, LONGEST_ARGUMENT);
+            let argument =
+                argument.map_err(|errno| if errno == Errno::NAMETOOLONG { Errno::TOOBIG } else { errno })?;
+            size += argument.len() + 8;
+            arguments.push(encode(argument));
+        }
+        arguments.extend((size >= MOST_ARGUMENT_BYTES).then(|| "…".to_owned()));
+        Ok(arguments)
+    }
+
+    /// The path of a descriptor, or of the current folder, as the sandbox sees it.
+    pub fn path_of(&self, descriptor: i32) -> Result<PathBuf> {
+        if descriptor == libc::AT_FDCWD {
+            return self.own_link("cwd".as_ref());
+        }
+        let flags = OFlags::PATH | OFlags::CLOEXEC;
+        let open = || rustix::fs::open(format!("/proc/{}/fd", self.thread), flags, Mode::empty());
+        let folder = self.descriptors.get_or_init(open).as_ref().map_err(|errno| *errno);
+        match folder.and_then(|folder| read_link(folder, DecInt::new(descriptor))) {
+            Err(Errno::NOENT) => Err(Errno::BADF),
+            // The folder is root's once a process has made itself non-dumpable.
+            Err(Errno::ACCESS) => {
+                read_link(CWD, format!("/proc/self/fd/{}", self.borrow(descriptor)?.as_raw_fd()))
+            }
+            other => other,
+        }
+    }
+
+    /// A link in the caller's own `/proc` folder.
+    pub fn own_link(&self, name: &std::path::Path) -> Result<PathBuf> {
+        read_link(CWD, PathBuf::from(format!("/proc/{}", self.thread)).join(name))
+    }
+
+    /// A copy of one of its descriptors.
+    pub fn borrow(&self, descriptor: i32) -> Result<OwnedFd> {
+        let process = pidfd_open(self.process.ok_or(Errno::SRCH)?, PidfdFlags::empty())?;
+        pidfd_getfd(process, descriptor, PidfdGetfdFlags::empty())
+    }
+
+    pub fn was_started_with(&self, word: &[u8]) -> bool {
+        let line = std::fs::read(format!("/proc/{}/cmdline", self.thread)).unwrap_or_default();
+        !word.is_empty() && line.windows(word.len()).any(|window| window == word)
+    }
+}
+
+pub fn read_link(folder: impl rustix::fd::AsFd, name: impl rustix::path::Arg) -> Result<PathBuf> {
+    readlinkat(folder, name, Vec::new()).map(|target| OsString::from_vec(target.into_bytes()).into())
+}

@@ -1,0 +1,204 @@
+//! Judges and records the calls that name files.
+
+use std::ffi::OsString;
+use std::path::Path;
+
+use holdpen_model::audit::{Action, Details, Event};
+use holdpen_model::rules::{Access, Cause, Operation, Refusal, Verdict, is_optional_setting};
+use holdpen_model::text::{encode, show};
+use holdpen_sys::seccomp::Answer;
+use rustix::fs::OFlags;
+use rustix::io::{Errno, Result};
+
+use super::Trap;
+use super::caller::LONGEST_PATH;
+use super::shapes::{self, Follow, PathAt, Shape};
+use super::view::Located;
+
+/// What a call does to one path.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Intent {
+    Use(Access),
+    /// Writes it, and makes it if it is missing.
+    WriteOrMake,
+    /// Fails by itself if it exists.
+    Make,
+}
+
+pub enum Judgement {
+    Allowed,
+    /// Not allowed, but there is nothing to be refused.
+    Missing,
+    Refused {
+        refusal: Refusal,
+        is_probe: bool,
+        answer: Answer,
+    },
+}
+
+impl Judgement {
+    /// The first refusal among two.
+    pub fn then(self, next: impl FnOnce() -> Self) -> Self {
+        if matches!(self, Self::Allowed) { next() } else { self }
+    }
+}
+
+impl Trap<'_> {
+    pub(super) fn file_call(&self, shape: Shape) -> Result<Answer> {
+        let (write, delete) = (Intent::Use(Access::Write), Intent::Use(Access::Delete));
+        match shape {
+            Shape::Open { path, flags } => self.open(path, self.argument(flags)),
+            Shape::Creat => self.open(shapes::plain(0), (libc::O_CREAT | libc::O_WRONLY) as u64),
+            Shape::OpenHow => self.open(shapes::at(0), self.caller.word(self.argument(2))?),
+            Shape::Make { path, operation } => {
+                self.one(path, false, Intent::Make, Action::FileWrite, self.details(operation))
+            }
+            Shape::Delete { path } => {
+                self.one(path, false, delete, Action::FileDelete, self.details("delete"))
+            }
+            Shape::Change { path, operation, follow, mode } => {
+                let follow = match follow {
+                    Follow::ByFlags(flags) => self.argument(flags) as i32 & libc::AT_SYMLINK_NOFOLLOW == 0,
+                    fixed => matches!(fixed, Follow::Always),
+                };
+                let mode = mode.map(|mode| format!("{:04o}", self.argument(mode) & 0o7777));
+                self.one(path, follow, write, Action::FileWrite, Details { mode, ..self.details(operation) })
+            }
+            Shape::Start { path, argv } => {
+                let details =
+                    Details { argv: self.caller.arguments(self.argument(argv))?, ..self.details("exec") };
+                self.one(path, true, Intent::Use(Access::Read), Action::Spawn, details)
+            }
+            Shape::Rename { from, to, flags } => {
+                self.rename(from, to, flags.map_or(0, |flags| self.argument(flags)))
+            }
+            Shape::Link { from, to, flags } => {
+                self.link(from, to, flags.map_or(0, |flags| self.argument(flags)))
+            }
+            Shape::Symlink { to } => self.symlink(to),
+            Shape::Connect | Shape::Bind | Shape::SendTo => Err(Errno::NOSYS),
+        }
+    }
+
+    fn open(&self, path: PathAt, flags: u64) -> Result<Answer> {
+        let flags = OFlags::from_bits_retain(flags as u32);
+        let writes = flags.intersects(OFlags::WRONLY | OFlags::RDWR | OFlags::TRUNC);
+        let (intent, action) = match () {
+            () if flags.contains(OFlags::PATH) => (Intent::Use(Access::Read), Action::FileRead),
+            () if flags.contains(OFlags::CREATE) => (Intent::WriteOrMake, Action::FileWrite),
+            () if writes => (Intent::Use(Access::Write), Action::FileWrite),
+            () => (Intent::Use(Access::Read), Action::FileRead),
+        };
+        let follow = !flags.contains(OFlags::NOFOLLOW) && !flags.contains(OFlags::CREATE | OFlags::EXCL);
+        self.one(path, follow, intent, action, self.details("open"))
+    }
+
+    fn one(
+        &self,
+        path: PathAt,
+        follow: bool,
+        intent: Intent,
+        action: Action,
+        details: Details,
+    ) -> Result<Answer> {
+        let Some(located) = self.locate(path, follow)? else { return Ok(Answer::Proceed) };
+        let missing = located.is_known_missing() && matches!(intent, Intent::Use(_));
+        Ok(self.conclude(&located, self.judge(&located, intent), action, Details { missing, ..details }))
+    }
+
+    pub(super) fn locate(&self, path: PathAt, follow: bool) -> Result<Option<Located>> {
+        let folder = path.folder.map_or(libc::AT_FDCWD, |folder| self.argument(folder) as i32);
+        let name = path.name.map(|name| self.caller.string(self.argument(name), LONGEST_PATH)).transpose()?;
+        self.view.locate(self.caller, folder, &name.unwrap_or_else(OsString::new), follow)
+    }
+
+    pub(super) fn conclude(
+        &self,
+        located: &Located,
+        judgement: Judgement,
+        action: Action,
+        details: Details,
+    ) -> Answer {
+        let details = Details { resolved: located.resolved().map(encode), ..details };
+        let mut event = Event::new(action, encode(&located.given), details);
+        match judgement {
+            Judgement::Allowed => self.record(event, Answer::Proceed),
+            Judgement::Missing => {
+                event.details.missing = true;
+                self.record(event, Answer::Proceed)
+            }
+            Judgement::Refused { refusal, is_probe, answer } => {
+                (event.details.probe, event.details.missing) = (is_probe, false);
+                self.record(event.refused(refusal), answer)
+            }
+        }
+    }
+
+    pub(super) fn verdict(&self, access: Access, path: &Path) -> Verdict {
+        self.rules.decide(Operation::File { access, path, host_only: false })
+    }
+
+    pub(super) fn judge(&self, located: &Located, intent: Intent) -> Judgement {
+        let path = located.real();
+        let (access, makes) = match intent {
+            Intent::Use(access) => (access, false),
+            Intent::WriteOrMake | Intent::Make => (Access::Write, true),
+        };
+        let verdict = self.verdict(access, path);
+        let is_private = verdict.cause == Cause::Private && !path.starts_with("/proc");
+        if verdict.allowed && !is_private {
+            return Judgement::Allowed;
+        }
+        let exists = self.view.exists(located);
+        if exists && (verdict.allowed || intent == Intent::Make) {
+            return Judgement::Allowed;
+        }
+        // A new file needs only its folder.
+        let needed = path.parent().filter(|_| makes && !exists).unwrap_or(path);
+        let is_inside = exists || (makes && self.view.kind(needed).is_some());
+        if is_inside && verdict.allowed {
+            return Judgement::Allowed;
+        }
+        if !is_inside
+            && needed
+                .symlink_metadata()
+                .is_err_and(|error| error.kind() != std::io::ErrorKind::PermissionDenied)
+        {
+            return Judgement::Missing;
+        }
+        let operation = Operation::File { access, path, host_only: is_private };
+        let verdict = self.rules.decide(operation);
+        if is_inside && is_guard(&verdict) {
+            return self.uphold(access, path, &verdict);
+        }
+        // The wall refuses this one, in the way that programs expect: it is absent, or read-only.
+        let could_be_probe =
+            access == Access::Read || is_private || path.iter().any(|name| name == "__pycache__");
+        let was_named =
+            || self.caller.was_started_with(path.file_name().unwrap_or_default().as_encoded_bytes());
+        let is_probe = could_be_probe && is_optional_setting(path) && !was_named();
+        Judgement::Refused { refusal: verdict.refusal(operation), is_probe, answer: Answer::Proceed }
+    }
+
+    /// Refuses by a denial or a protection, which the wall may not cover.
+    pub(super) fn uphold(&self, access: Access, path: &Path, verdict: &Verdict) -> Judgement {
+        if !self.view.is_walled(path, access == Access::Read) {
+            let mut upheld = self.watch.upheld.lock();
+            let rule = match &verdict.cause {
+                Cause::Denial(rule) => format!("--deny {}", show(rule)),
+                Cause::Protected(rule) => format!("protected {rule}"),
+                _ => show(path),
+            };
+            if upheld.len() < 100 {
+                upheld.insert(rule);
+            }
+        }
+        let refusal = verdict.refusal(Operation::File { access, path, host_only: false });
+        Judgement::Refused { refusal, is_probe: false, answer: Answer::Fail(Errno::ACCESS) }
+    }
+}
+
+/// Whether the refusal rests on a denial or a protection, and not on the lack of a grant.
+pub fn is_guard(verdict: &Verdict) -> bool {
+    !verdict.allowed && matches!(verdict.cause, Cause::Denial(_) | Cause::Protected(_))
+}

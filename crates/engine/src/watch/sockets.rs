@@ -1,0 +1,142 @@
+//! Judges and records the calls that name a socket address.
+
+use std::ffi::OsStr;
+use std::net::{IpAddr, SocketAddr};
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+
+use holdpen_model::audit::{Action, Event};
+use holdpen_model::policy::Host;
+use holdpen_model::rules::{Cause, Operation, Verdict};
+use holdpen_model::text::encode;
+use holdpen_sys::seccomp::Answer;
+use rustix::fs::FileType;
+use rustix::io::{Errno, Result};
+
+use super::files::{Intent, Judgement};
+use super::{Shape, Trap};
+
+const LONGEST_ADDRESS: usize = 128;
+const MOST_OWN_SOCKETS: usize = 65_536;
+
+enum Address<'a> {
+    Internet(SocketAddr),
+    Path(&'a OsStr),
+    Abstract(&'a OsStr),
+    /// Of another family, or too short. Nothing outside can be reached by it.
+    Other,
+}
+
+impl<'a> Address<'a> {
+    fn parse(bytes: &'a [u8]) -> Self {
+        let Some((family, rest)) = bytes.split_first_chunk() else { return Self::Other };
+        let port = rest.first_chunk().map_or(0, |port| u16::from_be_bytes(*port));
+        let internet =
+            |ip: Option<IpAddr>| ip.map_or(Self::Other, |ip| Self::Internet(SocketAddr::new(ip, port)));
+        match (i32::from(u16::from_ne_bytes(*family)), rest) {
+            (libc::AF_INET, _) => {
+                internet(rest.get(2..).and_then(<[u8]>::first_chunk::<4>).map(|ip| (*ip).into()))
+            }
+            (libc::AF_INET6, _) => {
+                internet(rest.get(6..).and_then(<[u8]>::first_chunk::<16>).map(|ip| (*ip).into()))
+            }
+            (libc::AF_UNIX, [0, name @ ..]) => Self::Abstract(OsStr::from_bytes(name)),
+            (libc::AF_UNIX, [_, ..]) => {
+                Self::Path(OsStr::from_bytes(rest.split(|byte| *byte == 0).next().unwrap_or(rest)))
+            }
+            _ => Self::Other,
+        }
+    }
+}
+
+impl Trap<'_> {
+    pub(super) fn socket_call(&self, shape: Shape) -> Result<Answer> {
+        let (index, operation) = if matches!(shape, Shape::SendTo) { (4, "sendto") } else { (1, "connect") };
+        let mut buffer = [0; LONGEST_ADDRESS];
+        let bytes = buffer.get_mut(..self.argument(index + 1) as u32 as usize).ok_or(Errno::INVAL)?;
+        self.caller.bytes(self.argument(index), bytes)?;
+        match (shape, Address::parse(bytes)) {
+            (Shape::Bind, Address::Path(name)) => self.bind_path(name),
+            (Shape::Bind, _) | (_, Address::Other) => Ok(Answer::Proceed),
+            (_, Address::Path(name)) => self.reach_path(name, operation),
+            (_, Address::Abstract(name)) => {
+                let event =
+                    Event::new(Action::Connect, format!("@{}", encode(name)), self.details(operation));
+                Ok(self.record(event, Answer::Proceed))
+            }
+            (_, Address::Internet(address)) => Ok(self.reach_internet(address, operation)),
+        }
+    }
+
+    fn reach_internet(&self, address: SocketAddr, operation: &'static str) -> Answer {
+        let (ip, port) = (address.ip().to_canonical(), Some(address.port()));
+        let host = Host::Address(ip);
+        let event = Event::new(Action::Connect, host.with_port(port), self.details(operation));
+        if ip.is_loopback() || ip.is_unspecified() {
+            return self.record(event, Answer::Proceed);
+        }
+        let refusal = Verdict::deny(Cause::NoRule).refusal(Operation::Connect { host: &host, port });
+        self.record(event.refused(refusal), Answer::Fail(Errno::NETUNREACH))
+    }
+
+    fn bind_path(&self, name: &OsStr) -> Result<Answer> {
+        let Some(socket) = self.view.locate(self.caller, libc::AT_FDCWD, name, false)? else {
+            return Ok(Answer::Proceed);
+        };
+        if self.rules.files.zone(socket.real()).is_granted() && !self.view.exists(&socket) {
+            self.claim(socket.real());
+        }
+        Ok(self.conclude(&socket, self.judge(&socket, Intent::Make), Action::FileWrite, self.details("bind")))
+    }
+
+    fn reach_path(&self, name: &OsStr, call: &'static str) -> Result<Answer> {
+        let Some(socket) = self.view.locate(self.caller, libc::AT_FDCWD, name, true)? else {
+            return Ok(Answer::Proceed);
+        };
+        let path = socket.real();
+        let operation = Operation::HostSocket { path };
+        let verdict = self.rules.decide(operation);
+        let (inside, shows_host) = (self.view.kind(path), self.rules.files.zone(path).shows_host());
+        let is_own = inside.is_some() && (!shows_host || self.watch.shared.own_sockets.lock().contains(path));
+        let on_host = || {
+            rustix::fs::stat(path).is_ok_and(|stat| FileType::from_raw_mode(stat.st_mode) == FileType::Socket)
+        };
+        let judgement = match inside {
+            _ if verdict.allowed || is_own => Judgement::Allowed,
+            _ if !on_host() => Judgement::Missing,
+            // C libraries ask these services first, and do without them.
+            None => {
+                let is_probe =
+                    ["/run/nscd", "/run/systemd", "/dev/log"].iter().any(|known| path.starts_with(known));
+                Judgement::Refused { refusal: verdict.refusal(operation), is_probe, answer: Answer::Proceed }
+            }
+            Some(kind) => {
+                if kind == FileType::Socket && !self.watch.survey.landlock_refuses_sockets {
+                    self.watch.upheld.lock().insert("host sockets".into());
+                }
+                Judgement::Refused {
+                    refusal: verdict.refusal(operation),
+                    is_probe: false,
+                    answer: Answer::Fail(Errno::ACCESS),
+                }
+            }
+        };
+        Ok(self.conclude(&socket, judgement, Action::Connect, self.details(call)))
+    }
+
+    /// Servers often bind under one name and then move the socket into place.
+    pub(super) fn follow_own_socket(&self, from: &Path, to: &Path) {
+        let was_own = self.watch.shared.own_sockets.lock().contains(from);
+        if was_own && self.view.kind(to).is_none() {
+            self.claim(to);
+        }
+    }
+
+    fn claim(&self, socket: &Path) {
+        let mut own = self.watch.shared.own_sockets.lock();
+        if own.len() >= MOST_OWN_SOCKETS {
+            own.clear();
+        }
+        own.insert(socket.to_owned());
+    }
+}

@@ -1,0 +1,109 @@
+//! A command: how it is asked for, and what came of it.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use crate::rules::Refusal;
+use crate::sandbox::{Isolation, Usage};
+use crate::text::keywords;
+use crate::time::Timestamp;
+use crate::{RawPath, RawString};
+
+pub const TIMED_OUT: i32 = 124;
+pub const FAILED_BY_HOLDPEN: i32 = 125;
+pub const NOT_RUNNABLE: i32 = 126;
+pub const NOT_FOUND: i32 = 127;
+
+/// Set inside every sandbox, to its id.
+pub const SANDBOX_VARIABLE: &str = "HOLDPEN_SANDBOX";
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Invocation {
+    pub argv: Vec<RawString>,
+    pub cwd: RawPath,
+    pub env: BTreeMap<String, RawString>,
+    /// The variables of `env` that came from `--env`, whose values must stay out of the log.
+    pub secret_names: Vec<String>,
+    pub caller: Caller,
+    /// Host files that the user named to be run. They join the runtime.
+    pub programs: Vec<RawPath>,
+    pub timeout: Option<u64>,
+    pub wiring: Wiring,
+}
+
+/// What the runtime takes from the person who starts a command.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Caller {
+    pub home: RawPath,
+    pub user_name: Option<String>,
+    /// The caller's own `PATH`. One set by `--env` opens nothing.
+    pub path: Vec<RawPath>,
+    /// Other host paths that its environment names, such as certificate bundles.
+    pub tool_paths: Vec<RawPath>,
+    /// The current folder as the shell spells it, through links.
+    pub logical_folder: Option<RawPath>,
+    pub umask: u32,
+}
+
+/// How the command's standard streams are made. Each is a pipe unless it is on the terminal.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Wiring {
+    pub terminal: Option<Terminal>,
+    /// Both outputs go to one place, so they share a pipe and keep their order.
+    pub joined_output: bool,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Terminal {
+    /// Which of the three standard streams are on it.
+    pub streams: [bool; 3],
+    pub rows: u16,
+    pub columns: u16,
+    pub modes: Vec<u32>,
+    /// Otherwise the command gets the keyboard only once it tries to use it.
+    pub has_keyboard: bool,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct CommandResult {
+    pub sandbox_id: String,
+    pub command_id: u64,
+    pub exit_code: i32,
+    /// The signal that ended it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub signal: Option<i32>,
+    pub timed_out: bool,
+    pub duration: u64,
+    pub resource_usage: Usage,
+    pub isolation: Isolation,
+    pub guardrails: Vec<String>,
+    pub denials: Vec<Refusal>,
+    pub not_enforced: Vec<String>,
+    pub warnings: Vec<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub error: Option<String>,
+}
+
+keywords!(CommandStatus, "a command status" {
+    Running = "running",
+    /// It has ended, and processes that it started live on.
+    Background = "background",
+    Exited = "exited",
+    /// Its supervisor died, and the command with it.
+    Lost = "lost",
+});
+
+#[derive(Clone, Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct CommandRecord {
+    pub command_id: u64,
+    pub command: String,
+    pub status: CommandStatus,
+    pub detached: bool,
+    pub started_at: Timestamp,
+    pub exit_code: Option<i32>,
+    #[serde(skip)]
+    pub result: Option<CommandResult>,
+}

@@ -1,0 +1,88 @@
+//! The one error type: a code for programs, and a message that gives people the cause and the fix.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "SCREAMING_SNAKE_CASE")]
+#[non_exhaustive]
+pub enum ErrorCode {
+    SandboxUnavailable,
+    WorkspaceNotFound,
+    WorkspaceExists,
+    PermissionDenied,
+    ExecutionFailed,
+    FileNotFound,
+    FileWriteFailed,
+    CleanupFailed,
+    ConfigInvalid,
+    QuotaExceeded,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Error {
+    pub code: ErrorCode,
+    pub message: String,
+}
+
+impl Error {
+    pub fn new(code: ErrorCode, message: impl Into<String>) -> Self {
+        Self { code, message: message.into() }
+    }
+
+    pub fn invalid(message: impl Into<String>) -> Self {
+        Self::new(ErrorCode::ConfigInvalid, message)
+    }
+
+    pub fn unavailable(message: impl Into<String>) -> Self {
+        Self::new(ErrorCode::SandboxUnavailable, message)
+    }
+
+    pub fn failed(message: impl Into<String>) -> Self {
+        Self::new(ErrorCode::ExecutionFailed, message)
+    }
+
+    /// Says where the error arose, such as in which file.
+    #[must_use]
+    pub fn within(self, place: impl fmt::Display) -> Self {
+        Self::new(self.code, format!("{place}: {}", self.message))
+    }
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.message)
+    }
+}
+
+impl std::error::Error for Error {}
+
+/// Names the step that failed: "cannot STEP: CAUSE".
+pub trait Context<T>: Sized {
+    fn cannot_as(self, code: ErrorCode, step: impl fmt::Display) -> Result<T>;
+
+    fn cannot(self, step: impl fmt::Display) -> Result<T> {
+        self.cannot_as(ErrorCode::ExecutionFailed, step)
+    }
+}
+
+impl<T, E: fmt::Display> Context<T> for Result<T, E> {
+    fn cannot_as(self, code: ErrorCode, step: impl fmt::Display) -> Result<T> {
+        self.map_err(|cause| Error::new(code, format!("cannot {step}: {cause}")))
+    }
+}
+
+/// " (did you mean `x`?)" for the candidate nearest to a misspelt word, or nothing.
+pub fn did_you_mean<'a>(word: &str, candidates: impl IntoIterator<Item = &'a str>) -> String {
+    let word: String = word.to_lowercase().chars().take(64).collect();
+    candidates
+        .into_iter()
+        .map(|candidate| (strsim::jaro_winkler(&word, &candidate.to_lowercase()), candidate))
+        .filter(|(likeness, _)| *likeness > 0.8)
+        .max_by(|a, b| a.0.total_cmp(&b.0))
+        .map(|(_, near)| format!(" (did you mean `{near}`?)"))
+        .unwrap_or_default()
+}

@@ -1,0 +1,17 @@
+//! What a policy says, what it decides, and the messages that carry both. Nothing here does I/O.
+
+pub mod audit;
+pub mod command;
+pub mod error;
+pub mod git_config;
+pub mod line;
+pub mod link;
+pub mod policy;
+pub mod rules;
+pub mod sandbox;
+pub mod text;
+pub mod time;
+pub mod units;
+
+pub use error::{Context, Error, ErrorCode, Result};
+pub use text::{RawPath, RawString};

@@ -1,0 +1,201 @@
+//! Lays a policy's sources over each other, earliest first.
+
+use std::collections::HashSet;
+use std::hash::Hash;
+use std::path::{Component, Path, PathBuf};
+
+use super::{
+    Ask, Denial, EnvValues, FilesLayer, Layer, MAX_RULES, Policy, Profile, Quota, QuotaKind, SYSTEM_FOLDERS,
+};
+use crate::text::show;
+use crate::units::{GIB, MIB};
+use crate::{Error, RawPath, Result};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Defaults {
+    Run,
+    Create,
+}
+
+impl Defaults {
+    pub fn quota(self) -> Quota {
+        let mut quota = Quota::default();
+        quota.set(QuotaKind::Processes, Some(4096));
+        quota.set(QuotaKind::Audit, Some(GIB));
+        if self == Self::Create {
+            quota.set(QuotaKind::Memory, Some(256 * MIB));
+            quota.set(QuotaKind::Storage, Some(100 * MIB));
+            quota.set(QuotaKind::CpuRate, Some(100));
+            quota.set(QuotaKind::Connections, Some(1000));
+        }
+        quota
+    }
+}
+
+/// What relative paths and `~` start from.
+#[derive(Clone, Debug)]
+pub struct Folders {
+    pub current: PathBuf,
+    pub home: PathBuf,
+}
+
+impl Folders {
+    /// Keeps `..`, whose meaning depends on links, for the engine to resolve.
+    pub fn absolute(&self, path: &Path) -> Result<PathBuf> {
+        let bytes = path.as_os_str().as_encoded_bytes();
+        if bytes.is_empty() || bytes.contains(&0) || bytes.len() >= 4096 {
+            return Err(Error::invalid("a path is empty, longer than 4,095 bytes or holds NUL; correct it"));
+        }
+        // Nothing expands these, and a denial of the literal name would protect nothing.
+        let first = path.components().next().map_or(&[][..], |first| first.as_os_str().as_encoded_bytes());
+        if matches!(first, [b'$', _, ..] | [b'~', _, ..] | [b'%', .., b'%']) {
+            let path = show(path);
+            return Err(Error::invalid(format!(
+                "`{path}` is not expanded; write ~/ for your home folder, or ./{path} for a file of that name"
+            )));
+        }
+        let joined =
+            path.strip_prefix("~").map_or_else(|_| self.current.join(path), |rest| self.home.join(rest));
+        Ok(joined.components().filter(|part| *part != Component::CurDir).collect())
+    }
+
+    pub(super) fn absolute_all(&self, paths: Option<Vec<RawPath>>) -> Result<Option<Vec<RawPath>>> {
+        paths.map(|paths| paths.iter().map(|path| self.absolute(path).map(RawPath)).collect()).transpose()
+    }
+
+    pub(super) fn absolute_files(&self, files: FilesLayer) -> Result<FilesLayer> {
+        let denied = files.denied.map(|denials| {
+            let both = denials.into_iter().flat_map(|denial| denial.as_literal().into_iter().chain([denial]));
+            both.map(|denial| denial.map_path(|path| self.absolute(path))).collect()
+        });
+        Ok(FilesLayer {
+            read: self.absolute_all(files.read)?,
+            write: self.absolute_all(files.write)?,
+            denied: denied.transpose()?,
+            unprotected: self.absolute_all(files.unprotected)?,
+        })
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct PolicyBuilder {
+    pub policy: Policy,
+    pub(super) values: EnvValues,
+    pub(super) folders: Folders,
+    /// The default denials that no source has restated. A grant of the same folder lifts one.
+    implied_denials: Vec<Denial>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Merge {
+    Replace,
+    Add,
+}
+
+impl Merge {
+    fn lists<T: Clone + Eq + Hash>(self, list: &mut Vec<T>, given: Option<Vec<T>>) {
+        let Some(given) = given else { return };
+        if self == Self::Replace {
+            list.clear();
+        }
+        let mut seen: HashSet<T> = list.iter().cloned().collect();
+        list.extend(given.into_iter().filter(|rule| seen.insert(rule.clone())));
+    }
+}
+
+impl PolicyBuilder {
+    pub fn new(defaults: Defaults, workspace: &Path, folders: Folders) -> Self {
+        let mut policy = Policy { quota: defaults.quota(), ..Policy::default() };
+        policy.permissions.file_system.write = vec![RawPath::new(workspace)];
+        policy.permissions.file_system.denied = system_denials();
+        Self::from_stored(policy, EnvValues::new(), folders)
+    }
+
+    pub fn from_stored(policy: Policy, values: EnvValues, folders: Folders) -> Self {
+        Self { policy, values, folders, implied_denials: system_denials() }
+    }
+
+    pub fn add_profile(&mut self, profile: Profile) {
+        Merge::Add.lists(&mut self.policy.permissions.network.allowed, Some(profile.hosts));
+        Merge::Add.lists(&mut self.policy.settings.profiles, Some(vec![profile.name]));
+    }
+
+    /// A file or JSON: each list in it replaces that list.
+    pub fn replace(&mut self, layer: Layer) -> Result<()> {
+        self.merge(layer, Merge::Replace)
+    }
+
+    /// Flags: each list is added to.
+    pub fn add(&mut self, layer: Layer) -> Result<()> {
+        self.merge(layer, Merge::Add)
+    }
+
+    pub fn finish(mut self) -> Result<(Policy, EnvValues)> {
+        let count = self.policy.rule_count();
+        if count > MAX_RULES {
+            return Err(Error::invalid(format!(
+                "the policy has {count} rules, and at most {MAX_RULES} are allowed; use globs, wildcards or \
+                 whole folders to shorten it"
+            )));
+        }
+        let permissions = &mut self.policy.permissions;
+        if let Some(call) = permissions.system_calls.allowed.iter().find(|call| !call.can_be_allowed()) {
+            return Err(Error::invalid(format!(
+                "the system call `{call}` cannot be allowed, because it could open the wall; remove it"
+            )));
+        }
+        let files = &mut permissions.file_system;
+        for grant in files.read.iter().chain(&files.write) {
+            let denial = Denial::Path(grant.0.clone());
+            if self.implied_denials.contains(&denial) {
+                files.denied.retain(|other| *other != denial);
+            }
+        }
+        let names: HashSet<&String> = permissions.env.iter().collect();
+        self.values.retain(|name, _| names.contains(name));
+        Ok((self.policy, self.values))
+    }
+
+    fn merge(&mut self, layer: Layer, merge: Merge) -> Result<()> {
+        let (given, kept) = (layer.permissions, &mut self.policy.permissions);
+
+        let files = self.folders.absolute_files(given.file_system)?;
+        self.implied_denials.retain(|implied| !files.denied.iter().flatten().any(|denial| denial == implied));
+        merge.lists(&mut kept.file_system.read, files.read);
+        merge.lists(&mut kept.file_system.write, files.write);
+        merge.lists(&mut kept.file_system.denied, files.denied);
+        merge.lists(&mut kept.file_system.unprotected, files.unprotected);
+
+        merge.lists(&mut kept.network.allowed, given.network.allowed);
+        merge.lists(&mut kept.network.denied, given.network.denied);
+        merge.lists(&mut kept.network.hosts, given.network.hosts);
+        merge.lists(&mut kept.network.publish, given.network.publish);
+        merge.lists(&mut kept.network.sockets, self.folders.absolute_all(given.network.sockets)?);
+
+        merge.lists(&mut kept.system_calls.allowed, given.system_calls.allowed);
+        merge.lists(&mut kept.system_calls.denied, given.system_calls.denied);
+
+        for rule in given.env.iter().flatten() {
+            match &rule.value {
+                Some(value) => self.values.insert(rule.name.clone(), value.clone()),
+                None => self.values.remove(&rule.name),
+            };
+        }
+        merge.lists(&mut kept.env, given.env.map(|rules| rules.into_iter().map(|rule| rule.name).collect()));
+
+        match (given.ask, &mut kept.ask) {
+            (Some(Ask::Types(added)), Ask::Types(types)) => merge.lists(types, Some(added)),
+            (Some(Ask::Outside(true)), ask) if merge == Merge::Add && ask.is_on() => {}
+            (Some(given), ask) => *ask = given,
+            (None, _) => {}
+        }
+        kept.audit = given.audit.unwrap_or(kept.audit);
+        kept.monitor = given.monitor.unwrap_or(kept.monitor);
+        self.policy.quota.apply(&layer.quota);
+        Ok(())
+    }
+}
+
+fn system_denials() -> Vec<Denial> {
+    SYSTEM_FOLDERS.iter().map(|folder| Denial::Path(folder.into())).collect()
+}

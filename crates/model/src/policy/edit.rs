@@ -1,0 +1,116 @@
+//! Changes to a stored policy: `allow`, `revoke`, and whether running commands can outlive them.
+
+use std::collections::HashSet;
+use std::fmt::Display;
+use std::hash::Hash;
+use std::path::{Path, PathBuf};
+
+use super::{Ask, Call, Layer, Policy, PolicyBuilder};
+use crate::{Error, RawPath, Result};
+
+impl PolicyBuilder {
+    /// Adds rules. Allowing a system call lifts its denial, which would otherwise win the tie.
+    pub fn allow(&mut self, layer: Layer) -> Result<()> {
+        let allowed = layer.permissions.system_calls.allowed.as_deref().unwrap_or_default();
+        self.policy.permissions.system_calls.denied.retain(|call| !allowed.contains(call));
+        self.add(layer)
+    }
+
+    /// Takes rules away. A rule that is not there is an error, or its writer would think it gone.
+    pub fn revoke(&mut self, layer: Layer) -> Result<()> {
+        let (given, kept) = (layer.permissions, &mut self.policy.permissions);
+        if !layer.quota.0.is_empty() || given.audit.is_some() || given.monitor.is_some() {
+            return Err(Error::invalid("a limit or a level cannot be revoked; set a new one with `allow`"));
+        }
+
+        let files = self.folders.absolute_files(given.file_system)?;
+        let kept_files = &mut kept.file_system;
+        // Write includes read, so taking away read takes away write.
+        let read = files.read.unwrap_or_default();
+        let granted: HashSet<&RawPath> = kept_files.read.iter().chain(&kept_files.write).collect();
+        if let Some(absent) = read.iter().find(|path| !granted.contains(path)) {
+            return Err(not_listed(absent, "fileSystem.read"));
+        }
+        remove(&mut kept_files.write, files.write, "fileSystem.write")?;
+        kept_files.read.retain(|path| !read.contains(path));
+        kept_files.write.retain(|path| !read.contains(path));
+        remove(&mut kept_files.denied, files.denied, "fileSystem.denied")?;
+        remove(&mut kept_files.unprotected, files.unprotected, "fileSystem.unprotected")?;
+
+        let (network, sockets) = (&mut kept.network, self.folders.absolute_all(given.network.sockets)?);
+        remove(&mut network.allowed, given.network.allowed, "network.allowed")?;
+        remove(&mut network.denied, given.network.denied, "network.denied")?;
+        remove(&mut network.hosts, given.network.hosts, "network.hosts")?;
+        remove(&mut network.publish, given.network.publish, "network.publish")?;
+        remove(&mut network.sockets, sockets, "network.sockets")?;
+
+        let calls = &mut kept.system_calls;
+        remove(&mut calls.denied, given.system_calls.denied, "systemCalls.denied")?;
+        // Most calls are on without being listed, so only a denial takes one away.
+        for call in given.system_calls.allowed.into_iter().flatten() {
+            calls.allowed.retain(|other| *other != call);
+            calls.denied.retain(|other| *other != call);
+            calls.denied.push(call);
+        }
+
+        remove(
+            &mut kept.env,
+            given.env.map(|rules| rules.into_iter().map(|rule| rule.name).collect()),
+            "env",
+        )?;
+        match (given.ask, &mut kept.ask) {
+            (Some(Ask::Types(revoked)), Ask::Types(types)) => remove(types, Some(revoked), "ask")?,
+            (Some(_), ask) => *ask = Ask::Outside(false),
+            (None, _) => {}
+        }
+        self.policy.settings.profiles.retain(|name| !layer.profiles.contains(name));
+        Ok(())
+    }
+}
+
+fn remove<T: Eq + Hash + Display>(list: &mut Vec<T>, revoked: Option<Vec<T>>, key: &str) -> Result<()> {
+    let revoked: HashSet<T> = revoked.into_iter().flatten().collect();
+    let listed: HashSet<&T> = list.iter().collect();
+    if let Some(absent) = revoked.iter().find(|rule| !listed.contains(rule)) {
+        return Err(not_listed(absent, key));
+    }
+    list.retain(|rule| !revoked.contains(rule));
+    Ok(())
+}
+
+fn not_listed(rule: impl Display, key: &str) -> Error {
+    Error::invalid(format!(
+        "`{rule}` is not in {key}, so nothing was revoked; `holdpen info` lists the rules. To close part of \
+         a wider rule, add a denial with `holdpen allow --deny` or `--denied-hosts`"
+    ))
+}
+
+impl Policy {
+    /// Whether a wall built for `earlier` may let through something that this policy does not.
+    /// `resolve` follows links.
+    pub fn is_narrower_than(&self, earlier: &Self, resolve: impl Fn(&Path) -> PathBuf) -> bool {
+        let (now, then) = (&self.permissions, &earlier.permissions);
+        let (files, old_files) = (&now.file_system, &then.file_system);
+        let hides_a_write = |read: &RawPath| {
+            let read = resolve(read);
+            old_files
+                .write
+                .iter()
+                .map(|write| resolve(write))
+                .any(|write| read.starts_with(&write) && read != write)
+        };
+        missing(&old_files.read, &files.read).any(|path| !files.write.contains(path))
+            || missing(&old_files.write, &files.write).next().is_some()
+            || missing(&old_files.unprotected, &files.unprotected).next().is_some()
+            || missing(&then.network.sockets, &now.network.sockets).next().is_some()
+            || missing(&files.denied, &old_files.denied).next().is_some()
+            || missing(&files.read, &old_files.read).any(hides_a_write)
+            || Call::allowable().any(|call| then.system_calls.allows(call) && !now.system_calls.allows(call))
+    }
+}
+
+/// The rules of `list` that `other` lacks.
+fn missing<'a, T: Eq + Hash>(list: &'a [T], other: &'a [T]) -> impl Iterator<Item = &'a T> {
+    let other: HashSet<&T> = other.iter().collect();
+    list.iter().filter(move |rule| !other.contains(rule))
+}

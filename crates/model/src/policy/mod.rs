@@ -1,0 +1,183 @@
+//! A policy as its user wrote it: complete and checked, with paths absolute but not yet resolved.
+
+mod builder;
+mod calls;
+mod denial;
+mod document;
+mod edit;
+mod hosts;
+mod profiles;
+mod quota;
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+pub use builder::{Defaults, Folders, PolicyBuilder};
+pub use calls::{Call, CallName, SystemCalls};
+pub use denial::{Denial, Glob};
+pub use document::{
+    CallsLayer, EnvRule, FilesLayer, Format, Layer, MAX_POLICY_BYTES, NetworkLayer, PermissionsLayer,
+};
+pub use hosts::{Host, HostAlias, HostName, HostRule, PortMapping};
+pub use profiles::Profile;
+pub use quota::{Limit, Quota, QuotaKind, QuotaLayer};
+
+use crate::text::keywords;
+use crate::{RawPath, RawString};
+
+/// The most rules that a policy may hold, over all its lists.
+pub const MAX_RULES: usize = 20_000;
+
+/// Denied by default. Denying them again leaves the runtime within them.
+pub const SYSTEM_FOLDERS: [&str; 3] = ["/etc", "/usr", "/sys"];
+
+/// The values of `--env NAME=VALUE`. They stay out of [`Policy`], which is printed and logged.
+pub type EnvValues = BTreeMap<String, RawString>;
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Policy {
+    pub permissions: Permissions,
+    pub quota: Quota,
+    pub settings: Settings,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Permissions {
+    pub file_system: FileSystem,
+    pub network: Network,
+    pub system_calls: SystemCalls,
+    pub env: Vec<String>,
+    pub ask: Ask,
+    pub audit: AuditLevel,
+    pub monitor: MonitorMode,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct FileSystem {
+    pub read: Vec<RawPath>,
+    pub write: Vec<RawPath>,
+    pub denied: Vec<Denial>,
+    pub unprotected: Vec<RawPath>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Network {
+    pub allowed: Vec<HostRule>,
+    pub denied: Vec<HostRule>,
+    pub hosts: Vec<HostAlias>,
+    pub publish: Vec<PortMapping>,
+    pub sockets: Vec<RawPath>,
+}
+
+/// What only flags can set.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Settings {
+    pub profiles: Vec<String>,
+    /// The files that this policy came from, which no command may change.
+    pub policy_files: Vec<RawPath>,
+    pub timeout: Option<u64>,
+    pub ask_timeout: Option<u64>,
+    pub on_alert: Option<String>,
+    pub strict: bool,
+}
+
+/// `true` holds what the policy does not allow. A list also holds allowed operations of its types.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(untagged)]
+pub enum Ask {
+    Outside(bool),
+    Types(Vec<PermissionType>),
+}
+
+impl Default for Ask {
+    fn default() -> Self {
+        Self::Outside(false)
+    }
+}
+
+impl Ask {
+    pub fn is_on(&self) -> bool {
+        matches!(self, Self::Outside(true)) || !self.types().is_empty()
+    }
+
+    pub fn types(&self) -> &[PermissionType] {
+        match self {
+            Self::Outside(_) => &[],
+            Self::Types(types) => types,
+        }
+    }
+}
+
+keywords!(PermissionType, "a permission type" {
+    FileRead = "file:read",
+    FileWrite = "file:write",
+    FileDelete = "file:delete",
+    CommandExecute = "command:execute",
+    NetworkAccess = "network:access",
+    NetworkDownload = "network:download",
+    InstallNpm = "package:install:npm",
+    InstallPython = "package:install:python",
+    InstallSystem = "package:install:system",
+});
+
+keywords!(#[derive(Default)] AuditLevel, "an audit level" {
+    Off = "off",
+    Changes = "changes",
+    #[default]
+    Full = "full",
+});
+
+keywords!(#[derive(Default)] MonitorMode, "a monitor mode" {
+    #[default]
+    Suspend = "suspend",
+    Alert = "alert",
+    Off = "off",
+});
+
+impl Policy {
+    /// The keys of the rules that are set here, and that this version stores without enforcing.
+    pub fn not_enforced(&self) -> Vec<String> {
+        let Permissions { network, ask, monitor, .. } = &self.permissions;
+        let rules = [
+            ("network.allowed", !network.allowed.is_empty()),
+            ("network.hosts", !network.hosts.is_empty()),
+            ("network.publish", !network.publish.is_empty()),
+            ("network.sockets", !network.sockets.is_empty()),
+            ("ask", ask.is_on()),
+            ("monitor", *monitor != MonitorMode::Off),
+            ("onAlert", self.settings.on_alert.is_some()),
+        ];
+        let rules = rules.into_iter().filter(|(_, set)| *set).map(|(key, _)| key.to_owned());
+        let limits = QuotaKind::ALL.into_iter().filter(|kind| !kind.is_enforced());
+        let limits = limits.filter(|kind| self.quota.get(*kind).is_some());
+        rules.chain(limits.map(|kind| format!("quota.{kind}"))).collect()
+    }
+
+    /// Those of [`Policy::not_enforced`] that the user set, as against the defaults.
+    pub fn not_enforced_by_choice(&self, defaults: Defaults) -> Vec<String> {
+        let mut chosen = self.clone();
+        for kind in QuotaKind::ALL {
+            if self.quota.get(kind) == defaults.quota().get(kind) {
+                chosen.quota.set(kind, None);
+            }
+        }
+        if self.permissions.monitor == MonitorMode::default() {
+            chosen.permissions.monitor = MonitorMode::Off;
+        }
+        chosen.not_enforced()
+    }
+
+    fn rule_count(&self) -> usize {
+        let Permissions { file_system: files, network, system_calls: calls, env, .. } = &self.permissions;
+        let paths = files.read.len() + files.write.len() + files.denied.len() + files.unprotected.len();
+        let hosts = network.allowed.len() + network.denied.len() + network.hosts.len();
+        let ports = network.publish.len() + network.sockets.len();
+        paths + hosts + ports + calls.allowed.len() + calls.denied.len() + env.len()
+    }
+}

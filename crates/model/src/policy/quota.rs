@@ -1,0 +1,154 @@
+//! Limits on what a sandbox may use.
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+use serde::de::{self, DeserializeSeed, MapAccess, Visitor};
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
+
+use crate::text::keywords;
+use crate::units::Unit;
+
+/// `None` is no limit.
+pub type Limit = Option<u64>;
+
+keywords!(QuotaKind, "a quota key" {
+    CpuTime = "cpuTime",
+    CpuRate = "cpu",
+    Memory = "memory",
+    Storage = "storage",
+    Bandwidth = "bandwidth",
+    Connections = "network",
+    Processes = "processes",
+    Audit = "audit",
+});
+
+impl QuotaKind {
+    pub const ALL: [Self; 8] = [
+        Self::CpuTime,
+        Self::CpuRate,
+        Self::Memory,
+        Self::Storage,
+        Self::Bandwidth,
+        Self::Connections,
+        Self::Processes,
+        Self::Audit,
+    ];
+
+    /// How a value is read as a key. Flags scale bare sizes differently.
+    pub fn unit(self) -> Unit {
+        match self {
+            Self::CpuTime => Unit::Milliseconds,
+            Self::Memory | Self::Storage | Self::Bandwidth | Self::Audit => Unit::Size(1),
+            Self::CpuRate | Self::Connections | Self::Processes => Unit::Count,
+        }
+    }
+
+    pub fn format(self, value: u64) -> String {
+        let suffix = match self {
+            Self::CpuRate => "%",
+            Self::Bandwidth => "/s",
+            _ => "",
+        };
+        self.unit().format(value) + suffix
+    }
+
+    pub fn flag(self) -> &'static str {
+        match self {
+            Self::CpuTime => "--cpu",
+            Self::CpuRate => "--cpu-percent",
+            Self::Memory => "--memory",
+            Self::Storage => "--storage",
+            Self::Bandwidth => "--network",
+            Self::Connections => "--requests",
+            Self::Processes => "--processes",
+            Self::Audit => "--audit-size",
+        }
+    }
+
+    /// The word for it in messages and in the log.
+    pub fn label(self) -> &'static str {
+        if self == Self::CpuTime { "cpu" } else { self.word() }
+    }
+
+    pub fn breach(self, limit: u64, used: u64) -> String {
+        let (label, flag, limit, used) = (self.label(), self.flag(), self.format(limit), self.format(used));
+        format!("Quota exceeded: {label} (limit {limit}, used {used}); raise it with {flag}")
+    }
+
+    pub fn is_enforced(self) -> bool {
+        self == Self::Audit
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Quota([Limit; QuotaKind::ALL.len()]);
+
+impl Quota {
+    pub fn get(&self, kind: QuotaKind) -> Limit {
+        self.0[kind as usize]
+    }
+
+    pub fn set(&mut self, kind: QuotaKind, limit: Limit) {
+        self.0[kind as usize] = limit;
+    }
+
+    pub fn apply(&mut self, layer: &QuotaLayer) {
+        layer.0.iter().for_each(|(kind, limit)| self.set(*kind, *limit));
+    }
+}
+
+impl Serialize for Quota {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_map(QuotaKind::ALL.map(|kind| (kind, self.get(kind))))
+    }
+}
+
+impl<'de> Deserialize<'de> for Quota {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let mut quota = Self::default();
+        quota.apply(&QuotaLayer::deserialize(deserializer)?);
+        Ok(quota)
+    }
+}
+
+/// The limits that one source names.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct QuotaLayer(pub BTreeMap<QuotaKind, Limit>);
+
+impl<'de> Deserialize<'de> for QuotaLayer {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_map(Self::default())
+    }
+}
+
+impl<'de> Visitor<'de> for QuotaLayer {
+    type Value = Self;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("a table of limits")
+    }
+
+    fn visit_map<A: MapAccess<'de>>(mut self, mut map: A) -> Result<Self, A::Error> {
+        while let Some(kind) = map.next_key::<QuotaKind>()? {
+            if self.0.insert(kind, map.next_value_seed(LimitIn(kind.unit()))?).is_some() {
+                return Err(de::Error::duplicate_field(kind.word()));
+            }
+        }
+        Ok(self)
+    }
+}
+
+struct LimitIn(Unit);
+
+impl<'de> DeserializeSeed<'de> for LimitIn {
+    type Value = Limit;
+
+    fn deserialize<D: Deserializer<'de>>(self, deserializer: D) -> Result<Limit, D::Error> {
+        match serde_json::Value::deserialize(deserializer)? {
+            serde_json::Value::Null => Ok(None),
+            serde_json::Value::String(text) => self.0.parse_limit(&text).map_err(de::Error::custom),
+            other => self.0.parse_limit(&other.to_string()).map_err(de::Error::custom),
+        }
+    }
+}

@@ -1,0 +1,97 @@
+//! Verdicts in words: why, and which flag would change one.
+
+use std::path::Path;
+
+use serde::{Deserialize, Serialize};
+
+use super::{Access, AddressKind, Cause, Operation, Verdict, credential};
+use crate::text::{encode, printable, quote};
+
+/// One refused operation, as a result's `denials` shows it.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Refusal {
+    #[serde(rename = "type")]
+    pub kind: String,
+    pub target: String,
+    pub message: String,
+    pub reason: String,
+    pub hint: String,
+}
+
+impl Verdict {
+    pub fn reason(&self) -> String {
+        match &self.cause {
+            Cause::Private => "it lies in a private folder, so the sandbox sees its own copy".into(),
+            Cause::Runtime => "it belongs to the read-only runtime".into(),
+            Cause::OnTheWay => "it leads to a grant, and lists only what is granted".into(),
+            Cause::ReadGrant(rule) if self.allowed => format!("fileSystem.read grants {rule}"),
+            Cause::ReadGrant(rule) => format!("{rule} is granted for reading only"),
+            Cause::WriteGrant(rule) => format!("fileSystem.write grants {rule}"),
+            Cause::Denial(rule) => format!("fileSystem.denied lists {}", printable(rule)),
+            Cause::SystemFolder(rule) => format!("{rule} is denied apart from the runtime"),
+            Cause::Protected(rule) => {
+                format!("{rule} is read-only, since it could run code on the host later")
+            }
+            Cause::State => "it belongs to holdpen's own state".into(),
+            Cause::HostRule(rule) => format!("network.allowed lists {rule}"),
+            Cause::HostDenial(rule) => format!("network.denied lists {rule}"),
+            Cause::OwnLoopback => "it is the sandbox's own loopback, not the host's".into(),
+            Cause::Address(kind) => format!("the name leads to {kind}"),
+            Cause::SocketGrant => "network.sockets lists it".into(),
+            Cause::CallRule if self.allowed => "systemCalls allows it".into(),
+            Cause::CallRule => "systemCalls does not allow it".into(),
+            Cause::OpensTheWall => "it could open the wall".into(),
+            Cause::NoRule => "no rule allows it".into(),
+        }
+    }
+
+    pub fn refusal(&self, operation: Operation<'_>) -> Refusal {
+        let (kind, message, target) = match operation {
+            Operation::File { access, path, .. } => match access {
+                Access::Read => ("file:read", "Permission denied: file read".into(), encode(path)),
+                Access::Write => ("file:write", "Permission denied: file write".into(), encode(path)),
+                Access::Delete => ("file:delete", "Permission denied: file write".into(), encode(path)),
+            },
+            Operation::Call { name, .. } => {
+                ("system:call", format!("System call denied: {name}"), name.into())
+            }
+            Operation::Connect { host, port } => {
+                ("network:access", "Network blocked: host not allowed".into(), host.with_port(port))
+            }
+            Operation::HostSocket { path } => {
+                ("network:access", "Network blocked: host socket not allowed".into(), encode(path))
+            }
+        };
+        let hint = self.hint(operation, &target);
+        Refusal { kind: kind.into(), target, message, reason: self.reason(), hint }
+    }
+
+    fn hint(&self, operation: Operation<'_>, target: &str) -> String {
+        let flag = |name: &str, value: &str| format!("{name} {}", quote(&printable(value)));
+        let path_flag = |name: &str, path: &Path| flag(name, &encode(path).replace(',', r"\,"));
+        let advice = match (&self.cause, operation) {
+            (Cause::State | Cause::OpensTheWall | Cause::Address(AddressKind::Unusable), _) => {
+                return "no flag allows this".into();
+            }
+            (Cause::Denial(rule), _) => format!("remove {}", flag("--deny", rule)),
+            (Cause::HostDenial(rule), _) => format!("remove {}", flag("--denied-hosts", &rule.to_string())),
+            (Cause::Protected(rule), _) => path_flag("--unprotect", rule),
+            (Cause::Address(_), Operation::Connect { host, .. }) => format!("--add-host {host}:ADDRESS"),
+            (_, Operation::File { access: Access::Read, path, .. }) => path_flag("--allow-read", path),
+            (_, Operation::File { path, .. }) => path_flag("--allow-write", path),
+            (_, Operation::Call { name, .. }) => flag("--allow-syscall", name),
+            (_, Operation::Connect { .. }) => flag("--allowed-hosts", target),
+            (_, Operation::HostSocket { path }) => {
+                let grant = path_flag("--allow-socket", path);
+                return format!("{grant} (careful: the command gains all that this socket's server can do)");
+            }
+        };
+        match operation {
+            Operation::File { path, .. } => match credential(path) {
+                Some(what) => format!("{advice} (careful: this is a credential, and may hold {what})"),
+                None => advice,
+            },
+            _ => advice,
+        }
+    }
+}

@@ -1,0 +1,124 @@
+//! Which hosts a sandbox may reach, and which addresses their names may lead to.
+
+use std::fmt;
+use std::net::{IpAddr, Ipv4Addr};
+
+use super::{Cause, Verdict};
+use crate::policy::{Host, HostRule, Network};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum AddressKind {
+    Public,
+    Private,
+    Loopback,
+    /// Cloud metadata services count too, wherever they lie.
+    LinkLocal,
+    /// Unspecified, multicast, broadcast or reserved. Linux dials 0.0.0.0 as loopback.
+    Unusable,
+}
+
+impl AddressKind {
+    pub fn of(address: IpAddr) -> Self {
+        match address.to_canonical() {
+            IpAddr::V4(address) => match address.octets() {
+                [0 | 224.., ..] => Self::Unusable,
+                [127, ..] => Self::Loopback,
+                [169, 254, ..] | [100, 100, 100, 200] | [168, 63, 129, 16] => Self::LinkLocal,
+                [10, ..] | [172, 16..=31, ..] | [192, 168, ..] | [100, 64..=127, ..] => Self::Private,
+                [192, 0, 0, _] | [198, 18 | 19, ..] => Self::Private,
+                _ => Self::Public,
+            },
+            IpAddr::V6(address) => match address.segments() {
+                [0, 0, 0, 0, 0, 0, 0, 1] => Self::Loopback,
+                [0xfe80..=0xfebf, ..] | [0xfd00, 0xec2, 0, 0, 0, 0, 0, 0x254] => Self::LinkLocal,
+                [0xfd20, 0xce, 0, 0, 0, 0, 0, 0x254] => Self::LinkLocal,
+                // NAT64 and 6to4 carry an IPv4 address, which is where the packets end.
+                [0x64, 0xff9b, 0, 0, 0, 0, high, low] | [0x2002, high, low, ..] => {
+                    Self::of(Ipv4Addr::from(u32::from(high) << 16 | u32::from(low)).into())
+                }
+                [0xfc00..=0xfdff | 0xfec0..=0xfeff, ..] | [0x64, 0xff9b, 1, ..] => Self::Private,
+                [0x2000..=0x3fff, ..] => Self::Public,
+                _ => Self::Unusable,
+            },
+        }
+    }
+}
+
+impl fmt::Display for AddressKind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Public => "a public address",
+            Self::Private => "a private address",
+            Self::Loopback => "a loopback address",
+            Self::LinkLocal => "a link-local or metadata address",
+            Self::Unusable => "a reserved address",
+        })
+    }
+}
+
+/// How closely a rule names a host and a port. Neither part outranks the other.
+#[derive(Clone, Copy, PartialEq)]
+struct Fit {
+    host: u16,
+    port: bool,
+}
+
+impl Fit {
+    fn of(rule: &HostRule, host: &Host, port: Option<u16>) -> Option<Self> {
+        let fits_port = rule.port.is_none() || rule.port == port;
+        fits_port.then(|| rule.closeness(host)).flatten().map(|host| Self { host, port: rule.port.is_some() })
+    }
+
+    fn beats(self, other: Self) -> bool {
+        self != other && self.host >= other.host && self.port >= other.port
+    }
+}
+
+impl Network {
+    pub fn decide(&self, host: &Host, port: Option<u16>) -> Verdict {
+        if port.is_none() {
+            let named =
+                self.allowed.iter().filter(|rule| rule.port.is_some() && rule.closeness(host).is_some());
+            if let Some(open) = named.map(|rule| self.decide(host, rule.port)).find(|verdict| verdict.allowed)
+            {
+                return open;
+            }
+        }
+        let is_loopback = host.is_loopback();
+        let reaches = |rule: &&HostRule| match host {
+            // Plain `localhost` is the sandbox's own, so only a rule with a port opens the host's.
+            _ if is_loopback => rule.port.is_some() && rule.exact().is_some(),
+            Host::Address(address) => match AddressKind::of(*address) {
+                AddressKind::Public => true,
+                AddressKind::Private => rule.addresses().is_some(),
+                AddressKind::Unusable => false,
+                kind => rule.addresses().is_some_and(|range| AddressKind::of(range.network()) == kind),
+            },
+            Host::Name(_) => true,
+        };
+        let fit = |rule| Fit::of(rule, host, port).map(|fit| (fit, rule));
+        let allows: Vec<(Fit, &HostRule)> = self.allowed.iter().filter(reaches).filter_map(fit).collect();
+        if is_loopback && allows.is_empty() {
+            return Verdict::allow(Cause::OwnLoopback);
+        }
+        let mut denials = self.denied.iter().filter_map(fit);
+        let standing = denials.find(|(denial, _)| !allows.iter().any(|(allow, _)| allow.beats(*denial)));
+        match (standing, allows.iter().max_by_key(|(fit, _)| (fit.host, fit.port))) {
+            (Some((_, denial)), _) => Verdict::deny(Cause::HostDenial(denial.clone())),
+            (None, Some((_, rule))) => Verdict::allow(Cause::HostRule((*rule).clone())),
+            (None, None) => Verdict::deny(Cause::NoRule),
+        }
+    }
+}
+
+/// Whether a name that `rule` allows may be dialled at the address that the resolver gave.
+pub fn may_dial(network: &Network, rule: &HostRule, address: IpAddr, port: u16) -> Verdict {
+    let by_number = network.decide(&Host::Address(address.to_canonical()), Some(port));
+    match (&by_number.cause, AddressKind::of(address)) {
+        (Cause::HostDenial(denial), _) if denial.addresses().is_some() => by_number,
+        (Cause::HostRule(named), _) if named.exact().is_some() || named.addresses().is_some() => by_number,
+        (_, AddressKind::Public) => Verdict::allow(Cause::HostRule(rule.clone())),
+        (_, AddressKind::Private) if rule.exact().is_some() => Verdict::allow(Cause::HostRule(rule.clone())),
+        (_, kind) => Verdict::deny(Cause::Address(kind)),
+    }
+}

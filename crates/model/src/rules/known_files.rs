@@ -1,0 +1,114 @@
+//! What holdpen knows about files by their names: which run code, hold secrets or are optional.
+
+use std::path::Path;
+
+/// Files through which a command could run code on the host later, relative to a writable grant.
+pub const PROTECTED_NAMES: &[&str] = &[
+    ".githooks",
+    ".bashrc",
+    ".bash_profile",
+    ".bash_login",
+    ".bash_logout",
+    ".profile",
+    ".zshrc",
+    ".zshenv",
+    ".zprofile",
+    ".zlogin",
+    ".config/fish/config.fish",
+    ".gitconfig",
+    ".envrc",
+    ".vscode/tasks.json",
+    ".vscode/settings.json",
+    ".vscode/launch.json",
+    ".vscode/mcp.json",
+    ".idea/workspace.xml",
+    ".mcp.json",
+    ".claude/settings.json",
+    ".claude/settings.local.json",
+    ".claude/hooks",
+    ".codex/config.toml",
+    ".cursor/mcp.json",
+    ".cursor/hooks.json",
+    ".gemini/settings.json",
+];
+
+/// The hooks folder of any repository or submodule, if `path` is a hook in it. git never runs samples.
+pub(super) fn hook_of(path: &Path) -> Option<&Path> {
+    let hooks = path.parent().filter(|folder| folder.ends_with("hooks"))?;
+    let git_folder = hooks.parent()?;
+    let in_git =
+        git_folder.ends_with(".git") || git_folder.ancestors().any(|up| up.ends_with(".git/modules"));
+    (in_git && path.extension().is_none_or(|ending| ending != "sample")).then_some(hooks)
+}
+
+const CREDENTIALS: &[(&str, &str)] = &[
+    (".ssh", "SSH keys"),
+    (".gnupg", "GPG keys"),
+    (".aws", "AWS credentials"),
+    (".azure", "Azure credentials"),
+    (".config/gcloud", "Google Cloud credentials"),
+    (".config/gh", "a GitHub token"),
+    (".kube", "Kubernetes credentials"),
+    (".docker", "Docker registry passwords"),
+    (".netrc", "passwords"),
+    (".pgpass", "database passwords"),
+    (".git-credentials", "git passwords"),
+    (".npmrc", "npm tokens"),
+    (".pypirc", "PyPI tokens"),
+    (".cargo/credentials", "crates.io tokens"),
+    (".cargo/credentials.toml", "crates.io tokens"),
+    (".m2/settings.xml", "Maven passwords"),
+    (".password-store", "passwords"),
+    (".local/share/keyrings", "passwords"),
+    (".mozilla", "browser passwords and cookies"),
+    (".config/google-chrome", "browser passwords and cookies"),
+    (".config/chromium", "browser passwords and cookies"),
+    (".claude/.credentials.json", "an API token"),
+    (".codex/auth.json", "an API token"),
+    (".vault-token", "a Vault token"),
+    (".bash_history", "typed commands and passwords"),
+    (".zsh_history", "typed commands and passwords"),
+    ("etc/shadow", "password hashes"),
+    ("etc/gshadow", "password hashes"),
+    ("etc/ssl/private", "private keys"),
+    ("run/secrets", "secrets"),
+];
+
+/// What kind of secret the path usually holds, if any.
+pub fn credential(path: &Path) -> Option<&'static str> {
+    let listed = CREDENTIALS.iter().find(|(name, _)| path.ancestors().any(|up| up.ends_with(name)));
+    listed.map(|(_, what)| *what).or_else(|| {
+        let name = path.file_name()?.to_string_lossy().to_lowercase();
+        let is_key = [".pem", ".key", ".p12", ".pfx", "_key"].iter().any(|ending| name.ends_with(ending));
+        let is_secret = ["secret", "credential", "token", "password"].iter().any(|word| name.contains(word));
+        match () {
+            () if is_key || name.starts_with("id_") => Some("a private key"),
+            () if is_secret || name == ".env" || name.starts_with(".env.") => Some("secrets"),
+            () => None,
+        }
+    })
+}
+
+/// Settings and caches that tools look for in the home folder or above a project, and do without.
+const OPTIONAL: &str = "\
+    .cache .npm .npmrc .yarnrc .yarnrc.yml .node_modules .node-version .nvmrc .browserslistrc node_modules \
+    package.json tsconfig.json .pip pip.conf .pydistutils.cfg .python-version .python_history __pycache__ \
+    pyproject.toml setup.cfg tox.ini pytest.ini .tool-versions .cargo/config .cargo/config.toml \
+    .cargo/registry .cargo/git .cargo/env .cargo/.global-cache .cargo/.package-cache Cargo.toml \
+    rust-toolchain rust-toolchain.toml go.work .config/go .config/git .config/pip .config/uv .gitconfig .git \
+    .gitignore .gitattributes .editorconfig .bashrc .bash_profile .profile .inputrc .terminfo .curlrc \
+    .wgetrc .vimrc .viminfo .lesshst .sqliterc .local/lib .local/state .ssh/config .ssh/known_hosts";
+
+/// The same among the system's files.
+const OPTIONAL_OF_THE_SYSTEM: &str = "\
+    /sys /run /dev /var/lib /var/cache /etc/npmrc /etc/pip.conf /etc/xdg /etc/ssh/ssh_config /etc/profile \
+    /etc/profile.d /etc/bash.bashrc /etc/zsh /etc/host.conf /etc/gai.conf /etc/machine-id /etc/selinux \
+    /etc/lsb-release /etc/ld.so.preload /etc/gitattributes /etc/vim /etc/wgetrc /etc/gnutls /etc/gss \
+    /etc/krb5.conf /etc/ldap /etc/magic /etc/mtab /etc/fstab /etc/dpkg /etc/apt /etc/default/locale";
+
+/// Whether tools look for `path` unasked. Refusing such a look is logged, but worth no message.
+pub fn is_optional_setting(path: &Path) -> bool {
+    let of_the_system = OPTIONAL_OF_THE_SYSTEM.split(' ').any(|name| path.starts_with(name));
+    (of_the_system && credential(path).is_none())
+        || path.ancestors().any(|up| OPTIONAL.split(' ').any(|name| up.ends_with(name)))
+}

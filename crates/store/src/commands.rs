@@ -1,0 +1,93 @@
+//! The table `sandbox_commands`. Commands are numbered from 1 within their sandbox.
+
+use holdpen_model::audit::{Action, Draft};
+use holdpen_model::command::{CommandRecord, CommandResult, CommandStatus};
+use holdpen_model::time::Timestamp;
+use holdpen_model::{Error, ErrorCode, Result};
+use rusqlite::{Row, params};
+use serde_json::json;
+
+use crate::database::Fallible;
+use crate::sandboxes::{json, parsed, to_json};
+use crate::{Store, Writer};
+
+fn from_row(row: &Row<'_>) -> rusqlite::Result<CommandRecord> {
+    let result: Option<CommandResult> = json(row, "result")?;
+    Ok(CommandRecord {
+        command_id: row.get::<_, i64>("id")?.cast_unsigned(),
+        command: row.get("command")?,
+        status: parsed(row, "status")?,
+        detached: row.get("detached")?,
+        started_at: parsed(row, "started_at")?,
+        exit_code: result.as_ref().map(|result| result.exit_code),
+        result,
+    })
+}
+
+impl Store {
+    pub fn commands(&self, sandbox_id: &str) -> Result<Vec<CommandRecord>> {
+        let mut query = self
+            .connection
+            .prepare("SELECT * FROM sandbox_commands WHERE sandbox_id = ? ORDER BY id")
+            .in_store(self)?;
+        query.query_map([sandbox_id], from_row).and_then(Iterator::collect).in_store(self)
+    }
+
+    pub fn command(&self, sandbox_id: &str, id: u64) -> Result<CommandRecord> {
+        let query = "SELECT * FROM sandbox_commands WHERE sandbox_id = ? AND id = ?";
+        match self.connection.query_row(query, params![sandbox_id, id.cast_signed()], from_row) {
+            Err(rusqlite::Error::QueryReturnedNoRows) => Err(Error::new(
+                ErrorCode::ExecutionFailed,
+                format!("there is no command {id}; `holdpen ps` lists them"),
+            )),
+            other => other.in_store(self),
+        }
+    }
+
+    pub fn last_command_id(&self, sandbox_id: &str) -> Result<u64> {
+        let query = "SELECT coalesce(max(id), 0) FROM sandbox_commands WHERE sandbox_id = ?";
+        self.connection
+            .query_row(query, [sandbox_id], |row| row.get(0))
+            .map(i64::cast_unsigned)
+            .in_store(self)
+    }
+}
+
+impl Writer<'_> {
+    pub fn begin_command(&mut self, sandbox_id: &str, id: u64, line: &str, detached: bool) -> Result<()> {
+        let insert = "INSERT INTO sandbox_commands (sandbox_id, id, command, status, detached, started_at) VALUES (?,?,?,?,?,?)";
+        let (status, now) = (CommandStatus::Running.word(), Timestamp::now().to_string());
+        self.connection
+            .execute(insert, params![sandbox_id, id.cast_signed(), line, status, detached, now])
+            .in_store(self)?;
+        self.append(
+            sandbox_id,
+            &[Draft::new(Action::Execute, line, &json!({ "phase": "start", "commandId": id }))],
+        )
+    }
+
+    pub fn end_command(&mut self, line: &str, result: &CommandResult, status: CommandStatus) -> Result<()> {
+        self.set_command_status(&result.sandbox_id, result.command_id, status, Some(result))?;
+        let details = json!({
+            "phase": "end",
+            "commandId": result.command_id,
+            "exitCode": result.exit_code,
+            "timedOut": result.timed_out,
+            "duration": result.duration,
+            "error": result.error,
+        });
+        self.append(&result.sandbox_id, &[Draft::new(Action::Execute, line, &details)])
+    }
+
+    pub fn set_command_status(
+        &self,
+        sandbox_id: &str,
+        id: u64,
+        status: CommandStatus,
+        result: Option<&CommandResult>,
+    ) -> Result<()> {
+        let update = "UPDATE sandbox_commands SET status = ?, result = coalesce(?, result) WHERE sandbox_id = ? AND id = ?";
+        let values = params![status.word(), result.map(to_json), sandbox_id, id.cast_signed()];
+        self.connection.execute(update, values).map(drop).in_store(self)
+    }
+}

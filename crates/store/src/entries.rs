@@ -1,0 +1,135 @@
+//! Reads the log.
+
+use std::collections::HashSet;
+
+use holdpen_model::Result;
+use holdpen_model::audit::{Action, Entry};
+use holdpen_model::time::Timestamp;
+use rusqlite::types::{ToSql, ValueRef};
+use rusqlite::{OptionalExtension, Row};
+use serde::Serialize;
+use serde_json::value::{RawValue, to_raw_value};
+
+use crate::database::Fallible;
+use crate::{Head, Store};
+
+pub(crate) const COLUMNS: &str = "id, sequence, sandbox_id, action, target, result, details, timestamp, hash";
+/// A slow reader must not hold a read transaction, which would let the write-ahead log grow.
+const PAGE: usize = 1000;
+
+#[derive(Clone, Debug, Default)]
+pub struct Filter {
+    pub sandbox_id: Option<String>,
+    pub actions: Vec<Action>,
+    pub denied_only: bool,
+    pub since: Option<Timestamp>,
+    /// Keeps only the last so many.
+    pub limit: Option<u64>,
+    /// Where an earlier read stopped.
+    pub after: i64,
+}
+
+/// An entry of an export. The first of each sandbox carries the head, so the export can be verified.
+#[derive(Debug, Serialize)]
+pub struct Exported {
+    #[serde(flatten)]
+    pub entry: Entry,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub seal: Option<Head>,
+}
+
+/// Whatever a tampered row holds, as bytes.
+pub(crate) fn bytes<'a>(row: &'a Row<'_>, column: usize) -> &'a [u8] {
+    match row.get_ref(column) {
+        Ok(ValueRef::Text(bytes) | ValueRef::Blob(bytes)) => bytes,
+        _ => b"",
+    }
+}
+
+fn from_row(row: &Row<'_>) -> rusqlite::Result<Entry> {
+    let text = |column| String::from_utf8_lossy(bytes(row, column)).into_owned();
+    let details = RawValue::from_string(text(6)).ok().filter(|details| !details.get().contains(['\n', '\r']));
+    Ok(Entry {
+        id: row.get(0)?,
+        sequence: row.get(1).unwrap_or_default(),
+        sandbox_id: text(2),
+        action: text(3),
+        target: text(4),
+        result: text(5),
+        details: details.or_else(|| to_raw_value(&text(6)).ok()).unwrap_or_default(),
+        timestamp: text(7),
+        hash: text(8),
+    })
+}
+
+impl Store {
+    /// Hands over the entries oldest first, and moves the filter on past them.
+    pub fn read_entries(&self, filter: &mut Filter, mut each: impl FnMut(Entry) -> Result<()>) -> Result<()> {
+        let order = if filter.sandbox_id.is_some() { "sequence" } else { "id" };
+        let actions: Vec<String> = filter.actions.iter().map(|action| format!("'{action}'")).collect();
+        let conditions = [
+            if filter.sandbox_id.is_some() { "sandbox_id = ?1".into() } else { "?1 IS NULL".into() },
+            format!("{order} > ?2 AND (?3 IS NULL OR timestamp >= ?3)"),
+            if actions.is_empty() { "1".into() } else { format!("action IN ({})", actions.join(",")) },
+            if filter.denied_only { "result = 'denied'" } else { "1" }.to_owned(),
+        ];
+        let from = format!("FROM sandbox_audit WHERE {} ORDER BY {order}", conditions.join(" AND "));
+        let (sandbox_id, since) = (filter.sandbox_id.clone(), filter.since.map(|time| time.to_string()));
+
+        let mut left = filter.limit.take();
+        if let Some(limit) = left {
+            let query = format!("SELECT {order} {from} DESC LIMIT 1 OFFSET {}", limit.min(i64::MAX as u64));
+            let values: [&dyn ToSql; 3] = [&sandbox_id, &filter.after, &since];
+            let before =
+                self.connection.query_row(&query, values, |row| row.get(0)).optional().in_store(self)?;
+            filter.after = before.unwrap_or(filter.after);
+        }
+        let mut query =
+            self.connection.prepare(&format!("SELECT {COLUMNS} {from} LIMIT {PAGE}")).in_store(self)?;
+        loop {
+            let values: [&dyn ToSql; 3] = [&sandbox_id, &filter.after, &since];
+            let page: Vec<Entry> =
+                query.query_map(values, from_row).and_then(Iterator::collect).in_store(self)?;
+            let (is_last, before) = (page.len() < PAGE, filter.after);
+            for entry in page {
+                if left == Some(0) {
+                    return Ok(());
+                }
+                left = left.map(|left| left - 1);
+                filter.after = filter.after.max(if sandbox_id.is_some() { entry.sequence } else { entry.id });
+                each(entry)?;
+            }
+            if is_last || filter.after == before {
+                return Ok(());
+            }
+        }
+    }
+
+    /// As [`Store::read_entries`]. Where the filter leaves nothing out, each chain gets its seal.
+    pub fn export_entries(
+        &self,
+        filter: &mut Filter,
+        mut each: impl FnMut(Exported) -> Result<()>,
+    ) -> Result<()> {
+        let Filter { actions, denied_only, since, limit, after, .. } = &*filter;
+        let is_whole =
+            actions.is_empty() && !denied_only && since.is_none() && limit.is_none() && *after == 0;
+        let mut sealed: HashSet<String> = HashSet::new();
+        self.read_entries(filter, |entry| {
+            let is_first = is_whole && !sealed.contains(&entry.sandbox_id);
+            let seal = if is_first {
+                self.take_turn().and_then(|_turn| self.head(&entry.sandbox_id))?
+            } else {
+                None
+            };
+            sealed.extend(is_first.then(|| entry.sandbox_id.clone()));
+            each(Exported { entry, seal })
+        })?;
+        // A head read during the last page may be ahead of it.
+        if is_whole {
+            self.read_entries(filter, |entry| each(Exported { entry, seal: None }))
+        } else {
+            Ok(())
+        }
+    }
+}

@@ -1,0 +1,107 @@
+//! Where each thing lies in the state folder.
+
+use std::fs::DirBuilder;
+use std::os::unix::fs::DirBuilderExt;
+use std::path::{Path, PathBuf};
+
+use holdpen_model::sandbox::{Sandbox, Site};
+use holdpen_model::text::show;
+use holdpen_model::{Error, RawPath, Result};
+use sha2::{Digest, Sha256};
+
+#[derive(Clone, Debug)]
+pub struct StateHome {
+    /// As its user named it, perhaps through links.
+    named: PathBuf,
+    root: PathBuf,
+}
+
+impl StateHome {
+    /// `$HOLDPEN_HOME`, or else the user's data folder.
+    pub fn from_environment() -> Result<Self> {
+        let variable =
+            |name: &str| std::env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);
+        let data = variable("XDG_DATA_HOME").filter(|path| path.is_absolute());
+        let data = || data.or_else(|| std::env::home_dir().map(|home| home.join(".local/share")));
+        let root = variable("HOLDPEN_HOME").or_else(|| data().map(|data| data.join("holdpen")));
+        Self::at(&root.ok_or_else(|| {
+            Error::invalid("there is no home folder; set HOLDPEN_HOME to a folder for state")
+        })?)
+    }
+
+    /// Makes the folder if it is missing.
+    pub fn at(folder: &Path) -> Result<Self> {
+        let named = std::path::absolute(folder).unwrap_or_else(|_| folder.to_owned());
+        let mut home = Self { root: named.clone(), named };
+        home.root = match home.named.canonicalize() {
+            Ok(root) => root,
+            Err(_) => home
+                .make(&home.named)
+                .and_then(|()| home.named.canonicalize().map_err(|cause| home.trouble(cause)))?,
+        };
+        Ok(home)
+    }
+
+    pub fn root(&self) -> &Path {
+        &self.root
+    }
+
+    pub fn database(&self) -> PathBuf {
+        self.root.join("holdpen.db")
+    }
+
+    /// Holds a lock and a socket for each sandbox that has a supervisor.
+    pub fn live(&self) -> PathBuf {
+        self.root.join("live")
+    }
+
+    pub(crate) fn heads(&self) -> PathBuf {
+        self.root.join("heads")
+    }
+
+    /// Holds the private home folders of `run`, one for each project folder.
+    pub fn homes(&self) -> PathBuf {
+        self.root.join("homes")
+    }
+
+    pub fn sandboxes(&self) -> PathBuf {
+        self.root.join("sandboxes")
+    }
+
+    pub fn sandbox(&self, id: &str) -> PathBuf {
+        self.sandboxes().join(id)
+    }
+
+    /// `stream` is `out` or `err`. The older part of a long log has `.1` added.
+    pub fn command_log(&self, id: &str, command: u64, stream: &str) -> PathBuf {
+        self.sandbox(id).join(format!("logs/{command}.{stream}"))
+    }
+
+    pub fn site(&self, sandbox: &Sandbox) -> Site {
+        let (workspace, state) = (sandbox.root_path.clone(), RawPath::new(&self.named));
+        if sandbox.one_off {
+            let project = hex::encode(&Sha256::digest(workspace.as_os_str().as_encoded_bytes())[..16]);
+            return Site {
+                workspace,
+                state,
+                home_store: RawPath(self.homes().join(project)),
+                tmp_store: None,
+            };
+        }
+        let own = |name: &str| RawPath(self.sandbox(&sandbox.id).join(name));
+        Site { workspace, state, home_store: own("home"), tmp_store: Some(own("tmp")) }
+    }
+
+    /// Makes a folder, and those above it, for its user alone.
+    pub fn make(&self, folder: &Path) -> Result<()> {
+        DirBuilder::new().recursive(true).mode(0o700).create(folder).map_err(|cause| self.trouble(cause))
+    }
+
+    pub fn trouble(&self, cause: impl std::fmt::Display) -> Error {
+        Error::unavailable(format!(
+            "cannot write to the state folder {}: {cause}; make it writable, free some space, or set \
+             HOLDPEN_HOME to another folder",
+            show(&self.named)
+        ))
+    }
+}

@@ -1,0 +1,62 @@
+//! A sandbox is live while someone holds its lock. A lock dies with its holder; a process id does not.
+
+use std::fs::{self, File, TryLockError};
+use std::os::fd::AsRawFd;
+use std::os::unix::fs::MetadataExt;
+use std::path::PathBuf;
+
+use holdpen_model::Result;
+
+use crate::StateHome;
+
+#[derive(Debug)]
+pub struct Lease {
+    _lock: File,
+    lock_path: PathBuf,
+    /// The file was there already, so its last holder died.
+    pub was_abandoned: bool,
+}
+
+impl Lease {
+    /// `None` if another process holds it.
+    pub fn take(home: &StateHome, id: &str) -> Result<Option<Self>> {
+        let lock_path = home.live().join(format!("{id}.lock"));
+        loop {
+            let (lock, was_abandoned) = match File::create_new(&lock_path) {
+                Ok(lock) => (lock, false),
+                Err(_) => (File::create(&lock_path).map_err(|cause| home.trouble(cause))?, true),
+            };
+            match lock.try_lock() {
+                // Its last holder may have removed the file since we opened it.
+                Ok(()) if lock.metadata().is_ok_and(|facts| facts.nlink() == 0) => {}
+                Ok(()) => return Ok(Some(Self { _lock: lock, lock_path, was_abandoned })),
+                Err(TryLockError::WouldBlock) => return Ok(None),
+                Err(TryLockError::Error(cause)) => return Err(home.trouble(cause)),
+            }
+        }
+    }
+
+    /// Gives it up after a clean end. Dropping it instead leaves the sandbox to be repaired.
+    pub fn release(self) {
+        let _ = fs::remove_file(self.lock_path.with_extension("sock"));
+        let _ = fs::remove_file(&self.lock_path);
+    }
+}
+
+impl StateHome {
+    /// The sandboxes that are live, or whose supervisor died.
+    pub fn leased_ids(&self) -> Vec<String> {
+        let names = fs::read_dir(self.live()).into_iter().flatten().flatten().map(|entry| entry.file_name());
+        names.filter_map(|name| Some(name.to_str()?.strip_suffix(".lock")?.to_owned())).collect()
+    }
+
+    /// Calls `reach` with a path to the supervisor's socket that is short enough for any state folder.
+    pub fn with_socket<T>(
+        &self,
+        id: &str,
+        reach: impl FnOnce(&str) -> std::io::Result<T>,
+    ) -> std::io::Result<T> {
+        let folder = File::open(self.live())?;
+        reach(&format!("/proc/self/fd/{}/{id}.sock", folder.as_raw_fd()))
+    }
+}

@@ -1,0 +1,22 @@
+//! The state folder, its database, and the audit chain. Many processes may use one folder at once.
+
+mod chain;
+mod commands;
+mod database;
+mod entries;
+mod home;
+mod lease;
+mod log;
+mod prune;
+mod repair;
+mod sandboxes;
+mod schema;
+mod verify;
+
+pub use chain::{Head, PublicKey};
+pub use database::{Store, Writer};
+pub use entries::{Exported, Filter};
+pub use home::StateHome;
+pub use lease::Lease;
+pub use prune::Keep;
+pub use verify::{BadEntry, Verification, verify_export};

@@ -1,0 +1,50 @@
+//! Puts the record right after a supervisor has died.
+
+use holdpen_model::audit::{Action, Draft};
+use holdpen_model::command::CommandStatus;
+use holdpen_model::{ErrorCode, Result};
+use serde_json::json;
+
+use crate::{Lease, Store};
+
+impl Store {
+    pub fn repair_all(&self) -> Result<()> {
+        for id in self.home.leased_ids() {
+            if let Some(lease) = Lease::take(&self.home, &id)? {
+                self.repair(&id, &lease)?;
+                lease.release();
+            }
+        }
+        Ok(())
+    }
+
+    /// The lease shows that no process of the sandbox is alive.
+    pub fn repair(&self, id: &str, _lease: &Lease) -> Result<()> {
+        self.write(|writer| {
+            let mut sandbox = match writer.sandbox(id) {
+                // It died before its first commit.
+                Err(error) if error.code == ErrorCode::WorkspaceNotFound => return writer.remove_unused_head(id),
+                other => other?,
+            };
+            writer.append(id, &[])?;
+            for command in writer.commands(id)? {
+                let status = match command.status {
+                    CommandStatus::Running => CommandStatus::Lost,
+                    CommandStatus::Background => CommandStatus::Exited,
+                    CommandStatus::Exited | CommandStatus::Lost => continue,
+                };
+                writer.set_command_status(id, command.command_id, status, None)?;
+                let details = json!({
+                    "phase": "cut",
+                    "commandId": command.command_id,
+                    "error": "holdpen was killed, and the command with it; the log was cut here, and may lack its last moment",
+                });
+                writer.append(id, &[Draft::new(Action::Execute, command.command, &details)])?;
+            }
+            if sandbox.one_off {
+                writer.mark_destroyed(&mut sandbox, "holdpen was killed")?;
+            }
+            Ok(())
+        })
+    }
+}

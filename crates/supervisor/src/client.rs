@@ -1,0 +1,127 @@
+//! The caller's side of a supervisor's socket.
+
+use std::os::unix::net::UnixStream;
+use std::time::Duration;
+
+use holdpen_model::command::Invocation;
+use holdpen_model::link::{Control, Streams};
+use holdpen_model::{Context, Error, Result};
+use holdpen_store::StateHome;
+use holdpen_sys::channel::Channel;
+use rustix::process::{Pid, Signal};
+
+use crate::protocol::{Greeting, Reply, Request, VERSION};
+use crate::{Running, Update};
+
+/// A supervisor greets at once, unless it is a `run` that Ctrl-Z has stopped.
+const GREETING_TIME: Duration = Duration::from_secs(10);
+
+pub struct Client {
+    channel: Channel,
+}
+
+/// A command that runs under a supervisor elsewhere.
+pub struct Attached {
+    pub command_id: u64,
+    channel: Channel,
+    warnings: Vec<String>,
+}
+
+impl Client {
+    /// `None` if no supervisor is there, or it is leaving.
+    pub fn connect(home: &StateHome, id: &str) -> Result<Option<Self>> {
+        let Ok(socket) = home.with_socket(id, |path| UnixStream::connect(path)) else { return Ok(None) };
+        let channel = Channel::new(socket);
+        let wait_for =
+            |time| channel.socket().set_read_timeout(time).cannot("reach the sandbox's supervisor");
+        wait_for(Some(GREETING_TIME))?;
+        let greeting = channel.receive().map_err(|_| {
+            Error::unavailable(
+                "the sandbox's supervisor does not answer; resume it if it is stopped, or use `holdpen stop`",
+            )
+        })?;
+        wait_for(None)?;
+        match greeting {
+            Some(Greeting { protocol: VERSION }) => Ok(Some(Self { channel })),
+            Some(_) => Err(Error::unavailable(
+                "another version of holdpen keeps this sandbox; `holdpen stop` it first",
+            )),
+            None => Ok(None),
+        }
+    }
+
+    /// Asks any version of supervisor to stop, without waiting. `by_force` kills it.
+    pub fn stop(home: &StateHome, id: &str, by_force: bool) -> Option<Self> {
+        let channel = Channel::new(home.with_socket(id, |path| UnixStream::connect(path)).ok()?);
+        channel.send(&Request::Stop).ok()?;
+        if by_force {
+            // The socket has just taken our connection, so the id is still its owner's.
+            let owner: Pid = rustix::net::sockopt::socket_peercred(&channel).ok()?.pid;
+            let _ = rustix::process::kill_process(owner, Signal::KILL);
+        }
+        Some(Self { channel })
+    }
+
+    pub fn reload(self) -> Result<()> {
+        self.ask(&Request::Reload)
+    }
+
+    pub fn kill(self, command: u64, signal: Option<i32>) -> Result<()> {
+        self.ask(&Request::Kill { command, signal })
+    }
+
+    /// Returns once the command's result is saved, or its supervisor has gone.
+    pub fn wait(self, command: u64) -> Result<()> {
+        self.ask(&Request::Wait { command })
+    }
+
+    pub fn start(self, invocation: Invocation, detached: bool) -> Result<(Attached, Streams)> {
+        self.channel
+            .send(&Request::Start { invocation: Box::new(invocation), detached })
+            .map_err(|_| died())?;
+        match self.channel.receive_with().cannot("hear from the sandbox's supervisor")? {
+            Some((Reply::Started { command, streams, warnings }, descriptors)) => {
+                let streams = Streams::unpack(streams, &mut descriptors.into_iter());
+                Ok((Attached { command_id: command, channel: self.channel, warnings }, streams))
+            }
+            Some((Reply::Failed(error), _)) => Err(error),
+            _ => Err(died()),
+        }
+    }
+
+    /// A supervisor that has gone has no command left, which settles every one of these requests.
+    fn ask(self, request: &Request) -> Result<()> {
+        match self.channel.send(request).and_then(|()| self.channel.receive()) {
+            Ok(Some(Reply::Failed(error))) => Err(error),
+            _ => Ok(()),
+        }
+    }
+}
+
+fn died() -> Error {
+    Error::failed(
+        "the sandbox's supervisor died, and its commands with it; the next command starts a new one",
+    )
+}
+
+impl Running for Attached {
+    fn warnings(&self) -> Vec<String> {
+        self.warnings.clone()
+    }
+
+    fn next(&self) -> Result<Update> {
+        match self.channel.receive() {
+            Ok(Some(Reply::Update(update))) => Ok(update),
+            _ => Err(died()),
+        }
+    }
+
+    fn control(&self, control: Control) {
+        let _ = self.channel.send(&Request::Control(control));
+    }
+
+    fn hand_back(&self, streams: Streams) {
+        let (streams, descriptors) = streams.pack();
+        let _ = self.channel.send_with(&Request::HandBack { streams }, &descriptors);
+    }
+}

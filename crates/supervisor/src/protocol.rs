@@ -1,0 +1,48 @@
+//! The messages on a supervisor's socket. The greeting and `Stop` never change, so any version can
+//! stop any other.
+
+use holdpen_model::Error;
+use holdpen_model::command::Invocation;
+use holdpen_model::link::Control;
+use serde::{Deserialize, Serialize};
+
+use crate::Update;
+
+pub const VERSION: u32 = 1;
+
+/// Sent first by the supervisor, which then stays until the caller has gone.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Greeting {
+    pub protocol: u32,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Request {
+    Stop,
+    Reload,
+    Start {
+        invocation: Box<Invocation>,
+        detached: bool,
+    },
+    /// Without a signal, every process of the command is killed.
+    Kill {
+        command: u64,
+        signal: Option<i32>,
+    },
+    Wait {
+        command: u64,
+    },
+    /// These two follow a `Start` that is not detached.
+    Control(Control),
+    HandBack {
+        streams: [bool; 4],
+    },
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Reply {
+    Done,
+    Failed(Error),
+    Started { command: u64, streams: [bool; 4], warnings: Vec<String> },
+    Update(Update),
+}

@@ -1,0 +1,167 @@
+//! Takes events from the watch's hot path to the database in batches. No event is dropped: when the
+//! queue is full, the command waits.
+
+use std::time::Duration;
+
+use holdpen_model::audit::{Action, Draft, Event};
+use holdpen_model::policy::QuotaKind;
+use holdpen_model::{Error, ErrorCode, Result};
+use holdpen_store::{Store, Writer};
+use parking_lot::{Condvar, Mutex, MutexGuard};
+use serde_json::json;
+
+/// Together these bound what a `kill -9` can lose.
+const BATCH: usize = 512;
+const CAPACITY: usize = 1024;
+const CAPACITY_BYTES: usize = 4 << 20;
+const LINGER: Duration = Duration::from_millis(20);
+
+pub struct Recorder {
+    sandbox_id: String,
+    /// Whoever holds it takes the queue, so batches keep their order.
+    store: Mutex<Store>,
+    queue: Mutex<Queue>,
+    has_events: Condvar,
+    has_room: Condvar,
+}
+
+#[derive(Default)]
+struct Queue {
+    events: Vec<Event>,
+    bytes: usize,
+    size_limit: Option<u64>,
+    /// Why no more events are taken.
+    failure: Option<Error>,
+}
+
+impl Queue {
+    fn is_full(&self) -> bool {
+        self.events.len() >= CAPACITY || self.bytes >= CAPACITY_BYTES
+    }
+}
+
+impl Recorder {
+    pub fn new(sandbox_id: &str, store: Store) -> Self {
+        let (has_events, has_room) = Default::default();
+        Self {
+            sandbox_id: sandbox_id.to_owned(),
+            store: Mutex::new(store),
+            queue: Mutex::default(),
+            has_events,
+            has_room,
+        }
+    }
+
+    pub fn store(&self) -> MutexGuard<'_, Store> {
+        self.store.lock()
+    }
+
+    /// Takes events again after a failure. If its cause remains, the next batch fails too.
+    pub fn reopen(&self, size_limit: Option<u64>) {
+        let mut queue = self.queue.lock();
+        (queue.size_limit, queue.failure) = (size_limit, None);
+    }
+
+    pub fn failure(&self) -> Option<Error> {
+        self.queue.lock().failure.clone()
+    }
+
+    /// `false` if the log takes no more.
+    pub fn push(&self, event: Event) -> bool {
+        let mut queue = self.queue.lock();
+        self.has_room.wait_while(&mut queue, |queue| queue.is_full() && queue.failure.is_none());
+        if queue.failure.is_some() {
+            return false;
+        }
+        queue.bytes +=
+            event.target.len() + event.details.argv.iter().map(|word| word.len() + 24).sum::<usize>();
+        queue.events.push(event);
+        if matches!(queue.events.len(), 1 | BATCH) || queue.is_full() {
+            self.has_events.notify_one();
+        }
+        true
+    }
+
+    /// Writes batches for ever, and calls `on_failure` each time the log stops taking events.
+    pub fn write_batches(&self, on_failure: impl Fn(&Error)) {
+        loop {
+            let mut queue = self.queue.lock();
+            self.has_events
+                .wait_while(&mut queue, |queue| queue.events.is_empty() && queue.failure.is_none());
+            if let Some(failure) = queue.failure.clone() {
+                MutexGuard::unlocked(&mut queue, || on_failure(&failure));
+                self.has_events.wait_while(&mut queue, |queue| {
+                    queue.failure.is_some() && queue.failure == Some(failure.clone())
+                });
+                continue;
+            }
+            let is_small = |queue: &mut Queue| queue.events.len() < BATCH && !queue.is_full();
+            self.has_events.wait_while_for(&mut queue, is_small, LINGER);
+            if !queue.events.is_empty() {
+                drop(queue);
+                let _ = self.commit(|_| Ok(()));
+            }
+        }
+    }
+
+    /// Writes what is queued, and then `change`, in one transaction.
+    pub fn commit<T>(&self, change: impl FnOnce(&mut Writer<'_>) -> Result<T>) -> Result<T> {
+        self.commit_to(&self.store(), change)
+    }
+
+    pub fn commit_to<T>(
+        &self,
+        store: &Store,
+        change: impl FnOnce(&mut Writer<'_>) -> Result<T>,
+    ) -> Result<T> {
+        let (events, size_limit) = {
+            let mut queue = self.queue.lock();
+            queue.bytes = 0;
+            (
+                std::mem::replace(&mut queue.events, Vec::with_capacity(BATCH)),
+                queue.size_limit.filter(|_| queue.failure.is_none()),
+            )
+        };
+        self.has_room.notify_all();
+        let drafts = fold(&events);
+        let mut breach = None;
+        let written = store.write(|writer| {
+            writer.append(&self.sandbox_id, &drafts)?;
+            let used = writer.log_size(&self.sandbox_id)?;
+            if let Some(limit) = size_limit.filter(|limit| used > *limit && !drafts.is_empty()) {
+                let details = json!({ "limit": limit, "used": used });
+                writer.append(&self.sandbox_id, &[Draft::new(Action::QuotaExceeded, "audit", &details)])?;
+                breach = Some(Error::new(ErrorCode::QuotaExceeded, QuotaKind::Audit.breach(limit, used)));
+            }
+            change(writer)
+        });
+        let mut queue = self.queue.lock();
+        if let Err(error) = &written {
+            queue.events.splice(..0, events);
+            // Any other error is the change's own, and the events go with the next batch.
+            let is_the_stores = error.code == ErrorCode::SandboxUnavailable;
+            breach = is_the_stores
+                .then(|| error.clone().within("the log cannot be written, so the command was ended"));
+        }
+        if breach.is_some() || written.is_err() {
+            queue.failure = queue.failure.take().or(breach);
+            self.has_room.notify_all();
+            self.has_events.notify_one();
+        }
+        written
+    }
+}
+
+/// An operation that is repeated straight away becomes one entry with a count.
+fn fold(events: &[Event]) -> Vec<Draft> {
+    let is_repeat = |one: &Event, next: &Event| {
+        (&one.target, one.action, &one.details) == (&next.target, next.action, &next.details)
+    };
+    let draft = |repeats: &[Event]| {
+        let Event { action, target, details, time } = &repeats[0];
+        let counted = (repeats.len() > 1)
+            .then(|| holdpen_model::audit::Details { count: Some(repeats.len() as u64), ..details.clone() });
+        Draft { time: *time, ..Draft::new(*action, target, counted.as_ref().unwrap_or(details)) }
+    };
+    events.chunk_by(is_repeat).map(draft).collect()
+}

@@ -1,0 +1,177 @@
+//! The state of one live sandbox.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Weak};
+use std::time::Duration;
+
+use holdpen_model::command::Invocation;
+use holdpen_model::link::{Engine, Launch, Process, Streams};
+use holdpen_model::policy::{Policy, QuotaKind};
+use holdpen_model::sandbox::Sandbox;
+use holdpen_model::time::Timestamp;
+use holdpen_model::{Context, Error, ErrorCode, Result};
+use holdpen_store::{StateHome, Store};
+use parking_lot::{Condvar, Mutex, RwLock};
+
+use crate::recorder::Recorder;
+use crate::{Command, Secrets};
+
+/// How long `stop` waits for the results of ended commands to be saved.
+const LAST_WRITES: Duration = Duration::from_secs(3);
+
+pub struct Supervisor {
+    pub(crate) id: String,
+    pub(crate) one_off: bool,
+    pub(crate) home: StateHome,
+    pub(crate) engine: Box<dyn Engine>,
+    pub(crate) recorder: Arc<Recorder>,
+    pub(crate) secrets: RwLock<Secrets>,
+    /// Those that have a process left.
+    pub(crate) commands: Mutex<BTreeMap<u64, Arc<Command>>>,
+    pub(crate) commands_changed: Condvar,
+    last_command_id: AtomicU64,
+    /// Starts share it, and a change of policy takes it alone, so no command starts between the two.
+    gate: RwLock<()>,
+}
+
+/// A command whose wall is being built.
+pub struct Prepared {
+    pub(crate) id: u64,
+    pub(crate) policy: Policy,
+    pub(crate) process: Arc<dyn Process>,
+}
+
+impl Prepared {
+    /// The one command of a one-off sandbox. Its wall is built while the store is opened.
+    pub fn first(engine: &dyn Engine, policy: &Policy, invocation: &Invocation) -> Result<Self> {
+        Self::new(engine, 1, policy.clone(), invocation)
+    }
+
+    fn new(engine: &dyn Engine, id: u64, policy: Policy, invocation: &Invocation) -> Result<Self> {
+        let process = engine.prepare(&Launch { command_id: id, policy: &policy, invocation })?;
+        Ok(Self { id, policy, process })
+    }
+}
+
+impl Supervisor {
+    /// The caller holds the sandbox's lease.
+    pub fn new(sandbox: &Sandbox, store: Store, engine: Box<dyn Engine>) -> Result<Arc<Self>> {
+        let last_command_id = if sandbox.one_off { 0 } else { store.last_command_id(&sandbox.id)? };
+        let supervisor = Arc::new(Self {
+            id: sandbox.id.clone(),
+            one_off: sandbox.one_off,
+            home: store.home().clone(),
+            engine,
+            recorder: Arc::new(Recorder::new(&sandbox.id, store)),
+            secrets: RwLock::default(),
+            commands: Mutex::default(),
+            commands_changed: Condvar::new(),
+            last_command_id: AtomicU64::new(last_command_id),
+            gate: RwLock::new(()),
+        });
+        let (recorder, owner): (_, Weak<Self>) =
+            (Arc::clone(&supervisor.recorder), Arc::downgrade(&supervisor));
+        let on_failure = move |failure: &Error| {
+            owner.upgrade().iter().for_each(|owner| owner.end_commands(&failure.message))
+        };
+        std::thread::Builder::new()
+            .spawn(move || recorder.write_batches(on_failure))
+            .cannot("start the recorder")?;
+        Ok(supervisor)
+    }
+
+    /// Records a one-off sandbox together with its command, and starts that.
+    pub fn start_first(
+        self: &Arc<Self>,
+        sandbox: &Sandbox,
+        prepared: Prepared,
+        invocation: &Invocation,
+    ) -> Result<(Arc<Command>, Streams)> {
+        let line = self.admit(invocation);
+        {
+            let store = self.recorder.store();
+            store.tidy();
+            store.write(|writer| {
+                writer
+                    .insert(sandbox)
+                    .and_then(|()| writer.begin_command(&self.id, prepared.id, &line, false))
+            })?;
+        }
+        Command::start(self, prepared, line)
+    }
+
+    /// Starts a command under the policy as it is stored now.
+    pub fn start(
+        self: &Arc<Self>,
+        invocation: &Invocation,
+        detached: bool,
+    ) -> Result<(Arc<Command>, Streams)> {
+        if self.one_off {
+            return Err(Error::invalid(
+                "a sandbox of `run` holds only its one command; use `holdpen create`",
+            ));
+        }
+        let _shared = self.gate.read();
+        let sandbox = self.recorder.store().sandbox(&self.id)?;
+        sandbox.check_not_destroyed()?;
+        let id = self.last_command_id.fetch_add(1, Ordering::Relaxed) + 1;
+        let prepared = Prepared::new(&*self.engine, id, sandbox.policy, invocation)?;
+        let line = self.admit(invocation);
+        self.recorder.commit(|writer| {
+            let sandbox = Sandbox { last_accessed_at: Timestamp::now(), ..writer.sandbox(&self.id)? };
+            let used = writer.log_size(&self.id)?;
+            if let Some(limit) = sandbox.policy.quota.get(QuotaKind::Audit).filter(|limit| used > *limit) {
+                let message =
+                    QuotaKind::Audit.breach(limit, used) + ", or make room with `holdpen audit prune`";
+                return Err(Error::new(ErrorCode::QuotaExceeded, message));
+            }
+            writer.update(&sandbox)?;
+            writer.begin_command(&self.id, id, &line, detached)
+        })?;
+        Command::start(self, prepared, line)
+    }
+
+    /// Returns the command's line as the log may hold it.
+    fn admit(&self, invocation: &Invocation) -> String {
+        let mut secrets = self.secrets.write();
+        secrets.learn(invocation);
+        secrets.command_line(invocation)
+    }
+
+    /// Takes up a changed policy. A running command's wall cannot shrink, so one that is too wide ends.
+    pub(crate) fn reload(&self) -> Result<()> {
+        let _alone = self.gate.write();
+        let policy = self.recorder.store().sandbox(&self.id)?.policy;
+        self.recorder.reopen(policy.quota.get(QuotaKind::Audit));
+        let resolve = |path: &Path| path.canonicalize().unwrap_or_else(|_| path.to_owned());
+        let mut too_wide = self.running();
+        too_wide.retain(|command| policy.is_narrower_than(&command.policy, resolve));
+        too_wide.iter().for_each(|command| command.end("a permission that it had was revoked"));
+        self.wait_until(|commands| !too_wide.iter().any(|command| commands.contains_key(&command.id)));
+        Ok(())
+    }
+
+    pub(crate) fn stop(&self) {
+        self.end_commands("the sandbox was stopped");
+        self.engine.stop();
+        self.wait_until(BTreeMap::is_empty);
+    }
+
+    fn end_commands(&self, reason: &str) {
+        self.running().iter().for_each(|command| command.end(reason));
+    }
+
+    fn running(&self) -> Vec<Arc<Command>> {
+        self.commands.lock().values().cloned().collect()
+    }
+
+    fn wait_until(&self, is_done: impl Fn(&BTreeMap<u64, Arc<Command>>) -> bool) {
+        self.commands_changed.wait_while_for(
+            &mut self.commands.lock(),
+            |commands| !is_done(commands),
+            LAST_WRITES,
+        );
+    }
+}

@@ -1,0 +1,20 @@
+//! Reading files that a command may have replaced.
+
+use std::fs::File;
+use std::io::{self, Read};
+use std::path::Path;
+
+use rustix::fs::{Mode, OFlags};
+
+/// Reads a regular file of at most `limit` bytes. It never waits, even on a FIFO.
+pub fn read_regular(path: &Path, limit: u64) -> io::Result<Vec<u8>> {
+    let flags = OFlags::RDONLY | OFlags::NONBLOCK | OFlags::NOCTTY | OFlags::CLOEXEC;
+    let file = File::from(rustix::fs::open(path, flags, Mode::empty())?);
+    let facts = file.metadata()?;
+    if !facts.is_file() || facts.len() > limit {
+        return Err(io::Error::other(format!("it is not a plain file of at most {limit} bytes")));
+    }
+    let mut bytes = Vec::with_capacity(facts.len() as usize + 1);
+    file.take(limit).read_to_end(&mut bytes)?;
+    Ok(bytes)
+}

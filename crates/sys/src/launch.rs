@@ -1,0 +1,118 @@
+//! Starts a program under a seccomp filter.
+//!
+//! The child shares this process's memory and descriptors until its `execve`. So the filter's
+//! listener lands here, and the child makes no filtered call but that `execve`.
+
+use std::ffi::{CStr, CString, c_char, c_int, c_void};
+use std::io;
+use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
+
+use rustix::process::Pid;
+
+use crate::checked;
+use crate::seccomp::Instruction;
+
+pub struct Program<'a> {
+    pub path: &'a CStr,
+    pub argv: &'a [CString],
+    pub env: &'a [CString],
+    pub filter: &'a [Instruction],
+    /// Sent as the unused sixth argument. The filter lets `execve` and `exit` pass with it.
+    pub password: u64,
+    /// The terminal whose foreground it becomes.
+    pub foreground_of: Option<BorrowedFd<'a>>,
+}
+
+pub enum Failure {
+    Filter(io::Error),
+    Program(io::Error),
+}
+
+struct Shared {
+    path: *const c_char,
+    argv: *const *const c_char,
+    shell_argv: *const *const c_char,
+    env: *const *const c_char,
+    filter: libc::sock_fprog,
+    password: u64,
+    terminal: c_int,
+    listener: c_int,
+    errno: c_int,
+}
+
+const SHELL: &CStr = c"/bin/sh";
+
+/// Returns the program's id, which is also its process group, and the filter's listener.
+pub fn launch(program: &Program<'_>) -> Result<(Pid, OwnedFd), Failure> {
+    let pointers = |words: &[CString]| -> Vec<*const c_char> {
+        words.iter().map(|word| word.as_ptr()).chain([std::ptr::null()]).collect()
+    };
+    let (argv, env) = (pointers(program.argv), pointers(program.env));
+    let shell_argv: Vec<_> =
+        [SHELL.as_ptr(), program.path.as_ptr()].into_iter().chain(argv.iter().copied().skip(1)).collect();
+    let length =
+        u16::try_from(program.filter.len()).map_err(|error| Failure::Filter(io::Error::other(error)))?;
+    let mut shared = Shared {
+        path: program.path.as_ptr(),
+        argv: argv.as_ptr(),
+        shell_argv: shell_argv.as_ptr(),
+        env: env.as_ptr(),
+        filter: libc::sock_fprog { len: length, filter: program.filter.as_ptr().cast_mut().cast() },
+        password: program.password,
+        terminal: program.foreground_of.map_or(-1, |terminal| terminal.as_raw_fd()),
+        listener: -1,
+        errno: 0,
+    };
+    let mut stack = Vec::<u128>::with_capacity(4096);
+    let top = stack.spare_capacity_mut().as_mut_ptr_range().end;
+    let flags = libc::CLONE_VM | libc::CLONE_VFORK | libc::CLONE_FILES | libc::SIGCHLD;
+    // SAFETY: CLONE_VFORK holds this thread until the child has left our memory, so the stack and
+    // all that `shared` points to outlive it. The stack is 16-byte aligned and grows down from `top`.
+    let pid = checked(unsafe { libc::clone(child, top.cast(), flags, (&raw mut shared).cast()) });
+    let pid = pid.map_err(Failure::Program)?;
+    // SAFETY: the child made this descriptor in our table, and nothing else knows of it.
+    let listener = (shared.listener >= 0).then(|| unsafe { OwnedFd::from_raw_fd(shared.listener) });
+    let error = io::Error::from_raw_os_error(shared.errno);
+    match (Pid::from_raw(pid), listener) {
+        (Some(pid), Some(listener)) if shared.errno == 0 => Ok((pid, listener)),
+        (_, Some(_)) => Err(Failure::Program(error)),
+        (_, None) => Err(Failure::Filter(error)),
+    }
+}
+
+extern "C" fn child(shared: *mut c_void) -> c_int {
+    // SAFETY: `launch` passes its `Shared`, and is suspended meanwhile. Every pointer in it is valid
+    // and NUL- or null-terminated. Only system calls are made, so nothing is allocated or locked.
+    unsafe {
+        let shared = &mut *shared.cast::<Shared>();
+        libc::setpgid(0, 0);
+        if shared.terminal >= 0 {
+            libc::tcsetpgrp(shared.terminal, libc::getpid());
+        }
+        let nothing: libc::sigset_t = std::mem::zeroed();
+        libc::sigprocmask(libc::SIG_SETMASK, &raw const nothing, std::ptr::null_mut());
+
+        let flags = libc::SECCOMP_FILTER_FLAG_NEW_LISTENER | libc::SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV;
+        let listener =
+            libc::syscall(libc::SYS_seccomp, libc::SECCOMP_SET_MODE_FILTER, flags, &raw const shared.filter);
+        shared.listener = listener as c_int;
+        if listener >= 0 {
+            libc::syscall(
+                libc::SYS_execve,
+                shared.path,
+                shared.argv,
+                shared.env,
+                0usize,
+                0usize,
+                shared.password,
+            );
+            // As in a shell, a file without a known format is a script.
+            if *libc::__errno_location() == libc::ENOEXEC {
+                let (argv, env) = (shared.shell_argv, shared.env);
+                libc::syscall(libc::SYS_execve, SHELL.as_ptr(), argv, env, 0usize, 0usize, shared.password);
+            }
+        }
+        shared.errno = *libc::__errno_location();
+        libc::syscall(libc::SYS_exit, 127usize, 0usize, 0usize, 0usize, 0usize, shared.password) as c_int
+    }
+}

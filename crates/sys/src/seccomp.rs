@@ -1,0 +1,124 @@
+//! The listener of a seccomp filter: it hears of each trapped call, and answers it.
+
+use std::io;
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+
+use rustix::event::{PollFd, PollFlags, poll};
+use rustix::io::{Errno, retry_on_intr};
+
+use crate::{checked, kernel_at_least};
+
+/// One classic BPF instruction, laid out as `struct sock_filter`.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Instruction {
+    pub code: u16,
+    pub if_true: u8,
+    pub if_false: u8,
+    pub operand: u32,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Trapped {
+    pub id: u64,
+    /// The calling thread, as the listener's process sees it.
+    pub thread: u32,
+    pub number: i32,
+    pub architecture: u32,
+    pub arguments: [u64; 6],
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Answer {
+    /// The kernel makes the call, and reads its arguments afresh.
+    Proceed,
+    Succeed,
+    Fail(Errno),
+}
+
+const IOCTL_SET_FLAGS: libc::c_ulong = 0x4008_2104;
+const SYNC_WAKE_UP: libc::c_ulong = 1;
+
+#[derive(Debug)]
+pub struct Listener {
+    descriptor: OwnedFd,
+    /// Before Linux 6.11, receiving blocks for ever once the last process is gone.
+    polls_first: bool,
+}
+
+impl Listener {
+    pub fn new(descriptor: OwnedFd) -> Self {
+        // Runs the listener on the caller's CPU. Before Linux 6.6 this fails, and only speed is lost.
+        // SAFETY: this request takes its flags by value.
+        unsafe { libc::ioctl(descriptor.as_raw_fd(), IOCTL_SET_FLAGS as _, SYNC_WAKE_UP) };
+        Self { descriptor, polls_first: !kernel_at_least(6, 11) }
+    }
+
+    /// `None` once no process uses the filter.
+    pub fn receive(&self) -> io::Result<Option<Trapped>> {
+        let mut polls = self.polls_first;
+        loop {
+            if polls {
+                let mut polled = [PollFd::new(&self.descriptor, PollFlags::IN)];
+                retry_on_intr(|| poll(&mut polled, None))?;
+                if polled[0].revents().contains(PollFlags::HUP) {
+                    return Ok(None);
+                }
+            }
+            // SAFETY: `seccomp_notif` is plain integers, and the kernel wants it zeroed.
+            let mut notice: libc::seccomp_notif = unsafe { std::mem::zeroed() };
+            // SAFETY: this request fills one `seccomp_notif`.
+            match checked(unsafe { libc::ioctl(self.raw(), libc::SECCOMP_IOCTL_NOTIF_RECV, &raw mut notice) })
+            {
+                Ok(_) => {
+                    let libc::seccomp_data { nr: number, arch: architecture, args: arguments, .. } =
+                        notice.data;
+                    return Ok(Some(Trapped {
+                        id: notice.id,
+                        thread: notice.pid,
+                        number,
+                        architecture,
+                        arguments,
+                    }));
+                }
+                // The caller was interrupted or killed before we heard of it.
+                Err(error) if matches!(error.raw_os_error(), Some(libc::ENOENT | libc::EINTR)) => {
+                    polls = true
+                }
+                Err(error) => return Err(error),
+            }
+        }
+    }
+
+    /// Whether the caller still waits, so that its id cannot have passed to another process.
+    pub fn is_waiting(&self, id: u64) -> bool {
+        // SAFETY: this request reads one `u64`.
+        unsafe { libc::ioctl(self.raw(), libc::SECCOMP_IOCTL_NOTIF_ID_VALID, &raw const id) == 0 }
+    }
+
+    /// A caller that has died meanwhile needs no answer, so nothing can fail.
+    pub fn answer(&self, id: u64, answer: Answer) {
+        let (error, flags) = match answer {
+            Answer::Proceed => (0, libc::SECCOMP_USER_NOTIF_FLAG_CONTINUE as u32),
+            Answer::Succeed => (0, 0),
+            Answer::Fail(errno) => (-errno.raw_os_error(), 0),
+        };
+        let response = libc::seccomp_notif_resp { id, val: 0, error, flags };
+        // SAFETY: this request reads one `seccomp_notif_resp`.
+        let send = || {
+            checked(unsafe { libc::ioctl(self.raw(), libc::SECCOMP_IOCTL_NOTIF_SEND, &raw const response) })
+        };
+        while send().is_err_and(|error| error.kind() == io::ErrorKind::Interrupted) {}
+    }
+
+    fn raw(&self) -> libc::c_int {
+        self.descriptor.as_fd().as_raw_fd()
+    }
+}
+
+/// The Landlock ABI version of this kernel.
+pub fn landlock_version() -> io::Result<u32> {
+    // SAFETY: with the version flag, the kernel reads no memory.
+    checked(unsafe { libc::syscall(libc::SYS_landlock_create_ruleset, 0usize, 0usize, 1u32) })
+        .map(|abi| abi as u32)
+}
