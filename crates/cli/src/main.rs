@@ -1,1 +1,32 @@
-fn main() {}
+//! Arguments in, text or JSON out.
+
+mod args;
+mod attach;
+mod commands;
+mod print;
+
+use std::ffi::OsString;
+
+use holdpen_manager::daemon;
+use holdpen_model::command::FAILED_BY_HOLDPEN;
+
+use args::{Cli, Command};
+use print::Printer;
+
+fn main() {
+    let words: Vec<OsString> = std::env::args_os().collect();
+    if let [_, word, id] = &words[..]
+        && word == daemon::WORD
+    {
+        std::process::exit(daemon::main(&id.to_string_lossy()));
+    }
+    let Cli { json, command } = Cli::read(words);
+    // These two leave the low statuses to their command.
+    let passes_status = !json && matches!(command, Command::Run(_) | Command::Exec(_) | Command::Wait(_));
+    let printer = Printer { json };
+    let status = commands::dispatch(command, printer).unwrap_or_else(|error| {
+        printer.failure(&error);
+        if passes_status { FAILED_BY_HOLDPEN } else { 1 }
+    });
+    std::process::exit(status);
+}

@@ -1,5 +1,7 @@
 //! A sandbox as it is stored and shown.
 
+use std::path::Path;
+
 use serde::{Deserialize, Serialize};
 
 use crate::policy::Policy;
@@ -37,6 +39,22 @@ pub struct Sandbox {
 }
 
 impl Sandbox {
+    pub fn new(id: String, name: String, policy: Policy, workspace: &Path, origin: &Path) -> Self {
+        let now = Timestamp::now();
+        Self {
+            id,
+            name,
+            status: Status::Active,
+            one_off: false,
+            policy,
+            resource_usage: Usage::default(),
+            root_path: RawPath::new(workspace),
+            origin: RawPath::new(origin),
+            created_at: now,
+            last_accessed_at: now,
+        }
+    }
+
     pub fn check_not_destroyed(&self) -> Result<()> {
         if self.status != Status::Destroyed {
             return Ok(());

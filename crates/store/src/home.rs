@@ -42,6 +42,10 @@ impl StateHome {
         Ok(home)
     }
 
+    pub fn named(&self) -> &Path {
+        &self.named
+    }
+
     pub fn root(&self) -> &Path {
         &self.root
     }

@@ -36,6 +36,16 @@ impl Lease {
         }
     }
 
+    /// For a sandbox that has no record yet. Only a passing repair can be in the way.
+    pub fn take_new(home: &StateHome, id: &str) -> Result<Self> {
+        loop {
+            match Self::take(home, id)? {
+                Some(lease) => return Ok(lease),
+                None => std::thread::yield_now(),
+            }
+        }
+    }
+
     /// Gives it up after a clean end. Dropping it instead leaves the sandbox to be repaired.
     pub fn release(self) {
         let _ = fs::remove_file(self.lock_path.with_extension("sock"));

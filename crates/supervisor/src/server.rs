@@ -48,6 +48,7 @@ impl Server {
         while !self.is_stopping.load(Ordering::Acquire) {
             match wait::readable([self.listener.as_fd()], Some(Instant::now() + IDLE / 3)) {
                 Ok([true]) => self.accept(supervisor),
+                _ if supervisor.one_off => {}
                 _ if matches!(*self.callers.lock(), (0, since) if since.elapsed() >= IDLE) => break,
                 _ => {}
             }

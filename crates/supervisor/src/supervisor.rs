@@ -153,6 +153,11 @@ impl Supervisor {
         Ok(())
     }
 
+    /// Whether every command has ended and been saved.
+    pub fn is_at_rest(&self) -> bool {
+        self.commands.lock().is_empty() && self.recorder.failure().is_none()
+    }
+
     pub(crate) fn stop(&self) {
         self.end_commands("the sandbox was stopped");
         self.engine.stop();

@@ -80,6 +80,8 @@ impl Folders {
 #[derive(Clone, Debug)]
 pub struct PolicyBuilder {
     pub policy: Policy,
+    /// Whether no source has replaced the list of writable paths.
+    pub keeps_default_grant: bool,
     pub(super) values: EnvValues,
     pub(super) folders: Folders,
     /// The default denials that no source has restated. A grant of the same folder lifts one.
@@ -112,7 +114,7 @@ impl PolicyBuilder {
     }
 
     pub fn from_stored(policy: Policy, values: EnvValues, folders: Folders) -> Self {
-        Self { policy, values, folders, implied_denials: system_denials() }
+        Self { policy, keeps_default_grant: true, values, folders, implied_denials: system_denials() }
     }
 
     pub fn add_profile(&mut self, profile: Profile) {
@@ -161,6 +163,7 @@ impl PolicyBuilder {
 
         let files = self.folders.absolute_files(given.file_system)?;
         self.implied_denials.retain(|implied| !files.denied.iter().flatten().any(|denial| denial == implied));
+        self.keeps_default_grant &= merge == Merge::Add || files.write.is_none();
         merge.lists(&mut kept.file_system.read, files.read);
         merge.lists(&mut kept.file_system.write, files.write);
         merge.lists(&mut kept.file_system.denied, files.denied);

@@ -5,7 +5,7 @@ use std::fmt::Display;
 use std::hash::Hash;
 use std::path::{Path, PathBuf};
 
-use super::{Ask, Call, Layer, Policy, PolicyBuilder};
+use super::{Ask, Call, Layer, Policy, PolicyBuilder, Profile};
 use crate::{Error, RawPath, Result};
 
 impl PolicyBuilder {
@@ -63,7 +63,13 @@ impl PolicyBuilder {
             (Some(_), ask) => *ask = Ask::Outside(false),
             (None, _) => {}
         }
-        self.policy.settings.profiles.retain(|name| !layer.profiles.contains(name));
+        Ok(())
+    }
+
+    pub fn remove_profile(&mut self, name: &str) -> Result<()> {
+        let hosts = Profile::named(name)?.hosts;
+        remove(&mut self.policy.settings.profiles, Some(vec![name.to_owned()]), "profiles")?;
+        self.policy.permissions.network.allowed.retain(|rule| !hosts.contains(rule));
         Ok(())
     }
 }

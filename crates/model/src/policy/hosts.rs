@@ -65,6 +65,19 @@ impl Host {
         Ok((host.parse()?, port))
     }
 
+    /// Reads `HOST`, `HOST:PORT` or a URL, whose scheme gives the port where none is written.
+    pub fn parse_address(text: &str) -> Result<(Self, Option<u16>)> {
+        let Some((scheme, rest)) = text.split_once("://") else { return Self::parse_with_port(text) };
+        let authority = rest.split(['/', '?', '#', '\\']).next().unwrap_or_default();
+        let (host, port) = Self::parse_with_port(authority.rsplit('@').next().unwrap_or_default())?;
+        let usual = match scheme.rsplit('+').next().unwrap_or_default().to_ascii_lowercase().as_str() {
+            "http" | "ws" => Some(80),
+            "https" | "wss" => Some(443),
+            _ => None,
+        };
+        Ok((host, port.or(usual)))
+    }
+
     pub fn is_loopback(&self) -> bool {
         match self {
             Self::Name(name) => name.is_localhost(),

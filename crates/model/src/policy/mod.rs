@@ -148,7 +148,6 @@ impl Policy {
             ("network.allowed", !network.allowed.is_empty()),
             ("network.hosts", !network.hosts.is_empty()),
             ("network.publish", !network.publish.is_empty()),
-            ("network.sockets", !network.sockets.is_empty()),
             ("ask", ask.is_on()),
             ("monitor", *monitor != MonitorMode::Off),
             ("onAlert", self.settings.on_alert.is_some()),

@@ -1,0 +1,225 @@
+//! The commands and their flags. Help and completions come from here.
+
+mod audit;
+mod policy;
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+
+use clap::{ArgGroup, Args, Parser, Subcommand};
+use holdpen_model::units::Unit;
+
+pub use audit::{AuditArgs, AuditCommand, AuditFormat, AuditQuery};
+pub use policy::{Limit, PolicyArgs, env_rules};
+
+/// Runs the commands of AI agents so that they touch only what a policy allows, and records all they try.
+#[derive(Parser)]
+#[command(name = "holdpen", version, arg_required_else_help = true)]
+#[command(after_help = "Start with:  holdpen run -- npm test\n\n\
+    <ID> is a sandbox's name, its id, a unique start of its id, or `last`.")]
+pub struct Cli {
+    /// Print JSON
+    #[arg(long, global = true)]
+    pub json: bool,
+    #[command(subcommand)]
+    pub command: Command,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Run one command in a one-off sandbox, with this folder writable
+    Run(Box<RunArgs>),
+    /// Make a sandbox that lasts, with a workspace of its own
+    Create(Box<CreateArgs>),
+    /// Run a command in a sandbox
+    Exec(Box<ExecArgs>),
+    /// List a sandbox's commands
+    Ps(Id),
+    /// Print the output of a detached command
+    Logs {
+        #[command(flatten)]
+        of: CommandId,
+        /// Go on until the command ends
+        #[arg(short, long)]
+        follow: bool,
+    },
+    /// Wait for a detached command, and exit with its status
+    Wait(CommandId),
+    /// End a command and every process that it started
+    Kill {
+        #[command(flatten)]
+        of: CommandId,
+        /// Only send this signal to its process group, such as TERM or 15
+        #[arg(short, long, value_parser = signal)]
+        signal: Option<i32>,
+    },
+    /// List sandboxes
+    List {
+        /// The same as --status active
+        #[arg(long, conflicts_with = "status")]
+        active: bool,
+        /// Only those with this status
+        #[arg(long, value_parser = ["active", "suspended", "destroyed", "all"])]
+        status: Option<String>,
+        /// Also the one-off sandboxes of `run`
+        #[arg(long)]
+        runs: bool,
+    },
+    /// Show a sandbox's policy, its runtime and its protected files
+    Info(Id),
+    /// Add rules to a sandbox's policy
+    Allow(Box<ChangeArgs>),
+    /// Take rules out of a sandbox's policy
+    Revoke(Box<ChangeArgs>),
+    /// Copy between the host and a workspace; write the sandbox's side as ID:PATH
+    Cp { source: OsString, destination: OsString },
+    /// End a sandbox's processes, and keep its files
+    Stop(Id),
+    /// End a sandbox, remove its folders, and keep its log
+    Destroy(Id),
+    /// Show, export, verify or prune the log
+    Audit(AuditArgs),
+    /// Say whether a sandbox's policy allows an operation, and by which rule
+    Why {
+        id: String,
+        /// Such as file:read, file:write, network:access or system:call
+        #[arg(value_name = "TYPE")]
+        kind: String,
+        target: OsString,
+    },
+    /// Remove finished runs, and destroy idle sandboxes, that have long been unused
+    Cleanup {
+        /// How long is long
+        #[arg(long, value_name = "DURATION", default_value = "7d", value_parser = duration)]
+        older_than: u64,
+    },
+    /// Show the state folder and what it holds
+    Status,
+    /// Check that this machine can run sandboxes, and say how to fix it
+    Doctor,
+    /// Manage the database
+    #[command(subcommand)]
+    Db(DbCommand),
+    /// Print a shell's completion script
+    Completions { shell: clap_complete::Shell },
+}
+
+#[derive(Subcommand)]
+pub enum DbCommand {
+    /// Create or upgrade it; every other command does so too
+    Init,
+}
+
+#[derive(Args)]
+pub struct Id {
+    pub id: String,
+}
+
+#[derive(Args)]
+pub struct CommandId {
+    pub id: String,
+    /// The number that `exec --detach` printed
+    pub command: u64,
+}
+
+#[derive(Args, Default)]
+pub struct RunArgs {
+    /// The program and its arguments
+    #[arg(required = true, trailing_var_arg = true)]
+    pub argv: Vec<OsString>,
+    /// Also write the result to this file, as JSON without the streams
+    #[arg(long, value_name = "FILE")]
+    pub report: Option<PathBuf>,
+    #[command(flatten)]
+    pub policy: PolicyArgs,
+}
+
+#[derive(Args)]
+#[command(group = ArgGroup::new("called").required(true).args(["agent_id", "name"]))]
+pub struct CreateArgs {
+    /// The sandbox's name
+    pub agent_id: Option<String>,
+    /// The same, as a flag
+    #[arg(long)]
+    pub name: Option<String>,
+    #[command(flatten)]
+    pub policy: PolicyArgs,
+}
+
+#[derive(Args)]
+pub struct ChangeArgs {
+    pub id: String,
+    #[command(flatten)]
+    pub policy: PolicyArgs,
+}
+
+#[derive(Args)]
+#[command(group = ArgGroup::new("what").required(true).args(["line", "argv", "code", "file"]))]
+pub struct ExecArgs {
+    pub id: String,
+    /// A shell line, in quotes
+    pub line: Option<OsString>,
+    /// A program and its arguments
+    #[arg(last = true)]
+    pub argv: Vec<OsString>,
+    /// JavaScript, run by Node
+    #[arg(long, value_name = "JS", allow_hyphen_values = true)]
+    pub code: Option<OsString>,
+    /// A host file, run by its #! line or its extension
+    #[arg(long, value_name = "PATH")]
+    pub file: Option<PathBuf>,
+    /// Start here, relative to the workspace
+    #[arg(long, value_name = "PATH")]
+    pub cwd: Option<PathBuf>,
+    /// Pass a variable to this command
+    #[arg(long, value_name = "NAME[=VALUE]")]
+    pub env: Vec<OsString>,
+    /// End it after this long, such as 30s or 5m
+    #[arg(long, value_name = "DURATION", value_parser = policy::limit(Unit::Milliseconds))]
+    pub timeout: Option<Limit>,
+    /// Print the command's number, and leave it running
+    #[arg(short, long)]
+    pub detach: bool,
+}
+
+impl Cli {
+    /// Exits with 2 on a usage error.
+    pub fn read(mut words: Vec<OsString>) -> Self {
+        let first_word = words.iter().skip(1).position(|word| word != "--json").map(|index| index + 1);
+        if let Some(index) = first_word.filter(|index| words[*index] == "sandbox") {
+            words.remove(index);
+        }
+        // Building the parser would be a twentieth of the time that `run` takes.
+        if let [_, run, dashes, _, ..] = &words[..]
+            && run == "run"
+            && dashes == "--"
+        {
+            let run = RunArgs { argv: words.split_off(3), ..RunArgs::default() };
+            return Self { json: false, command: Command::Run(Box::new(run)) };
+        }
+        Self::parse_from(words)
+    }
+}
+
+fn duration(text: &str) -> holdpen_model::Result<u64> {
+    Unit::Milliseconds.parse(text)
+}
+
+fn signal(text: &str) -> Result<i32, String> {
+    use libc::{SIGCONT, SIGHUP, SIGINT, SIGKILL, SIGQUIT, SIGSTOP, SIGTERM, SIGUSR1, SIGUSR2};
+    let names = "HUP INT QUIT KILL USR1 USR2 TERM CONT STOP";
+    let numbers = [SIGHUP, SIGINT, SIGQUIT, SIGKILL, SIGUSR1, SIGUSR2, SIGTERM, SIGCONT, SIGSTOP];
+    let upper = text.to_uppercase();
+    let named = names.split(' ').zip(numbers).find(|(name, _)| *name == upper.trim_start_matches("SIG"));
+    let number =
+        named.map(|(_, number)| number).or(text.parse().ok()).filter(|number| (1..=64).contains(number));
+    number.ok_or_else(|| format!("write a number from 1 to 64, or one of {names}"))
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn the_flags_do_not_clash() {
+        <super::Cli as clap::CommandFactory>::command().debug_assert();
+    }
+}

@@ -1,0 +1,133 @@
+//! Joins this process's streams, terminal and signals to a running command.
+
+mod input;
+mod output;
+mod signals;
+mod terminal;
+
+use std::io;
+use std::os::fd::AsFd;
+use std::sync::Arc;
+use std::thread::{self, JoinHandle};
+
+use holdpen_model::command::{CommandResult, Wiring};
+use holdpen_model::link::{Control, Streams};
+use holdpen_model::{Context, Error, Result};
+use holdpen_supervisor::{Running, Update};
+use rustix::fs::{FileType, fstat};
+use rustix::stdio::{stderr, stdin, stdout};
+
+pub use output::Captured;
+use output::Sink;
+use signals::Signals;
+use terminal::Terminal;
+
+pub struct Attachment {
+    /// Whether the outputs are collected, in place of being passed through.
+    captures: bool,
+    terminal: Option<Terminal>,
+    signals: Signals,
+}
+
+pub struct Outcome {
+    pub result: CommandResult,
+    pub output: Captured,
+    pub errors: Captured,
+}
+
+impl Attachment {
+    /// Call it before this process has a second thread.
+    pub fn prepare(captures: bool) -> Result<(Self, Wiring)> {
+        if fstat(stdin()).is_ok_and(|facts| FileType::from_raw_mode(facts.st_mode) == FileType::Directory) {
+            return Err(Error::invalid("standard input is a folder; give a file or a pipe"));
+        }
+        let (terminal, wanted) = if captures { None } else { Terminal::find() }.unzip();
+        let identity = |stream| fstat(stream).ok().map(|facts| (facts.st_dev, facts.st_ino));
+        let joined_output = !captures && identity(stdout()) == identity(stderr());
+        let signals = Signals::new().cannot("take over the signals")?;
+        Ok((Self { captures, terminal, signals }, Wiring { terminal: wanted, joined_output }))
+    }
+
+    /// Returns once the command has ended, and all that it wrote has been passed on.
+    pub fn follow(self, command: Arc<dyn Running>, streams: Streams) -> Result<Outcome> {
+        let terminal = self.terminal.zip(streams.terminal).map(|(terminal, inner)| terminal.join(inner));
+        let terminal = terminal.transpose().cannot("relay the terminal")?;
+        let signals = self.signals.forward(Arc::clone(&command), terminal.clone())?;
+        // Closing `running` tells every relay that the command has ended.
+        let (ended, running) = io::pipe().cannot("make a pipe")?;
+        let ended = Arc::new(ended);
+
+        let relay = |source: Option<_>, sink: Sink| {
+            let ended = Arc::clone(&ended);
+            source.map(|source| spawn(move || output::relay(source, sink, ended.as_fd()))).transpose()
+        };
+        let sink = |stream| if self.captures { Sink::Capture } else { Sink::Stream(stream) };
+        let screen = terminal.as_ref().and_then(|terminal| terminal.inner().try_clone_to_owned().ok());
+        let screen_sink = Sink::Stream(terminal.as_ref().map_or(stdout(), |terminal| terminal.screen()));
+        let outputs = [
+            relay(streams.output, sink(stdout()))?,
+            relay(streams.errors, sink(stderr()))?,
+            relay(screen, screen_sink)?,
+        ];
+        let feed = streams.input.filter(|_| input::may_have_data()).map(|pipe| {
+            let ended = Arc::clone(&ended);
+            spawn(move || input::relay(pipe, ended.as_fd()))
+        });
+        let keys = terminal.clone().map(|terminal| spawn(move || terminal.relay_keys(ended.as_fd())));
+        let inputs = [feed.transpose()?, keys.transpose()?];
+
+        let finished = wait(&*command, &signals, terminal.as_deref());
+        signals.stop_forwarding();
+        drop(running);
+        inputs.into_iter().flatten().for_each(|thread| drop(thread.join()));
+        let [(output, output_rest), (errors, errors_rest), (_, screen_rest)] =
+            outputs.map(|thread| thread.and_then(|thread| thread.join().ok()).unwrap_or_default());
+        terminal.iter().for_each(|terminal| terminal.restore());
+
+        let (result, leaves_processes) = finished?;
+        if leaves_processes {
+            command.hand_back(Streams {
+                input: None,
+                output: output_rest,
+                errors: errors_rest,
+                terminal: screen_rest,
+            });
+        }
+        Ok(Outcome { result, output, errors })
+    }
+}
+
+fn wait(
+    command: &dyn Running,
+    signals: &signals::Forwarder,
+    terminal: Option<&terminal::Joined>,
+) -> Result<(CommandResult, bool)> {
+    loop {
+        match (command.next()?, terminal) {
+            (Update::Finished { result, leaves_processes }, _) => return Ok((*result, leaves_processes)),
+            (Update::WantsKeyboard, Some(terminal)) => {
+                // In the background, this stops us until we are brought to the front.
+                command.at_rest(&|| terminal.take_keyboard());
+                command.control(Control::GiveKeyboard);
+            }
+            (Update::WantsKeyboard, None) => {}
+            // Only a person can want us stopped. A command that stops itself elsewhere must not hang us.
+            (Update::Stopped(_), _)
+                if signals.take_stop() || terminal.is_some_and(|one| one.has_keyboard()) =>
+            {
+                let whole_job = terminal.is_some_and(terminal::Joined::was_suspend_typed);
+                command.at_rest(&|| {
+                    terminal.iter().for_each(|terminal| terminal.restore());
+                    signals.stop_ourselves(whole_job);
+                    terminal.iter().for_each(|terminal| terminal.resume());
+                });
+                command.control(Control::SignalGroup(libc::SIGCONT));
+            }
+            (Update::Stopped(_), _) => {}
+        }
+    }
+}
+
+fn spawn<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> Result<JoinHandle<T>> {
+    thread::Builder::new().spawn(work).cannot("start a thread")
+}

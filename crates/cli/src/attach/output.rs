@@ -1,0 +1,61 @@
+//! Passes one of a command's outputs on, or collects it.
+
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::time::Instant;
+
+use holdpen_sys::wait;
+use rustix::buffer::spare_capacity;
+use rustix::io::Errno;
+
+const MOST_CAPTURED: usize = 16 << 20;
+/// The most that a pipe can hold. What comes after that is from processes left in the background.
+const MOST_LEFT: usize = 1 << 20;
+
+pub enum Sink {
+    Stream(BorrowedFd<'static>),
+    Capture,
+}
+
+#[derive(Default)]
+pub struct Captured {
+    pub bytes: Vec<u8>,
+    pub is_cut: bool,
+}
+
+impl Captured {
+    pub fn push(&mut self, bytes: &[u8]) {
+        let room = MOST_CAPTURED - self.bytes.len();
+        self.is_cut |= bytes.len() > room;
+        self.bytes.extend(&bytes[..bytes.len().min(room)]);
+    }
+}
+
+/// Also returns the source, if something may still write to it.
+pub fn relay(source: OwnedFd, sink: Sink, ended: BorrowedFd<'_>) -> (Captured, Option<OwnedFd>) {
+    let (mut captured, mut buffer, mut left) = (Captured::default(), Vec::with_capacity(64 << 10), MOST_LEFT);
+    while let Ok([has_data, has_ended]) = wait::readable([source.as_fd(), ended], None) {
+        // The last bytes may have come between the two checks.
+        let has_data =
+            has_data || wait::readable([source.as_fd()], Some(Instant::now())).is_ok_and(|[ready]| ready);
+        if !has_data || left == 0 {
+            return (captured, Some(source));
+        }
+        buffer.clear();
+        match rustix::io::read(&source, spare_capacity(&mut buffer)) {
+            Ok(1..) => left = left.saturating_sub(if has_ended { buffer.len() } else { 0 }),
+            Err(Errno::AGAIN | Errno::INTR) => continue,
+            _ => break,
+        }
+        match sink {
+            Sink::Capture => captured.push(&buffer),
+            Sink::Stream(stream) => {
+                // Closing the source gives the command the broken pipe that we got.
+                if let Err(cause) = wait::write_all(stream, &buffer) {
+                    captured.is_cut = cause.kind() != std::io::ErrorKind::BrokenPipe;
+                    break;
+                }
+            }
+        }
+    }
+    (captured, None)
+}

@@ -1,0 +1,86 @@
+//! Passes our signals on to the command, which is in a session of its own and gets none directly.
+
+use std::io;
+use std::os::fd::AsFd;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use holdpen_model::Result;
+use holdpen_model::link::Control;
+use holdpen_supervisor::Running;
+use holdpen_sys::signals::{self, SignalReader};
+use holdpen_sys::wait;
+use libc::{SIGCONT, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGTSTP, SIGUSR1, SIGUSR2, SIGWINCH};
+use rustix::process::{Signal, kill_current_process_group};
+
+use super::terminal::Joined;
+
+pub struct Signals(SignalReader);
+
+#[derive(Default)]
+pub struct Forwarder {
+    has_ended: AtomicBool,
+    /// We were asked to stop, and will once the command has.
+    stop_is_pending: AtomicBool,
+    /// The next SIGTSTP is the one that we sent to our own group.
+    expects_own_stop: AtomicBool,
+}
+
+impl Signals {
+    pub fn new() -> io::Result<Self> {
+        // What our caller ignores, as `nohup` does, must not reach the command either.
+        let mut wanted = vec![SIGINT, SIGQUIT, SIGHUP, SIGTSTP, SIGTERM, SIGUSR1, SIGUSR2, SIGWINCH, SIGCONT];
+        wanted.retain(|signal| !signals::is_ignored(*signal));
+        SignalReader::new(&wanted).map(Self)
+    }
+
+    pub fn forward(self, command: Arc<dyn Running>, terminal: Option<Arc<Joined>>) -> Result<Arc<Forwarder>> {
+        let forwarder = Arc::<Forwarder>::default();
+        let own = Arc::clone(&forwarder);
+        super::spawn(move || {
+            while wait::readable([self.0.as_fd()], None).is_ok() {
+                self.0.take().into_iter().for_each(|signal| own.pass(signal, &*command, terminal.as_deref()));
+            }
+        })?;
+        Ok(forwarder)
+    }
+}
+
+impl Forwarder {
+    fn pass(&self, signal: i32, command: &dyn Running, terminal: Option<&Joined>) {
+        match signal {
+            SIGWINCH => terminal.iter().for_each(|terminal| terminal.resize()),
+            // We may be waiting for a slow reader, and must stay easy to end.
+            _ if self.has_ended.load(Ordering::Acquire) => {
+                terminal.iter().for_each(|terminal| terminal.restore());
+                signals::obey(signal);
+            }
+            SIGTSTP if self.expects_own_stop.swap(false, Ordering::AcqRel) => {}
+            SIGTSTP => {
+                self.stop_is_pending.store(true, Ordering::Release);
+                command.control(Control::SignalGroup(signal));
+            }
+            SIGCONT if !self.take_stop() => {}
+            SIGTERM | SIGUSR1 | SIGUSR2 => command.control(Control::Signal(signal)),
+            _ => command.control(Control::SignalGroup(signal)),
+        }
+    }
+
+    pub fn take_stop(&self) -> bool {
+        self.stop_is_pending.swap(false, Ordering::AcqRel)
+    }
+
+    /// Returns once we are continued. A typed Ctrl-Z is meant for the whole job, such as a pipeline.
+    pub fn stop_ourselves(&self, whole_job: bool) {
+        if whole_job {
+            self.expects_own_stop.store(true, Ordering::Release);
+            let _ = kill_current_process_group(Signal::TSTP);
+        }
+        signals::obey(SIGTSTP);
+        self.expects_own_stop.store(false, Ordering::Release);
+    }
+
+    pub fn stop_forwarding(&self) {
+        self.has_ended.store(true, Ordering::Release);
+    }
+}

@@ -1,0 +1,162 @@
+//! Relays the user's terminal to the command's private one.
+
+use std::io;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::{Duration, Instant};
+
+use holdpen_model::command;
+use holdpen_sys::wait;
+use parking_lot::Mutex;
+use rustix::event::PollFlags;
+use rustix::io::Errno;
+use rustix::stdio::{stderr, stdin, stdout};
+use rustix::termios::{self, OptionalActions, SpecialCodeIndex, Termios};
+
+/// How often we look whether `fg` has brought us to the front. No signal says so.
+const GLANCE: Duration = Duration::from_millis(50);
+
+pub struct Terminal {
+    keyboard: BorrowedFd<'static>,
+    screen: BorrowedFd<'static>,
+    takes_keyboard: bool,
+}
+
+pub struct Joined {
+    outer: Terminal,
+    inner: OwnedFd,
+    wants_keyboard: AtomicBool,
+    suspend_was_typed: AtomicBool,
+    /// The modes to go back to, while ours are raw.
+    saved: Mutex<Option<Termios>>,
+}
+
+impl Terminal {
+    /// Ours, and the one that the command should get.
+    pub fn find() -> Option<(Self, command::Terminal)> {
+        let all = [stdin(), stdout(), stderr()];
+        let streams = all.map(termios::isatty);
+        let first_of =
+            |order: [usize; 3]| order.into_iter().find(|index| streams[*index]).map(|index| all[index]);
+        let (keyboard, screen) = (first_of([0, 2, 1])?, first_of([1, 2, 0])?);
+        // In a pipeline the keyboard may be a pager's, so the command gets it only when it asks.
+        let takes_keyboard = streams[0] && streams[1] && is_in_front(keyboard);
+        let size = termios::tcgetwinsize(screen).ok()?;
+        // In the background, the modes are those of the shell's line editor.
+        let modes = is_in_front(keyboard).then(|| holdpen_sys::terminal::read_modes(keyboard).ok()).flatten();
+        let wanted = command::Terminal {
+            streams,
+            rows: size.ws_row,
+            columns: size.ws_col,
+            modes: modes.unwrap_or_default(),
+            has_keyboard: takes_keyboard,
+        };
+        Some((Self { keyboard, screen, takes_keyboard }, wanted))
+    }
+
+    pub fn join(self, inner: OwnedFd) -> io::Result<Arc<Joined>> {
+        rustix::io::ioctl_fionbio(&inner, true)?;
+        let wants_keyboard = AtomicBool::new(self.takes_keyboard);
+        let (suspend_was_typed, saved) = Default::default();
+        let joined = Joined { outer: self, inner, wants_keyboard, suspend_was_typed, saved };
+        joined.resume();
+        Ok(Arc::new(joined))
+    }
+}
+
+/// A terminal that is not our controlling one has no background.
+fn is_in_front(terminal: BorrowedFd<'_>) -> bool {
+    termios::tcgetpgrp(terminal).map_or(true, |group| group == rustix::process::getpgrp())
+}
+
+impl Joined {
+    pub fn inner(&self) -> BorrowedFd<'_> {
+        self.inner.as_fd()
+    }
+
+    pub fn screen(&self) -> BorrowedFd<'static> {
+        self.outer.screen
+    }
+
+    pub fn has_keyboard(&self) -> bool {
+        self.saved.lock().is_some()
+    }
+
+    pub fn was_suspend_typed(&self) -> bool {
+        self.suspend_was_typed.swap(false, Ordering::AcqRel)
+    }
+
+    pub fn take_keyboard(&self) {
+        self.wants_keyboard.store(true, Ordering::Release);
+        let keyboard = self.outer.keyboard;
+        let mut saved = self.saved.lock();
+        // From the background this waits for `fg`, after which the shell has put its own modes back.
+        if saved.is_none() && termios::tcdrain(keyboard).is_ok() {
+            *saved = termios::tcgetattr(keyboard).ok().filter(|modes| {
+                let mut raw = modes.clone();
+                raw.make_raw();
+                termios::tcsetattr(keyboard, OptionalActions::Now, &raw).is_ok()
+            });
+        }
+    }
+
+    pub fn restore(&self) {
+        if let Some(modes) = self.saved.lock().take() {
+            let _ = termios::tcsetattr(self.outer.keyboard, OptionalActions::Drain, &modes);
+        }
+    }
+
+    pub fn resume(&self) {
+        self.resize();
+        if self.wants_keyboard.load(Ordering::Acquire) && is_in_front(self.outer.keyboard) {
+            self.take_keyboard();
+        }
+    }
+
+    pub fn resize(&self) {
+        let _ = termios::tcgetwinsize(self.outer.screen)
+            .and_then(|size| termios::tcsetwinsize(&self.inner, size));
+    }
+
+    pub fn relay_keys(&self, ended: BorrowedFd<'_>) {
+        let (keyboard, mut keys) = (self.outer.keyboard, [0; 4096]);
+        let mut was_in_front = true;
+        loop {
+            if !self.has_keyboard() {
+                if !matches!(wait::readable([ended], Some(Instant::now() + GLANCE)), Ok([false])) {
+                    return;
+                }
+                if !std::mem::replace(&mut was_in_front, is_in_front(keyboard)) {
+                    self.resume();
+                }
+                continue;
+            }
+            match wait::readable([keyboard, ended], None) {
+                Ok([true, false]) if self.has_keyboard() => {}
+                Ok([_, false]) => continue,
+                _ => return,
+            }
+            match rustix::io::read(keyboard, &mut keys) {
+                Ok(length @ 1..) if self.type_keys(&keys[..length], ended) => {}
+                Err(Errno::AGAIN | Errno::INTR) => {}
+                _ => return,
+            }
+        }
+    }
+
+    /// `false` once the command has ended.
+    fn type_keys(&self, mut keys: &[u8], ended: BorrowedFd<'_>) -> bool {
+        let suspend = self.saved.lock().as_ref().map(|modes| modes.special_codes[SpecialCodeIndex::VSUSP]);
+        self.suspend_was_typed.store(suspend.is_some_and(|key| keys.contains(&key)), Ordering::Release);
+        while !keys.is_empty() {
+            let waited = wait::ready([(self.inner(), PollFlags::OUT), (ended, PollFlags::IN)], None);
+            match (waited, rustix::io::write(&self.inner, keys)) {
+                (Ok([_, false]), Ok(written)) => keys = &keys[written..],
+                (Ok([_, false]), Err(Errno::AGAIN | Errno::INTR)) => {}
+                _ => return false,
+            }
+        }
+        true
+    }
+}

@@ -1,0 +1,67 @@
+//! `run` and `exec`.
+
+use std::fs::File;
+use std::io::Write;
+use std::sync::Arc;
+
+use holdpen_manager::{Job, Manager, OneOff};
+use holdpen_model::policy::Defaults;
+use holdpen_model::text::show;
+use holdpen_model::{Context, Result, line};
+use holdpen_store::StateHome;
+use holdpen_supervisor::Running;
+use serde_json::json;
+
+use super::{outcome, sandboxes};
+use crate::args::{ExecArgs, RunArgs, env_rules};
+use crate::attach::Attachment;
+use crate::print::{self, Printer};
+
+pub fn run(args: RunArgs, printer: Printer) -> Result<i32> {
+    let sources = args.policy.sources()?;
+    // Opened first, so that the command cannot put a link in its place.
+    let report = args.report.map(|path| File::create(&path).cannot(format_args!("write {}", show(&path))));
+    let report = report.transpose()?;
+    let (attachment, wiring) = Attachment::prepare(printer.json)?;
+    let job = Job { argv: args.argv, wiring, ..Job::default() };
+    let (run, streams) = OneOff::start(&StateHome::from_environment()?, sources, job)?;
+    sandboxes::warn_of_unenforced(&run.sandbox, Defaults::Run);
+    let said = say_warnings(&*run.command, printer);
+    let outcome = attachment.follow(Arc::clone(&run.command) as Arc<dyn Running>, streams)?;
+    run.finish();
+    if let Some(mut report) = report {
+        let text = print::pretty(&outcome.result)?;
+        report.set_len(0).ok();
+        writeln!(report, "{text}").cannot("write the report")?;
+    }
+    outcome::conclude(&outcome, said, printer)
+}
+
+pub fn exec(manager: &Manager, args: ExecArgs, printer: Printer) -> Result<i32> {
+    let sandbox = manager.find_usable(&args.id)?;
+    let job = match (args.line, args.code, args.file) {
+        (Some(text), ..) => Job { argv: line::arguments(&text), ..Job::default() },
+        (_, Some(code), _) => manager.surroundings.code_job(&code)?,
+        (.., Some(file)) => manager.surroundings.file_job(&file)?,
+        _ => Job { argv: args.argv, ..Job::default() },
+    };
+    let job =
+        Job { cwd: args.cwd, env: env_rules(&args.env)?, timeout: args.timeout.map(|limit| limit.0), ..job };
+    if args.detach {
+        let (command, _) = manager.exec(&sandbox, job, true)?;
+        command.warnings().iter().for_each(|warning| print::warn(warning));
+        let id = command.command_id;
+        return printer.result(&json!({ "commandId": id, "sandboxId": sandbox.id }), || id.to_string());
+    }
+    let (attachment, wiring) = Attachment::prepare(printer.json)?;
+    let (command, streams) = manager.exec(&sandbox, Job { wiring, ..job }, false)?;
+    let said = say_warnings(&command, printer);
+    outcome::conclude(&attachment.follow(Arc::new(command), streams)?, said, printer)
+}
+
+/// Returns how many of the result's warnings its user will already have seen.
+fn say_warnings(command: &dyn Running, printer: Printer) -> usize {
+    let warnings = if printer.json { Vec::new() } else { command.warnings() };
+    warnings.iter().for_each(|warning| print::warn(warning));
+    warnings.len()
+}

@@ -1,0 +1,148 @@
+//! `list`, `info` and `why`.
+
+use std::ffi::OsStr;
+use std::fmt::Display;
+
+use holdpen_manager::Manager;
+use holdpen_model::policy::{Ask, QuotaKind};
+use holdpen_model::sandbox::{Sandbox, Status};
+use holdpen_model::text::{encode, printable};
+use holdpen_model::units::Unit;
+use holdpen_model::{RawPath, Result};
+use serde::Serialize;
+
+use crate::print::{Printer, table};
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Shown<'a> {
+    #[serde(flatten)]
+    sandbox: &'a Sandbox,
+    not_enforced: Vec<String>,
+}
+
+impl<'a> Shown<'a> {
+    pub fn new(sandbox: &'a Sandbox) -> Self {
+        Self { sandbox, not_enforced: sandbox.policy.not_enforced() }
+    }
+}
+
+#[derive(Serialize)]
+struct Detailed<'a> {
+    #[serde(flatten)]
+    shown: Shown<'a>,
+    runtime: Vec<RawPath>,
+    protected: Vec<RawPath>,
+    guardrails: Vec<String>,
+    warnings: Vec<String>,
+}
+
+pub fn list(manager: &Manager, status: Option<Status>, runs: bool, printer: Printer) -> Result<i32> {
+    let mut sandboxes = manager.store.sandboxes(runs)?;
+    sandboxes.retain(|sandbox| status.is_none_or(|status| sandbox.status == status));
+    printer.result(&sandboxes.iter().map(Shown::new).collect::<Vec<_>>(), || {
+        let row = |sandbox: &Sandbox| {
+            let (files, network) =
+                (&sandbox.policy.permissions.file_system, &sandbox.policy.permissions.network);
+            [
+                sandbox.id.chars().take(8).collect(),
+                sandbox.name.clone(),
+                sandbox.status.to_string(),
+                format!(
+                    "{} read, {} write, {} hosts",
+                    files.read.len(),
+                    files.write.len(),
+                    network.allowed.len()
+                ),
+                Unit::Milliseconds.format(sandbox.resource_usage.cpu_time),
+                Unit::Size(1).format(sandbox.resource_usage.peak_memory),
+                sandbox.created_at.to_string(),
+            ]
+        };
+        table(["ID", "NAME", "STATUS", "GRANTS", "CPU", "PEAK MEMORY", "CREATED"], sandboxes.iter().map(row))
+    })
+}
+
+pub fn info(manager: &Manager, id: &str, printer: Printer) -> Result<i32> {
+    let sandbox = manager.find(id)?;
+    let survey = manager.survey(&sandbox)?;
+    let detailed = Detailed {
+        shown: Shown::new(&sandbox),
+        runtime: survey.runtime.into_iter().map(RawPath).collect(),
+        protected: survey.protected.into_iter().map(RawPath).collect(),
+        guardrails: survey.guardrails.into_iter().collect(),
+        warnings: if sandbox.status == Status::Destroyed { Vec::new() } else { survey.warnings },
+    };
+    printer.result(&detailed, || describe(&detailed))
+}
+
+fn describe(detailed: &Detailed<'_>) -> String {
+    fn each(list: &[impl Display]) -> Vec<String> {
+        list.iter().map(ToString::to_string).collect()
+    }
+    fn line(list: &[impl Display]) -> Vec<String> {
+        list.chunks(8).map(|chunk| each(chunk).join(", ")).collect()
+    }
+    let sandbox = detailed.shown.sandbox;
+    let (permissions, settings) = (&sandbox.policy.permissions, &sandbox.policy.settings);
+    let (files, network) = (&permissions.file_system, &permissions.network);
+    let ask = match &permissions.ask {
+        Ask::Outside(on) => each(on.then_some("outside the policy").as_slice()),
+        Ask::Types(types) => line(types),
+    };
+    let quotas = QuotaKind::ALL.map(|kind| {
+        (
+            format!("quota.{kind}"),
+            each(sandbox.policy.quota.get(kind).map(|limit| kind.format(limit)).as_slice()),
+        )
+    });
+    let rules = [
+        ("id", each(&[&sandbox.id])),
+        ("name", each(&[&sandbox.name])),
+        ("status", each(&[sandbox.status])),
+        ("workspace", each(&[&sandbox.root_path])),
+        ("created", each(&[sandbox.created_at])),
+        ("last used", each(&[sandbox.last_accessed_at])),
+        ("profiles", line(&settings.profiles)),
+        ("fileSystem.read", each(&files.read)),
+        ("fileSystem.write", each(&files.write)),
+        ("fileSystem.denied", each(&files.denied)),
+        ("fileSystem.unprotected", each(&files.unprotected)),
+        ("network.allowed", each(&network.allowed)),
+        ("network.denied", each(&network.denied)),
+        ("network.hosts", each(&network.hosts)),
+        ("network.publish", each(&network.publish)),
+        ("network.sockets", each(&network.sockets)),
+        ("systemCalls.allowed", line(&permissions.system_calls.allowed)),
+        ("systemCalls.denied", line(&permissions.system_calls.denied)),
+        ("env", line(&permissions.env)),
+        ("ask", ask),
+        ("audit", each(&[permissions.audit])),
+        ("monitor", each(&[permissions.monitor])),
+        ("onAlert", each(settings.on_alert.as_slice())),
+        ("timeout", each(settings.timeout.map(|timeout| Unit::Milliseconds.format(timeout)).as_slice())),
+    ];
+    let found = [
+        ("protected", each(&detailed.protected)),
+        ("guardrails", each(&detailed.guardrails)),
+        ("runtime", each(&detailed.runtime)),
+        ("warnings", each(&detailed.warnings)),
+    ];
+    let owned = |(key, values): (&str, Vec<String>)| (key.to_owned(), values);
+    let rows =
+        rules.map(owned).into_iter().chain(quotas).chain(found.map(owned)).flat_map(|(key, values)| {
+            let label = if detailed.shown.not_enforced.contains(&key) { " (not enforced)" } else { "" };
+            let keys = [key].into_iter().chain(std::iter::repeat(String::new()));
+            keys.zip(values).map(move |(key, value)| [key, value + label])
+        });
+    table(["", ""], rows)
+}
+
+pub fn why(manager: &Manager, id: &str, kind: &str, target: &OsStr, printer: Printer) -> Result<i32> {
+    let answer = manager.why(&manager.find(id)?, kind, &encode(target))?;
+    printer.result(&answer, || {
+        let hint = answer.hint.as_ref().map(|hint| format!("\nto allow it: {}", printable(hint)));
+        let verdict = if answer.allowed { "allowed" } else { "denied" };
+        format!("{verdict}: {}{}", printable(&answer.reason), hint.unwrap_or_default())
+    })
+}

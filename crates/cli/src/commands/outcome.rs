@@ -1,0 +1,68 @@
+//! What is said when a command has ended.
+
+use std::borrow::Cow;
+
+use holdpen_model::Result;
+use holdpen_model::command::{CommandResult, FAILED_BY_HOLDPEN};
+use holdpen_model::rules::Refusal;
+use holdpen_model::units::Unit;
+use serde::Serialize;
+
+use crate::attach::Outcome;
+use crate::print::{Printer, say, warn};
+
+const MOST_SHOWN: usize = 5;
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Shown<'a> {
+    #[serde(flatten)]
+    result: &'a CommandResult,
+    stdout: &'a str,
+    stderr: Cow<'a, str>,
+    output: &'a str,
+    /// Whether a stream was longer than what is shown.
+    truncated: bool,
+}
+
+/// Returns our exit status. The first `warnings_said` warnings came before the command's output.
+pub fn conclude(outcome: &Outcome, warnings_said: usize, printer: Printer) -> Result<i32> {
+    let Outcome { result, output, errors } = outcome;
+    let truncated = output.is_cut || errors.is_cut;
+    if printer.json {
+        let (stdout, stderr) =
+            (String::from_utf8_lossy(&output.bytes), String::from_utf8_lossy(&errors.bytes));
+        return printer
+            .result(&Shown { result, stdout: &stdout, stderr, output: &stdout, truncated }, String::new);
+    }
+    result.warnings.iter().skip(warnings_said).for_each(|warning| warn(warning));
+    explain_refusals(result);
+    if result.timed_out {
+        say(&format!(
+            "timed out after {}; raise it with --timeout",
+            Unit::Milliseconds.format(result.duration)
+        ));
+    }
+    result.error.iter().for_each(|error| say(error));
+    if truncated {
+        say("cannot write all of the command's output; check that its destination has room");
+    }
+    Ok(if truncated && result.exit_code == 0 { FAILED_BY_HOLDPEN } else { result.exit_code })
+}
+
+fn explain_refusals(result: &CommandResult) {
+    // `git checkout` succeeds although it could not write a protected file.
+    let matters = |refusal: &&Refusal| result.exit_code != 0 || refusal.hint.starts_with("--unprotect");
+    let refusals: Vec<&Refusal> = result.denials.iter().filter(matters).collect();
+    // The last ones are the likeliest cause.
+    let (earlier, last) = refusals.split_at(refusals.len().saturating_sub(MOST_SHOWN));
+    for Refusal { message, target, reason, hint, .. } in last {
+        let target = if message.ends_with(target.as_str()) { String::new() } else { format!(": {target}") };
+        say(&format!("{message}{target} ({reason})"));
+        say(&format!("  to allow it: {hint}"));
+    }
+    if !earlier.is_empty() {
+        let id = result.sandbox_id.get(..8).unwrap_or_default();
+        say(&format!("more was refused; `holdpen audit {id} --denied` lists it all"));
+    }
+}

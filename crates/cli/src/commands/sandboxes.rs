@@ -1,0 +1,95 @@
+//! The commands that make, change and remove sandboxes.
+
+use std::ffi::OsStr;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use holdpen_manager::{Change, Direction, Manager};
+use holdpen_model::policy::Defaults;
+use holdpen_model::sandbox::Sandbox;
+use holdpen_model::text::{decode, encode, printable};
+use holdpen_model::units::Unit;
+use holdpen_model::{Error, Result};
+use serde_json::json;
+
+use super::info::Shown;
+use crate::args::{ChangeArgs, CreateArgs};
+use crate::print::{Printer, warn};
+
+pub fn create(manager: &Manager, args: CreateArgs, printer: Printer) -> Result<i32> {
+    let name = args.agent_id.or(args.name).unwrap_or_default();
+    let sandbox = manager.create(&name, args.policy.sources()?)?;
+    warn_of_policy(manager, &sandbox)?;
+    report(manager, &sandbox.id, "Created", printer)
+}
+
+pub fn change(manager: &Manager, args: ChangeArgs, change: Change, printer: Printer) -> Result<i32> {
+    let sandbox = manager.change(&manager.find_usable(&args.id)?.id, change, args.policy.sources()?)?;
+    warn_of_policy(manager, &sandbox)?;
+    report(manager, &sandbox.id, "Changed", printer)
+}
+
+pub fn stop(manager: &Manager, id: &str, printer: Printer) -> Result<i32> {
+    let id = manager.find_usable(id)?.id;
+    manager.stop(&id)?;
+    report(manager, &id, "Stopped", printer)
+}
+
+pub fn destroy(manager: &Manager, id: &str, printer: Printer) -> Result<i32> {
+    let id = manager.find(id)?.id;
+    manager.destroy(&id)?;
+    report(manager, &id, "Destroyed", printer)
+}
+
+fn report(manager: &Manager, id: &str, verb: &str, printer: Printer) -> Result<i32> {
+    let sandbox = manager.store.sandbox(id)?;
+    printer.result(&Shown::new(&sandbox), || format!("{verb} sandbox {} ({id})", printable(&sandbox.name)))
+}
+
+fn warn_of_policy(manager: &Manager, sandbox: &Sandbox) -> Result<()> {
+    manager.survey(sandbox)?.warnings.iter().for_each(|warning| warn(warning));
+    warn_of_unenforced(sandbox, Defaults::Create);
+    Ok(())
+}
+
+pub fn warn_of_unenforced(sandbox: &Sandbox, defaults: Defaults) {
+    let keys = sandbox.policy.not_enforced_by_choice(defaults);
+    if !keys.is_empty() {
+        warn(&format!("not enforced by this version: {}", keys.join(", ")));
+    }
+}
+
+pub fn copy(manager: &Manager, source: &OsStr, destination: &OsStr, printer: Printer) -> Result<i32> {
+    let (direction, (sandbox, inner), host) = match (inside(manager, source), inside(manager, destination)) {
+        (Some(Ok(found)), None | Some(Err(_))) => (Direction::Out, found, destination),
+        (None | Some(Err(_)), Some(Ok(found))) => (Direction::In, found, source),
+        (Some(Err(error)), _) | (_, Some(Err(error))) => return Err(error),
+        _ => {
+            return Err(Error::invalid(
+                "write one side, and only one, as ID:PATH, such as `cp notes.txt agent:.`",
+            ));
+        }
+    };
+    let skipped = manager.copy(&sandbox, direction, &inner, Path::new(host))?;
+    skipped
+        .iter()
+        .for_each(|name| warn(&format!("{name} was left out: it is not a file, a folder or a link")));
+    printer.result(&json!({ "success": true, "skipped": skipped }), String::new)
+}
+
+/// Reads `ID:PATH`. A name may hold colons, and a host path that does can start with `./`.
+fn inside(manager: &Manager, word: &OsStr) -> Option<Result<(Sandbox, PathBuf)>> {
+    let text = encode(word);
+    let colons = text.match_indices(':').filter(|_| !text.starts_with('/') && !text.starts_with("./"));
+    let found = |(index, _)| Ok((manager.find_usable(&text[..index])?, decode(&text[index + 1..]).into()));
+    colons.map(found).reduce(|first, next| first.or_else(|error| next.or(Err(error))))
+}
+
+pub fn cleanup(manager: &Manager, older_than: u64, printer: Printer) -> Result<i32> {
+    let cleaned = manager.cleanup(Duration::from_millis(older_than))?;
+    printer.result(&cleaned, || {
+        let (sandboxes, runs) = (cleaned.destroyed.len(), cleaned.removed_runs);
+        let freed = Unit::Size(1).format(cleaned.freed_bytes);
+        format!("Destroyed {sandboxes} idle sandboxes, removed {runs} finished runs, and freed {freed}")
+    })
+}

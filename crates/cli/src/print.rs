@@ -1,0 +1,64 @@
+//! Everything that holdpen says. Text from outside stays text on the terminal.
+
+use std::io::{self, ErrorKind};
+
+use comfy_table::{Table, presets};
+use holdpen_model::text::{printable, printable_json};
+use holdpen_model::{Context, Error, Result};
+use holdpen_sys::wait::write_all;
+use serde::Serialize;
+use serde_json::json;
+
+#[derive(Clone, Copy)]
+pub struct Printer {
+    pub json: bool,
+}
+
+impl Printer {
+    /// Prints `value` for programs, or `text` for people. Returns the exit status.
+    pub fn result(self, value: &impl Serialize, text: impl FnOnce() -> String) -> Result<i32> {
+        let mut text = if self.json { pretty(value)? } else { text() };
+        text.extend((!text.is_empty()).then_some('\n'));
+        written(write_all(io::stdout(), text.as_bytes())).map(|()| 0)
+    }
+
+    pub fn failure(self, error: &Error) {
+        say(&error.message);
+        let _ = self.result(&json!({ "error": error }), String::new);
+    }
+}
+
+pub fn pretty(value: &impl Serialize) -> Result<String> {
+    serde_json::to_string_pretty(value).map(printable_json).cannot("write JSON")
+}
+
+/// A reader that has gone, such as `head`, ends us quietly, as it does any filter.
+pub fn written(outcome: io::Result<()>) -> Result<()> {
+    if outcome.as_ref().is_err_and(|cause| cause.kind() == ErrorKind::BrokenPipe) {
+        std::process::exit(128 + libc::SIGPIPE);
+    }
+    outcome.cannot("write the output")
+}
+
+/// holdpen's own words go to standard error.
+pub fn say(text: &str) {
+    let _ = write_all(io::stderr(), format!("holdpen: {}\n", printable(text)).as_bytes());
+}
+
+pub fn warn(text: &str) {
+    say(&format!("warning: {text}"));
+}
+
+/// Aligned columns. An empty header is left out.
+pub fn table<const N: usize>(header: [&str; N], rows: impl IntoIterator<Item = [String; N]>) -> String {
+    let mut table = Table::new();
+    table.load_style(presets::NOTHING);
+    if header.iter().any(|title| !title.is_empty()) {
+        table.set_header(header);
+    }
+    for row in rows {
+        table.add_row(row.map(|cell| printable(&cell).into_owned()));
+    }
+    table.column_iter_mut().for_each(|column| _ = column.set_padding((0, 2)));
+    table.trim_fmt()
+}

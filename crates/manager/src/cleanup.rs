@@ -1,0 +1,81 @@
+//! Removes what has long been unused.
+
+use std::collections::HashSet;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use holdpen_model::sandbox::Status;
+use holdpen_model::text::show;
+use holdpen_model::time::Timestamp;
+use holdpen_model::{Context, ErrorCode, Result};
+use serde::Serialize;
+
+use crate::{Manager, tree};
+
+#[derive(Clone, Debug, Default, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Cleaned {
+    /// The ids of the idle sandboxes. Their logs stay.
+    pub destroyed: Vec<String>,
+    /// Finished runs, which go with their logs.
+    pub removed_runs: u64,
+    pub freed_bytes: u64,
+}
+
+impl Manager {
+    /// A sandbox with a live process is never idle.
+    pub fn cleanup(&self, unused_for: Duration) -> Result<Cleaned> {
+        let (cutoff, mut cleaned) = (Timestamp::now().before(unused_for), Cleaned::default());
+        for sandbox in self.store.sandboxes(true)? {
+            if sandbox.last_accessed_at > cutoff || self.is_busy(&sandbox.id)? {
+                continue;
+            }
+            if sandbox.one_off {
+                self.store.forget(&sandbox.id)?;
+                cleaned.removed_runs += 1;
+            } else if sandbox.status != Status::Destroyed {
+                cleaned.freed_bytes += self.destroy(&sandbox.id)?;
+                cleaned.destroyed.push(sandbox.id);
+            }
+        }
+        for folder in self.orphans(cutoff)? {
+            let step = format!("remove {}", show(&folder));
+            cleaned.freed_bytes += tree::remove(&folder).cannot_as(ErrorCode::CleanupFailed, step)?;
+        }
+        self.store.tidy();
+        Ok(cleaned)
+    }
+
+    /// The folders that no sandbox needs: what a failed `destroy` left, and the homes of forgotten runs.
+    fn orphans(&self, cutoff: Timestamp) -> Result<Vec<PathBuf>> {
+        let home = self.home();
+        let list = |folder: &Path| {
+            std::fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path())
+        };
+        // A `run` makes its home just before its record, so a recent one is left alone.
+        let is_old = |folder: &PathBuf| {
+            folder
+                .metadata()
+                .and_then(|facts| facts.modified())
+                .is_ok_and(|time| Timestamp::from(time) <= cutoff)
+        };
+        // `create` makes its folders within its turn to write.
+        self.store.write(|writer| {
+            let mut needed: HashSet<PathBuf> = home.leased_ids().iter().map(|id| home.sandbox(id)).collect();
+            for sandbox in writer.sandboxes(true)? {
+                if sandbox.one_off {
+                    needed.insert(home.site(&sandbox).home_store.0);
+                } else if sandbox.status != Status::Destroyed {
+                    needed.insert(home.sandbox(&sandbox.id));
+                }
+            }
+            // A folder that the database has never heard of may be all that is left of someone's work.
+            let is_known = |folder: &PathBuf| {
+                folder.file_name().is_some_and(|id| writer.sandbox(&id.to_string_lossy()).is_ok())
+            };
+            let (homes, sandboxes) = (home.homes(), home.sandboxes());
+            let all = list(&homes).filter(is_old).chain(list(&sandboxes).filter(is_known));
+            Ok(all.filter(|folder| !needed.contains(folder)).collect())
+        })
+    }
+}

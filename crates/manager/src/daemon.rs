@@ -1,0 +1,72 @@
+//! The supervisor of a stored sandbox: a `holdpen` process that stays while the sandbox is in use.
+
+use std::process::{Command, Stdio};
+use std::sync::Arc;
+
+use holdpen_engine::NativeEngine;
+use holdpen_model::command::SANDBOX_VARIABLE;
+use holdpen_model::{Context, Error, ErrorCode, Result};
+use holdpen_store::{Lease, StateHome, Store};
+use holdpen_supervisor::{Server, Supervisor};
+use holdpen_sys::{process, signals};
+
+/// The hidden first argument that makes `holdpen` a supervisor.
+pub const WORD: &str = "__supervise";
+
+/// Returns once it answers, or with `false` if another process holds the sandbox.
+pub(crate) fn spawn(home: &StateHome, id: &str) -> Result<bool> {
+    // This name still works when an upgrade has replaced the file.
+    let started = Command::new("/proc/self/exe")
+        .args([WORD, id])
+        .env_clear()
+        .env("HOLDPEN_HOME", home.named())
+        .envs(std::env::var_os(SANDBOX_VARIABLE).map(|outer| (SANDBOX_VARIABLE, outer)))
+        .current_dir("/")
+        .stdin(Stdio::null())
+        .output()
+        .cannot_as(ErrorCode::SandboxUnavailable, "start the sandbox's supervisor")?;
+    serde_json::from_slice(&started.stdout).unwrap_or_else(|_| {
+        let said = String::from_utf8_lossy(&started.stderr);
+        Err(Error::unavailable(format!(
+            "the sandbox's supervisor died at its start; run `holdpen doctor`. {said}"
+        )))
+    })
+}
+
+/// Leaves its caller, prints whether it is ready, and serves.
+pub fn main(id: &str) -> i32 {
+    let serve = || {
+        let ready = start(id);
+        let report = ready.as_ref().map(Option::is_some);
+        let _ =
+            holdpen_sys::wait::write_all(std::io::stdout(), &serde_json::to_vec(&report).unwrap_or_default());
+        let _ = process::silence_standard_streams();
+        if let Ok(Some((lease, server, supervisor))) = ready {
+            server.serve(&supervisor);
+            // Otherwise the next caller repairs the record.
+            if supervisor.is_at_rest() {
+                lease.release();
+            }
+        }
+        0
+    };
+    i32::from(process::fork(serve).is_err())
+}
+
+fn start(id: &str) -> Result<Option<(Lease, Arc<Server>, Arc<Supervisor>)>> {
+    process::close_other_descriptors(&[]).cannot("close inherited descriptors")?;
+    rustix::process::setsid().cannot("leave the caller's session")?;
+    signals::reset_all();
+    signals::ignore(libc::SIGPIPE);
+    let home = StateHome::from_environment()?;
+    let Some(lease) = Lease::take(&home, id)? else { return Ok(None) };
+    let store = Store::open(&home)?;
+    if lease.was_abandoned {
+        store.repair(id, &lease)?;
+    }
+    let sandbox = store.sandbox(id)?;
+    sandbox.check_not_destroyed()?;
+    let engine = NativeEngine::start(home.site(&sandbox))?;
+    let server = Server::bind(&home, id)?;
+    Ok(Some((lease, server, Supervisor::new(&sandbox, store, Box::new(engine))?)))
+}

@@ -1,0 +1,107 @@
+//! Carries the user's git name and e-mail into a private home folder, and nothing else of their settings.
+
+use std::fs::{self, File};
+use std::io::{self, Read, Write};
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::{Path, PathBuf};
+
+use globset::GlobBuilder;
+use holdpen_model::git_config;
+use rustix::fs::{Mode, OFlags};
+
+use crate::Surroundings;
+
+const BEGIN: &str = "# holdpen keeps the next lines\n";
+const END: &str = "# end of holdpen's lines\n";
+const LARGEST_FILE: u64 = 1 << 20;
+/// As deep as git follows.
+const MOST_INCLUDES: usize = 10;
+
+#[derive(Default)]
+struct Identity {
+    name: Option<String>,
+    email: Option<String>,
+}
+
+/// The block comes first in the file, so that a name set inside the sandbox wins.
+pub fn seed(home_store: &Path, project: &Path, surroundings: &Surroundings) {
+    let home = &surroundings.folders.home;
+    let config = surroundings.variable("XDG_CONFIG_HOME").map_or_else(|| home.join(".config"), PathBuf::from);
+    let files = match surroundings.variable("GIT_CONFIG_GLOBAL") {
+        Some(file) => vec![file.into()],
+        None => vec![config.join("git/config"), home.join(".gitconfig")],
+    };
+    let mut identity = Identity::default();
+    for file in files {
+        identity.read(&file, home, project, MOST_INCLUDES);
+    }
+    if let Some(block) = identity.block() {
+        // Where a command has put something else in the file's place, git says that it lacks a name.
+        let _ = put_first(&home_store.join(".gitconfig"), &block);
+    }
+}
+
+impl Identity {
+    fn read(&mut self, file: &Path, home: &Path, project: &Path, includes_left: usize) {
+        let Ok(bytes) = holdpen_sys::files::read_regular(file, LARGEST_FILE) else { return };
+        let expand = |path: &str| path.strip_prefix("~/").map_or_else(|| path.into(), |rest| home.join(rest));
+        for (key, value) in git_config::parse(&String::from_utf8_lossy(&bytes)) {
+            let condition = key.strip_prefix("includeif.gitdir").and_then(|rest| rest.strip_suffix(".path"));
+            let condition = condition.and_then(|condition| condition.split_once(':'));
+            let applies = |(case, pattern)| is_within(project, &expand(pattern), pattern, case == "/i");
+            match key.as_str() {
+                "user.name" => self.name = Some(value),
+                "user.email" => self.email = Some(value),
+                _ if includes_left > 0 && (key == "include.path" || condition.is_some_and(applies)) => {
+                    self.read(
+                        &file.with_file_name("").join(expand(&value)),
+                        home,
+                        project,
+                        includes_left - 1,
+                    );
+                }
+                _ => {}
+            }
+        }
+    }
+
+    fn block(&self) -> Option<String> {
+        let line = |(key, value): (&str, &Option<String>)| {
+            let value = value.as_ref()?.replace('\\', r"\\").replace('"', "\\\"");
+            Some(format!("\t{key} = \"{value}\"\n"))
+        };
+        let lines: String =
+            [("name", &self.name), ("email", &self.email)].into_iter().filter_map(line).collect();
+        (!lines.is_empty()).then(|| format!("{BEGIN}[user]\n{lines}{END}"))
+    }
+}
+
+/// git's `gitdir:` condition: a relative pattern matches anywhere, and a final `/` matches all beneath.
+fn is_within(project: &Path, expanded: &Path, written: &str, ignores_case: bool) -> bool {
+    let pattern = Path::new("**").join(expanded).join(if written.ends_with('/') { "**" } else { "" });
+    let pattern = pattern.to_string_lossy();
+    let mut glob = GlobBuilder::new(pattern.trim_end_matches('/'));
+    let Ok(glob) = glob.literal_separator(true).case_insensitive(ignores_case).build() else { return false };
+    let matcher = glob.compile_matcher();
+    project.ancestors().any(|up| matcher.is_match(up.join(".git")))
+}
+
+/// An earlier command may have left a link or a FIFO there, so neither is followed or waited for.
+fn put_first(file: &Path, block: &str) -> io::Result<()> {
+    let mut text = String::new();
+    let flags = OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::CLOEXEC;
+    match rustix::fs::open(file, flags, Mode::empty()).map(File::from) {
+        Ok(old) if old.metadata().is_ok_and(|facts| facts.is_file() && facts.len() <= LARGEST_FILE) => {
+            old.take(LARGEST_FILE).read_to_string(&mut text)?;
+        }
+        Err(rustix::io::Errno::NOENT) => {}
+        _ => return Err(io::ErrorKind::InvalidData.into()),
+    }
+    if text.starts_with(BEGIN) && !text.contains(END) || text.starts_with(block) {
+        return Ok(());
+    }
+    let rest = text.strip_prefix(BEGIN).and_then(|own| own.split_once(END)).map_or(&*text, |(_, rest)| rest);
+    let draft = file.with_added_extension(uuid::Uuid::new_v4().to_string());
+    let mut new = File::options().write(true).create_new(true).mode(0o644).open(&draft)?;
+    new.write_all([block, rest].concat().as_bytes()).and_then(|()| fs::rename(&draft, file))
+}

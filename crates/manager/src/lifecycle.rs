@@ -1,0 +1,126 @@
+//! Makes, changes and ends stored sandboxes.
+
+use std::fs::{self, File};
+use std::io::{ErrorKind, Write};
+use std::os::unix::fs::OpenOptionsExt;
+
+use holdpen_model::audit::{Action, Draft};
+use holdpen_model::policy::{Defaults, EnvValues, PolicyBuilder};
+use holdpen_model::sandbox::Sandbox;
+use holdpen_model::text::show;
+use holdpen_model::time::Timestamp;
+use holdpen_model::{Context, Error, ErrorCode, Result};
+use holdpen_supervisor::client::Client;
+use serde_json::json;
+
+use crate::{Manager, Sources, tree};
+
+const LONGEST_NAME: usize = 1024;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Change {
+    Allow,
+    Revoke,
+}
+
+impl Manager {
+    pub fn create(&self, name: &str, sources: Sources) -> Result<Sandbox> {
+        if name.trim().is_empty() || name.len() > LONGEST_NAME {
+            return Err(Error::invalid(format!("give the sandbox a name of 1 to {LONGEST_NAME} bytes")));
+        }
+        let (id, folders) = (uuid::Uuid::new_v4().to_string(), &self.surroundings.folders);
+        let own = self.home().sandbox(&id);
+        let mut builder = PolicyBuilder::new(Defaults::Create, &own.join("workspace"), folders.clone());
+        sources.build(&mut builder, &self.surroundings)?;
+        let (policy, values) = builder.finish()?;
+        let sandbox = Sandbox::new(id, name.to_owned(), policy, &own.join("workspace"), &folders.current);
+        let made = self.store.write(|writer| {
+            ["workspace", "home", "tmp", "logs"]
+                .iter()
+                .try_for_each(|name| self.home().make(&own.join(name)))?;
+            self.save_values(&sandbox.id, &values)?;
+            writer.insert(&sandbox)
+        });
+        if made.is_err() && self.store.sandbox(&sandbox.id).is_err() {
+            let _ = tree::remove(&own);
+        }
+        made.map(|()| sandbox)
+    }
+
+    /// Takes effect at once. A running command that has lost a path or a system call is ended.
+    pub fn change(&self, id: &str, change: Change, sources: Sources) -> Result<Sandbox> {
+        self.edit(id, |sandbox| {
+            let (policy, folders) = (sandbox.policy.clone(), self.surroundings.folders.clone());
+            let mut builder = PolicyBuilder::from_stored(policy, self.values(id)?, folders);
+            match change {
+                Change::Allow => sources.allow(&mut builder, &self.surroundings)?,
+                Change::Revoke => sources.revoke(&mut builder)?,
+            }
+            let values;
+            (sandbox.policy, values) = builder.finish()?;
+            if sandbox.one_off { Ok(()) } else { self.save_values(id, &values) }
+        })
+    }
+
+    /// Saves and logs a change, and then tells the supervisor.
+    fn edit(&self, id: &str, change: impl FnOnce(&mut Sandbox) -> Result<()>) -> Result<Sandbox> {
+        let sandbox = self.store.write(|writer| {
+            let old = writer.sandbox(id)?;
+            old.check_not_destroyed()?;
+            let mut new = Sandbox { last_accessed_at: Timestamp::now(), ..old.clone() };
+            change(&mut new)?;
+            let (before, after) = (&old.policy, &new.policy);
+            if (&before.permissions, &before.settings) != (&after.permissions, &after.settings) {
+                let details = json!({ "permissions": after.permissions, "settings": after.settings });
+                writer.append(id, &[Draft::new(Action::SetPermissions, &new.name, &details)])?;
+            }
+            if before.quota != after.quota || old.resource_usage != new.resource_usage {
+                let details = json!({ "quota": after.quota, "resourceUsage": new.resource_usage });
+                writer.append(id, &[Draft::new(Action::SetQuota, &new.name, &details)])?;
+            }
+            writer.update(&new).map(|()| new)
+        })?;
+        Client::connect(self.home(), id)?.map(Client::reload).transpose()?;
+        Ok(sandbox)
+    }
+
+    /// Ends it even if it is busy, and keeps its log. Returns the bytes that its folders held.
+    pub fn destroy(&self, id: &str) -> Result<u64> {
+        // Marked first, so that no new command can start while the old ones are ended.
+        self.store.write(|writer| {
+            let mut sandbox = writer.sandbox(id)?;
+            sandbox.check_not_destroyed()?;
+            writer.mark_destroyed(&mut sandbox, "asked for")
+        })?;
+        self.stop(id)?;
+        let folder = self.home().sandbox(id);
+        let step = format!("remove {}; `holdpen cleanup` tries again", show(&folder));
+        tree::remove(&folder).cannot_as(ErrorCode::CleanupFailed, step)
+    }
+
+    /// The values of `--env NAME=VALUE`. They stay out of the database, which people share.
+    pub(crate) fn values(&self, id: &str) -> Result<EnvValues> {
+        let path = self.home().sandbox(id).join("env.json");
+        match fs::read(&path) {
+            Err(cause) if cause.kind() == ErrorKind::NotFound => Ok(EnvValues::new()),
+            read => read
+                .and_then(|bytes| Ok(serde_json::from_slice(&bytes)?))
+                .cannot(format_args!("read {}", show(&path))),
+        }
+    }
+
+    fn save_values(&self, id: &str, values: &EnvValues) -> Result<()> {
+        let path = self.home().sandbox(id).join("env.json");
+        if values.is_empty() && !path.exists() {
+            return Ok(());
+        }
+        let draft = path.with_added_extension("new");
+        let write = || {
+            let mut file =
+                File::options().write(true).create(true).truncate(true).mode(0o600).open(&draft)?;
+            file.write_all(&serde_json::to_vec(values)?)?;
+            file.sync_all().and_then(|()| fs::rename(&draft, &path))
+        };
+        write().map_err(|cause| self.home().trouble(cause))
+    }
+}

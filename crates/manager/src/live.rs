@@ -1,0 +1,104 @@
+//! The commands of a stored sandbox, by way of its supervisor.
+
+use std::thread::sleep;
+use std::time::{Duration, Instant};
+
+use holdpen_model::command::{CommandResult, CommandStatus};
+use holdpen_model::link::Streams;
+use holdpen_model::sandbox::Sandbox;
+use holdpen_model::{Error, Result};
+use holdpen_store::Lease;
+use holdpen_supervisor::client::{Attached, Client};
+
+use crate::{Job, Manager, daemon, git_identity};
+
+/// How long a supervisor gets to stop by itself, and then to die.
+const STOP_TIME: Duration = Duration::from_secs(5);
+const START_TIME: Duration = Duration::from_secs(15);
+const PAUSE: Duration = Duration::from_millis(2);
+
+impl Manager {
+    pub fn exec(&self, sandbox: &Sandbox, mut job: Job, detached: bool) -> Result<(Attached, Streams)> {
+        if detached {
+            job.timeout.get_or_insert(None);
+        }
+        // A program named by its path may be any host file, and whoever wrote the line may not be the user.
+        let on_path = job.argv.first().filter(|name| !name.as_encoded_bytes().contains(&b'/'));
+        job.programs.extend(on_path.and_then(|name| self.surroundings.find_program(name)));
+        let client = self.wake(sandbox)?;
+        git_identity::seed(&self.home().site(sandbox).home_store, &sandbox.origin, &self.surroundings);
+        client.start(self.surroundings.invocation(sandbox, &self.values(&sandbox.id)?, job), detached)
+    }
+
+    /// Connects to the sandbox's supervisor, and starts one if there is none.
+    fn wake(&self, sandbox: &Sandbox) -> Result<Client> {
+        let deadline = Instant::now() + START_TIME;
+        while Instant::now() < deadline {
+            if let Some(client) = Client::connect(self.home(), &sandbox.id)? {
+                return Ok(client);
+            }
+            // Another is starting or leaving.
+            if !daemon::spawn(self.home(), &sandbox.id)? {
+                sleep(PAUSE * 5);
+            }
+        }
+        Err(Error::unavailable(
+            "the sandbox's supervisor does not start; try `holdpen stop`, or `holdpen doctor`",
+        ))
+    }
+
+    /// Whether any of its processes lives.
+    pub fn is_busy(&self, id: &str) -> Result<bool> {
+        let lives = |status| matches!(status, CommandStatus::Running | CommandStatus::Background);
+        Ok(self.store.commands(id)?.iter().any(|command| lives(command.status)))
+    }
+
+    /// Ends its processes and keeps its files.
+    pub fn stop(&self, id: &str) -> Result<()> {
+        let (started, mut asked) = (Instant::now(), None);
+        while started.elapsed() < STOP_TIME * 2 {
+            if let Some(lease) = Lease::take(self.home(), id)? {
+                if lease.was_abandoned {
+                    self.store.repair(id, &lease)?;
+                }
+                lease.release();
+                return Ok(());
+            }
+            let by_force = started.elapsed() > STOP_TIME;
+            if asked.is_none() || by_force {
+                asked = Client::stop(self.home(), id, by_force);
+            }
+            sleep(PAUSE);
+        }
+        Err(Error::failed("the sandbox's supervisor does not end, even when killed; try again"))
+    }
+
+    /// Without a signal, it kills every process of the command and waits for that.
+    pub fn kill(&self, id: &str, command: u64, signal: Option<i32>) -> Result<()> {
+        self.store.command(id, command)?;
+        Client::connect(self.home(), id)?.map_or(Ok(()), |client| client.kill(command, signal))
+    }
+
+    pub fn wait(&self, id: &str, command: u64) -> Result<CommandResult> {
+        loop {
+            let record = self.store.command(id, command)?;
+            match (record.result, record.status) {
+                (Some(result), _) => return Ok(result),
+                (None, CommandStatus::Running) => {}
+                (None, _) => {
+                    return Err(Error::failed(format!(
+                        "command {command} was lost when its supervisor died; start it again"
+                    )));
+                }
+            }
+            Client::connect(self.home(), id)?.map(|client| client.wait(command)).transpose()?;
+            if self.store.command(id, command)?.result.is_none() {
+                sleep(PAUSE * 10);
+                match Lease::take(self.home(), id)? {
+                    Some(lease) => self.store.repair(id, &lease).map(|()| lease.release())?,
+                    None => continue,
+                }
+            }
+        }
+    }
+}

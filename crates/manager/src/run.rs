@@ -1,0 +1,76 @@
+//! A sandbox for one command. The calling process is its supervisor.
+
+use std::sync::Arc;
+
+use holdpen_engine::NativeEngine;
+use holdpen_model::link::Streams;
+use holdpen_model::policy::{Defaults, EnvValues, Policy, PolicyBuilder};
+use holdpen_model::sandbox::Sandbox;
+use holdpen_model::text::show;
+use holdpen_model::{Context, Error, RawPath, Result};
+use holdpen_store::{Lease, StateHome, Store};
+use holdpen_supervisor::{Command, Prepared, Server, Supervisor};
+
+use crate::repository::Repository;
+use crate::{Job, Sources, Surroundings, git_identity};
+
+pub struct OneOff {
+    pub sandbox: Sandbox,
+    pub command: Arc<Command>,
+    lease: Lease,
+}
+
+impl OneOff {
+    /// Call it before this process has a second thread.
+    pub fn start(home: &StateHome, sources: Sources, mut job: Job) -> Result<(Self, Streams)> {
+        let surroundings = Surroundings::of_this_process()?;
+        let current = &surroundings.folders.current;
+        let (policy, values) = policy(sources, &surroundings)?;
+        let id = uuid::Uuid::new_v4().to_string();
+        let name = format!("run-{}", &id[..8]);
+        let sandbox = Sandbox { one_off: true, ..Sandbox::new(id, name, policy, current, current) };
+
+        // From here on, init sets up the namespaces while we open the store.
+        let site = home.site(&sandbox);
+        let engine = NativeEngine::start(site.clone())?;
+        home.make(&site.home_store)?;
+        git_identity::seed(&site.home_store, current, &surroundings);
+        job.programs.extend(job.argv.first().and_then(|name| surroundings.find_program(name)));
+        let invocation = surroundings.invocation(&sandbox, &values, job);
+        let prepared = Prepared::first(&engine, &sandbox.policy, &invocation)?;
+
+        let store = Store::open(home)?;
+        let lease = Lease::take_new(home, &sandbox.id)?;
+        let server = Server::bind(home, &sandbox.id)?;
+        let supervisor = Supervisor::new(&sandbox, store, Box::new(engine))?;
+        let (command, streams) = supervisor.start_first(&sandbox, prepared, &invocation)?;
+        std::thread::Builder::new().spawn(move || server.serve(&supervisor)).cannot("start a thread")?;
+        Ok((Self { sandbox, command, lease }, streams))
+    }
+
+    /// Call it once the command's result is saved.
+    pub fn finish(self) {
+        self.lease.release();
+    }
+}
+
+fn policy(sources: Sources, surroundings: &Surroundings) -> Result<(Policy, EnvValues)> {
+    let folders = &surroundings.folders;
+    let mut builder = PolicyBuilder::new(Defaults::Run, &folders.current, folders.clone());
+    sources.build(&mut builder, surroundings)?;
+    let keeps_default = builder.keeps_default_grant;
+    let is_wide = |home: std::path::PathBuf| home.starts_with(&folders.current);
+    if folders.current.parent().is_none() || folders.home.canonicalize().is_ok_and(is_wide) {
+        return Err(Error::invalid(format!(
+            "`run` would open all of {} to the command, with your keys and settings; change to a project \
+             folder first, and grant more with --allow-read or --allow-write",
+            show(&folders.current)
+        )));
+    }
+    if let Some(repository) = keeps_default.then(|| Repository::around(folders)).flatten() {
+        let files = &mut builder.policy.permissions.file_system;
+        files.read.extend((repository.root != folders.current).then_some(RawPath(repository.root)));
+        files.write.push(RawPath(repository.git_folder));
+    }
+    builder.finish()
+}

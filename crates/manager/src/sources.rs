@@ -1,0 +1,96 @@
+//! The places that a policy comes from, in the order in which they win.
+
+use std::fs::File;
+use std::io::Read;
+use std::path::{Path, PathBuf};
+
+use holdpen_model::policy::{Format, Layer, MAX_POLICY_BYTES, PolicyBuilder, Profile};
+use holdpen_model::text::show;
+use holdpen_model::{Error, RawPath, Result};
+
+use crate::Surroundings;
+
+#[derive(Clone, Debug, Default)]
+pub struct Sources {
+    pub file: Option<PathBuf>,
+    pub permissions_json: Option<String>,
+    pub quota_json: Option<String>,
+    pub flags: Layer,
+    /// `Some(None)` lifts it.
+    pub timeout: Option<Option<u64>>,
+    pub ask_timeout: Option<u64>,
+    pub on_alert: Option<String>,
+    pub strict: bool,
+}
+
+impl Sources {
+    /// For a new sandbox: a list in a file or in JSON replaces the default one.
+    pub(crate) fn build(self, builder: &mut PolicyBuilder, surroundings: &Surroundings) -> Result<()> {
+        let documents = self.begin(builder, surroundings)?;
+        documents.into_iter().try_for_each(|layer| builder.replace(layer))?;
+        builder.add(self.flags)
+    }
+
+    /// For `allow`: every source adds.
+    pub(crate) fn allow(self, builder: &mut PolicyBuilder, surroundings: &Surroundings) -> Result<()> {
+        let documents = self.begin(builder, surroundings)?;
+        documents.into_iter().chain([self.flags]).try_for_each(|layer| builder.allow(layer))
+    }
+
+    pub(crate) fn revoke(self, builder: &mut PolicyBuilder) -> Result<()> {
+        if self.timeout.is_some() || self.ask_timeout.is_some() || self.on_alert.is_some() {
+            return Err(Error::invalid("a timeout or a hook cannot be revoked; set a new one with `allow`"));
+        }
+        builder.policy.settings.strict &= !self.strict;
+        for layer in self.documents()?.into_iter().chain([self.flags]) {
+            layer.profiles.iter().try_for_each(|name| builder.remove_profile(name))?;
+            builder.revoke(layer)?;
+        }
+        Ok(())
+    }
+
+    /// Applies the settings and the profiles, and returns the layers that come next.
+    fn begin(&self, builder: &mut PolicyBuilder, surroundings: &Surroundings) -> Result<Vec<Layer>> {
+        let documents = self.documents()?;
+        for name in documents.iter().chain([&self.flags]).flat_map(|layer| &layer.profiles) {
+            builder.add_profile(Profile::named(name)?);
+        }
+        let settings = &mut builder.policy.settings;
+        let file = self.file.iter().filter(|file| file.is_file());
+        for file in file.map(|file| RawPath(surroundings.folders.current.join(file))) {
+            if !settings.policy_files.contains(&file) {
+                settings.policy_files.push(file);
+            }
+        }
+        settings.timeout = self.timeout.unwrap_or(settings.timeout);
+        settings.ask_timeout = self.ask_timeout.or(settings.ask_timeout);
+        settings.on_alert = self.on_alert.clone().or(settings.on_alert.take());
+        settings.strict |= self.strict;
+        Ok(documents)
+    }
+
+    fn documents(&self) -> Result<Vec<Layer>> {
+        let mut layers = Vec::new();
+        if let Some(file) = &self.file {
+            let place = format!("the policy file {}", show(file));
+            layers.push(read_file(file).map_err(|error| error.within(place))?);
+        }
+        if let Some(json) = &self.permissions_json {
+            let permissions = Format::Json.parse(json).map_err(|error| error.within("--permissions"))?;
+            layers.push(Layer { permissions, ..Layer::default() });
+        }
+        if let Some(json) = &self.quota_json {
+            let quota = Format::Json.parse(json).map_err(|error| error.within("--quota"))?;
+            layers.push(Layer { quota, ..Layer::default() });
+        }
+        Ok(layers)
+    }
+}
+
+fn read_file(path: &Path) -> Result<Layer> {
+    let mut bytes = Vec::new();
+    File::open(path)
+        .and_then(|file| file.take(MAX_POLICY_BYTES as u64 + 1).read_to_end(&mut bytes))
+        .map_err(|cause| Error::invalid(format!("{cause}; check the path after --policy")))?;
+    Layer::from_file(path, &bytes)
+}

@@ -1,0 +1,129 @@
+//! What a command takes from the process that asks for it: its folders, and a little of its environment.
+
+use std::collections::BTreeMap;
+use std::ffi::{OsStr, OsString};
+use std::path::{Path, PathBuf};
+
+use holdpen_model::command::{Caller, Invocation, SANDBOX_VARIABLE, Wiring};
+use holdpen_model::policy::{EnvRule, EnvValues, Folders};
+use holdpen_model::sandbox::Sandbox;
+use holdpen_model::{Error, RawPath, RawString, Result};
+use rustix::fs::Mode;
+
+const KEPT: &str = "PATH CI LANG LANGUAGE TZ TERM COLORTERM NO_COLOR FORCE_COLOR COLUMNS LINES RUSTUP_HOME";
+/// These name certificates, which join the runtime.
+const CERTIFICATE_VARIABLES: &str = "SSL_CERT_FILE SSL_CERT_DIR NODE_EXTRA_CA_CERTS REQUESTS_CA_BUNDLE \
+    CURL_CA_BUNDLE GIT_SSL_CAINFO PIP_CERT CARGO_HTTP_CAINFO";
+const DEFAULT_PATH: &str = "/usr/local/bin:/usr/bin:/bin";
+/// For a user without a home folder, as in many containers.
+const SPARE_HOME: &str = "/home/sandbox";
+
+#[derive(Clone, Debug)]
+pub struct Surroundings {
+    pub folders: Folders,
+    variables: BTreeMap<String, OsString>,
+    umask: u32,
+}
+
+/// One command, as its user asks for it.
+#[derive(Clone, Debug, Default)]
+pub struct Job {
+    pub argv: Vec<OsString>,
+    /// Relative to the workspace.
+    pub cwd: Option<PathBuf>,
+    pub env: Vec<EnvRule>,
+    /// Without one, the sandbox's own applies. `Some(None)` lifts that.
+    pub timeout: Option<Option<u64>>,
+    /// Host files that are lent to the command, read-only.
+    pub programs: Vec<PathBuf>,
+    pub wiring: Wiring,
+}
+
+impl Surroundings {
+    pub fn of_this_process() -> Result<Self> {
+        let named = |(name, value): (OsString, OsString)| Some((name.into_string().ok()?, value));
+        let mut variables: BTreeMap<String, OsString> = std::env::vars_os().filter_map(named).collect();
+        variables.entry("PATH".into()).or_insert_with(|| DEFAULT_PATH.into());
+        let current = std::env::current_dir().map_err(|cause| {
+            Error::invalid(format!("cannot find the current folder: {cause}; change to one that exists"))
+        })?;
+        let home = std::env::home_dir().filter(|home| home.is_absolute() && home.parent().is_some());
+        let umask = rustix::process::umask(Mode::from_raw_mode(0o077));
+        rustix::process::umask(umask);
+        let folders = Folders { current, home: home.unwrap_or_else(|| SPARE_HOME.into()) };
+        Ok(Self { folders, variables, umask: umask.bits() })
+    }
+
+    pub(crate) fn variable(&self, name: &str) -> Option<&OsStr> {
+        self.variables.get(name).map(OsString::as_os_str).filter(|value| !value.is_empty())
+    }
+
+    fn paths_in(&self, name: &str) -> impl Iterator<Item = PathBuf> {
+        self.variable(name).into_iter().flat_map(std::env::split_paths).filter(|path| path.is_absolute())
+    }
+
+    pub(crate) fn find_program(&self, name: &OsStr) -> Option<PathBuf> {
+        if name.as_encoded_bytes().contains(&b'/') {
+            return Some(self.folders.current.join(name));
+        }
+        self.paths_in("PATH").map(|folder| folder.join(name)).find(|path| path.is_file())
+    }
+
+    pub fn caller(&self) -> Caller {
+        let certificates = CERTIFICATE_VARIABLES.split(' ').flat_map(|name| self.paths_in(name));
+        let rustup = self
+            .paths_in("RUSTUP_HOME")
+            .flat_map(|home| ["toolchains", "settings.toml"].map(|name| home.join(name)));
+        let is_here = |folder: &PathBuf| {
+            *folder != self.folders.current
+                && folder.canonicalize().is_ok_and(|real| real == self.folders.current)
+        };
+        let logical_folder = self.variable("PWD").map(PathBuf::from).filter(|folder| folder.is_absolute());
+        Caller {
+            home: RawPath::new(&self.folders.home),
+            user_name: self.variable("USER").and_then(OsStr::to_str).map(str::to_owned),
+            path: self.paths_in("PATH").map(RawPath).collect(),
+            tool_paths: certificates.chain(rustup).map(RawPath).collect(),
+            logical_folder: logical_folder.filter(is_here).map(RawPath),
+            umask: self.umask,
+        }
+    }
+
+    /// `values` are those that the sandbox's policy gave to its variables.
+    pub(crate) fn invocation(&self, sandbox: &Sandbox, values: &EnvValues, job: Job) -> Invocation {
+        let caller = self.caller();
+        let is_kept = |name: &str| {
+            name.starts_with("LC_")
+                || KEPT.split(' ').chain(CERTIFICATE_VARIABLES.split(' ')).any(|kept| kept == name)
+        };
+        let kept = self.variables.iter().filter(|(name, _)| is_kept(name));
+        let mut env: EnvValues = kept.map(|(name, value)| (name.clone(), RawString::new(value))).collect();
+
+        let cwd: PathBuf = sandbox.root_path.join(job.cwd.unwrap_or_default()).components().collect();
+        let logical = caller.logical_folder.as_deref().filter(|_| cwd == self.folders.current);
+        let shown_cwd: &Path = logical.unwrap_or(&cwd);
+        env.insert("PWD".into(), RawString::new(shown_cwd));
+        env.insert("HOME".into(), RawString::new(&self.folders.home));
+
+        let stored = sandbox.policy.permissions.env.iter();
+        let stored = stored.map(|name| EnvRule { name: name.clone(), value: values.get(name).cloned() });
+        let mut secret_names = Vec::new();
+        for EnvRule { name, value } in stored.chain(job.env) {
+            if let Some(value) = value.or_else(|| self.variables.get(&name).map(RawString::new)) {
+                env.insert(name.clone(), value);
+                secret_names.push(name);
+            }
+        }
+        env.insert(SANDBOX_VARIABLE.into(), RawString::new(&sandbox.id));
+        Invocation {
+            argv: job.argv.into_iter().map(RawString).collect(),
+            cwd: RawPath(cwd),
+            env,
+            secret_names,
+            caller,
+            programs: job.programs.into_iter().map(RawPath).collect(),
+            timeout: job.timeout.unwrap_or(sandbox.policy.settings.timeout),
+            wiring: job.wiring,
+        }
+    }
+}
