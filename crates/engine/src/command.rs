@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use holdpen_model::command::FAILED_BY_HOLDPEN;
+use holdpen_model::command::{FAILED_BY_HOLDPEN, TIMED_OUT};
 use holdpen_model::link::{Control, Exit, Launch, Process, Progress, Streams, Witness};
 use holdpen_model::{Context, Error, RawString, Result};
 use holdpen_sys::channel::Channel;
@@ -115,7 +115,8 @@ impl Process for Command {
                 self.kill_after(Some(0));
                 let timed_out = self.state.lock().deadline.is_some_and(|deadline| Instant::now() >= deadline);
                 let signal = libc::SIGKILL;
-                self.finish(Exit { code: 128 + signal, signal: Some(signal), timed_out, ..Exit::default() })
+                let code = if timed_out { TIMED_OUT } else { 128 + signal };
+                self.finish(Exit { code, signal: Some(signal), timed_out, ..Exit::default() })
             }
         }
     }

@@ -17,6 +17,7 @@ use crate::{Job, Sources, Surroundings, git_identity};
 pub struct OneOff {
     pub sandbox: Sandbox,
     pub command: Arc<Command>,
+    supervisor: Arc<Supervisor>,
     lease: Lease,
 }
 
@@ -44,13 +45,16 @@ impl OneOff {
         let server = Server::bind(home, &sandbox.id)?;
         let supervisor = Supervisor::new(&sandbox, store, Box::new(engine))?;
         let (command, streams) = supervisor.start_first(&sandbox, prepared, &invocation)?;
-        std::thread::Builder::new().spawn(move || server.serve(&supervisor)).cannot("start a thread")?;
-        Ok((Self { sandbox, command, lease }, streams))
+        let served = Arc::clone(&supervisor);
+        std::thread::Builder::new().spawn(move || server.serve(&served)).cannot("start a thread")?;
+        Ok((Self { sandbox, command, supervisor, lease }, streams))
     }
 
-    /// Call it once the command's result is saved.
+    /// Call it once the command has finished. If its result was not saved, the next call repairs that.
     pub fn finish(self) {
-        self.lease.release();
+        if self.supervisor.is_at_rest() {
+            self.lease.release();
+        }
     }
 }
 

@@ -13,6 +13,8 @@ use crate::Surroundings;
 #[derive(Clone, Debug, Default)]
 pub struct Sources {
     pub file: Option<PathBuf>,
+    /// Where the result will be written, so that no command may forge it.
+    pub report: Option<PathBuf>,
     pub permissions_json: Option<String>,
     pub quota_json: Option<String>,
     pub flags: Layer,
@@ -56,10 +58,10 @@ impl Sources {
             builder.add_profile(Profile::named(name)?);
         }
         let settings = &mut builder.policy.settings;
-        let file = self.file.iter().filter(|file| file.is_file());
+        let file = self.file.iter().chain(&self.report).filter(|file| file.is_file());
         for file in file.map(|file| RawPath(surroundings.folders.current.join(file))) {
-            if !settings.policy_files.contains(&file) {
-                settings.policy_files.push(file);
+            if !settings.own_files.contains(&file) {
+                settings.own_files.push(file);
             }
         }
         settings.timeout = self.timeout.unwrap_or(settings.timeout);

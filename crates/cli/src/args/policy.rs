@@ -183,6 +183,7 @@ impl PolicyArgs {
         };
         Ok(Sources {
             file: self.policy,
+            report: None,
             permissions_json: self.permissions,
             quota_json: self.quota,
             flags: Layer { profiles: self.profile, permissions, quota: self.limits.layer() },

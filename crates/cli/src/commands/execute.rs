@@ -4,7 +4,7 @@ use std::fs::File;
 use std::io::Write;
 use std::sync::Arc;
 
-use holdpen_manager::{Job, Manager, OneOff};
+use holdpen_manager::{Job, Manager, OneOff, Sources};
 use holdpen_model::policy::Defaults;
 use holdpen_model::text::show;
 use holdpen_model::{Context, Result, line};
@@ -18,8 +18,8 @@ use crate::attach::Attachment;
 use crate::print::{self, Printer};
 
 pub fn run(args: RunArgs, printer: Printer) -> Result<i32> {
-    let sources = args.policy.sources()?;
-    // Opened first, so that the command cannot put a link in its place.
+    let sources = Sources { report: args.report.clone(), ..args.policy.sources()? };
+    // Made first, so that the wall can protect it.
     let report = args.report.map(|path| File::create(&path).cannot(format_args!("write {}", show(&path))));
     let report = report.transpose()?;
     let (attachment, wiring) = Attachment::prepare(printer.json)?;
@@ -30,9 +30,7 @@ pub fn run(args: RunArgs, printer: Printer) -> Result<i32> {
     let outcome = attachment.follow(Arc::clone(&run.command) as Arc<dyn Running>, streams)?;
     run.finish();
     if let Some(mut report) = report {
-        let text = print::pretty(&outcome.result)?;
-        report.set_len(0).ok();
-        writeln!(report, "{text}").cannot("write the report")?;
+        writeln!(report, "{}", print::pretty(&outcome.result)?).cannot("write the report")?;
     }
     outcome::conclude(&outcome, said, printer)
 }

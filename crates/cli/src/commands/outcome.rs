@@ -5,7 +5,7 @@ use std::borrow::Cow;
 use holdpen_model::Result;
 use holdpen_model::command::{CommandResult, FAILED_BY_HOLDPEN};
 use holdpen_model::rules::Refusal;
-use holdpen_model::units::Unit;
+
 use serde::Serialize;
 
 use crate::attach::Outcome;
@@ -38,10 +38,7 @@ pub fn conclude(outcome: &Outcome, warnings_said: usize, printer: Printer) -> Re
     result.warnings.iter().skip(warnings_said).for_each(|warning| warn(warning));
     explain_refusals(result);
     if result.timed_out {
-        say(&format!(
-            "timed out after {}; raise it with --timeout",
-            Unit::Milliseconds.format(result.duration)
-        ));
+        say("the command timed out; give it longer with --timeout");
     }
     result.error.iter().for_each(|error| say(error));
     if truncated {

@@ -10,7 +10,7 @@ mod stub;
 use std::os::fd::AsFd;
 use std::time::{Duration, Instant};
 
-use holdpen_model::{Context, Result};
+use holdpen_model::{Context, Error, Result};
 use holdpen_sys::channel::Channel;
 use holdpen_sys::signals::SignalReader;
 use holdpen_sys::{process, signals, wait};
@@ -30,7 +30,11 @@ struct Stub {
 }
 
 pub fn main(engine: &Channel, identity: Identity) -> i32 {
-    let ready = set_up(engine, identity);
+    // Among them is the engine's end of our lifeline, so without this we might never end.
+    if process::close_other_descriptors(&[engine.as_fd()]).is_err() {
+        return 1;
+    }
+    let ready = set_up(engine, identity).map_err(|error| Error::unavailable(error.message));
     let Ok(children) = SignalReader::new(&[libc::SIGCHLD]) else { return 1 };
     let mut stubs: Vec<Stub> = Vec::new();
     loop {
@@ -69,7 +73,6 @@ pub fn main(engine: &Channel, identity: Identity) -> i32 {
 }
 
 fn set_up(engine: &Channel, identity: Identity) -> Result<()> {
-    process::close_other_descriptors(&[engine.as_fd()]).cannot("close inherited descriptors")?;
     process::silence_standard_streams().cannot("close the standard streams")?;
     process::replace_arguments("holdpen");
     signals::reset_all();

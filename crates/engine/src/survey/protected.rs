@@ -17,7 +17,7 @@ impl Survey {
                 self.rules.files.mark(link, Mark::Unprotected);
             }
         }
-        for file in &policy.settings.policy_files {
+        for file in &policy.settings.own_files {
             self.protect(file);
         }
         let tops =

@@ -15,7 +15,7 @@ const SYSTEM: &str =
 const ETC: &str = "\
     ld.so.cache alternatives ssl/certs ssl/cert.pem ssl/openssl.cnf pki/tls/certs pki/tls/cert.pem \
     pki/tls/openssl.cnf pki/ca-trust ca-certificates/extracted crypto-policies localtime timezone os-release \
-    services protocols mime.types gitconfig inputrc terminfo fonts maven";
+    services protocols mime.types locale.alias gitconfig inputrc terminfo fonts maven";
 /// Settings of runtimes, whose names carry a version.
 const ETC_PREFIXES: [&str; 4] = ["java", "python3", "php", "ld-musl"];
 

@@ -79,8 +79,8 @@ pub struct Network {
 #[serde(rename_all = "camelCase", default)]
 pub struct Settings {
     pub profiles: Vec<String>,
-    /// The files that this policy came from, which no command may change.
-    pub policy_files: Vec<RawPath>,
+    /// The policy's files and the report, which no command may change.
+    pub own_files: Vec<RawPath>,
     pub timeout: Option<u64>,
     pub ask_timeout: Option<u64>,
     pub on_alert: Option<String>,

@@ -1,0 +1,20 @@
+//! The real binary on the real kernel. Each case runs as root and as an ordinary user.
+#![allow(clippy::unwrap_used)]
+
+#[macro_use]
+mod support;
+
+mod audit_chain;
+mod audit_log;
+mod bad_input;
+mod cpython;
+mod files;
+mod isolation;
+mod lifecycle;
+mod policy;
+mod processes;
+mod refusals;
+mod system_calls;
+mod terminal;
+mod toolchains;
+mod work;

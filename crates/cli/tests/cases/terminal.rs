@@ -1,0 +1,131 @@
+//! A person at a terminal, under a shell with job control.
+
+use std::fs::File;
+use std::io::{Read, Write};
+use std::os::fd::AsFd;
+use std::process::Child;
+use std::time::Instant;
+
+use rustix::pty::{OpenptFlags, ioctl_tiocgptpeer, openpt, unlockpt};
+use rustix::termios::{Winsize, tcsetwinsize};
+
+use crate::support::{PATIENCE, World, eventually};
+
+const PROMPT: &str = "prompt> ";
+const REPORTER: &str = r#"
+import os, signal, sys
+for name in ("SIGINT", "SIGWINCH", "SIGCONT"):
+    def report(*_, name=name):
+        os.write(1, f"<{name} {os.get_terminal_size().columns}>\n".encode())
+    signal.signal(getattr(signal, name), report)
+print("<started>")
+sys.exit(int(input()))
+"#;
+
+struct Person {
+    terminal: File,
+    shell: Child,
+    unread: String,
+}
+
+impl Person {
+    fn new(w: &World) -> Self {
+        let flags = OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC;
+        let terminal = File::from(openpt(flags).unwrap());
+        unlockpt(&terminal).unwrap();
+        let inner = || ioctl_tiocgptpeer(&terminal, flags).unwrap();
+        let mut shell = w.command("setsid");
+        shell.args(["--ctty", "bash", "--norc", "--noediting", "-i"]).env("PS1", PROMPT);
+        let shell = shell.stdin(inner()).stdout(inner()).stderr(inner()).spawn().unwrap();
+        let mut person = Self { terminal, shell, unread: String::new() };
+        person.resize(80);
+        person.sees(PROMPT);
+        person
+    }
+
+    fn resize(&self, columns: u16) {
+        tcsetwinsize(&self.terminal, Winsize { ws_row: 24, ws_col: columns, ws_xpixel: 0, ws_ypixel: 0 })
+            .unwrap();
+    }
+
+    fn types(&mut self, keys: &str) -> &mut Self {
+        self.terminal.write_all(keys.as_bytes()).unwrap();
+        self
+    }
+
+    /// Returns what came before the text.
+    #[track_caller]
+    fn sees(&mut self, text: &str) -> String {
+        let deadline = Instant::now() + PATIENCE;
+        loop {
+            if let Some((before, after)) = self.unread.clone().split_once(text) {
+                self.unread = after.into();
+                return before.into();
+            }
+            let [ready] = holdpen_sys::wait::readable([self.terminal.as_fd()], Some(deadline)).unwrap();
+            assert!(ready, "never saw {text:?} after {:?}", self.unread);
+            let mut bytes = [0; 4096];
+            let length = self.terminal.read(&mut bytes).unwrap();
+            self.unread += &String::from_utf8_lossy(&bytes[..length]);
+        }
+    }
+}
+
+impl Drop for Person {
+    fn drop(&mut self) {
+        let _ = self.shell.kill();
+        let _ = self.shell.wait();
+    }
+}
+
+cases! {
+    fn each_key_arrives_once_and_the_terminal_is_restored(w) {
+        w.write("reporter.py", REPORTER);
+        w.sh("holdpen create box").ok();
+        for line in ["holdpen run -- python3 reporter.py", "holdpen exec box --file reporter.py"] {
+            let mut person = Person::new(w);
+            let modes = person.types("stty -g\n").sees(PROMPT);
+            // The inner shell would not restore the modes for us, as the outer one may.
+            person.types(&format!("sh -c '{line}; echo status=$?; stty -g'\n")).sees("<started>");
+            let mut between = person.types("\x03").sees("<SIGINT 80>");
+            person.resize(100);
+            between += &person.sees("<SIGWINCH 100>");
+            between += &person.types("\x1a").sees("Stopped");
+            person.sees(PROMPT);
+            between += &person.types("fg\n").sees("<SIGCONT 100>");
+            between += &person.types("7\n").sees("status=7");
+            assert!(!between.contains("<SIG"), "{between}");
+            assert_eq!(person.sees(PROMPT).trim(), modes.lines().nth(1).unwrap().trim());
+        }
+    }
+
+    fn ctrl_c_gives_the_status_of_an_interrupt(w) {
+        let mut person = Person::new(w);
+        person.types(&format!("holdpen run -- {}\n", w.sleeper()));
+        eventually("it sleeps", || w.sleepers() == 1);
+        person.types("\x03").sees(PROMPT);
+        person.types("echo status=$?\n").sees("status=130");
+    }
+
+    fn a_shell_inside_controls_its_own_jobs(w) {
+        let mut person = Person::new(w);
+        person.types("holdpen run --env PS1=in\\>\\  -- bash --norc\n").sees("in> ");
+        person.types(&format!("{}\n", w.sleeper()));
+        eventually("it sleeps", || w.sleepers() == 1);
+        person.types("\x1a").sees("Stopped");
+        person.types("echo in-${HOLDPEN_SANDBOX:+side}\n").sees("in-side");
+    }
+
+    fn a_command_in_a_pipeline_gets_the_keyboard_when_it_asks(w) {
+        let mut person = Person::new(w);
+        person.types("holdpen run -- sh -c 'echo ASKING >&2; read word; echo got-$word' | tr a-z A-Z\n");
+        person.sees("ASKING\r");
+        person.types("this\n").sees("GOT-THIS");
+    }
+
+    fn a_command_cannot_type_into_the_users_terminal(w) {
+        w.write("typist.py", "import fcntl, termios\nfcntl.ioctl(0, termios.TIOCSTI, b'x')");
+        let mut person = Person::new(w);
+        person.types("holdpen run -- python3 typist.py\n").sees("System call denied: ioctl");
+    }
+}
