@@ -1,6 +1,7 @@
 //! The Linux side of a sandbox: it builds each command's wall, and watches what the command tries.
 
 mod command;
+mod head_start;
 mod identity;
 mod init;
 mod links;

@@ -1,0 +1,81 @@
+//! A project and a state folder to measure in, and the way that commands are timed.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, ensure};
+use tempfile::TempDir;
+
+pub struct Scene {
+    holdpen: PathBuf,
+    pub project: PathBuf,
+    pub state: PathBuf,
+    root: TempDir,
+}
+
+impl Scene {
+    pub fn new(holdpen: &Path) -> Result<Self> {
+        // On a real disk, as a user's state is.
+        let root = tempfile::Builder::new().prefix("holdpen-bench-").tempdir_in("/var/tmp")?;
+        let (project, state) = (root.path().join("project"), root.path().join("state"));
+        fs::create_dir(&project)?;
+        Ok(Self { holdpen: holdpen.canonicalize()?, project, state, root })
+    }
+
+    /// `prefix` is split at spaces, and may start with `holdpen`.
+    pub fn command(&self, prefix: &str, job: &[&str]) -> Command {
+        let mut words = prefix.split_whitespace().chain(job.iter().copied());
+        let program = words.next().unwrap_or_default();
+        let mut command = Command::new(if program == "holdpen" { &self.holdpen } else { Path::new(program) });
+        command.args(words).current_dir(&self.project).env("HOLDPEN_HOME", &self.state).stdin(Stdio::null());
+        // Cargo sets this for the benchmark itself, and it would slow every program's start.
+        command.env_remove("LD_LIBRARY_PATH");
+        command
+    }
+
+    pub fn output(&self, prefix: &str, job: &[&str]) -> Result<String> {
+        let output = self.command(prefix, job).output()?;
+        ensure!(output.status.success(), "{prefix} failed: {}", String::from_utf8_lossy(&output.stderr));
+        Ok(String::from_utf8(output.stdout)?)
+    }
+
+    /// The sorted times of one job under each prefix.
+    pub fn race(&self, rounds: usize, job: &[&str], prefixes: &[&str]) -> Result<Vec<Vec<Duration>>> {
+        let mut times = vec![Vec::new(); prefixes.len()];
+        for round in 0..=rounds {
+            for turn in 0..prefixes.len() {
+                // Nobody always follows the same neighbour, and pays for the kernel's tidying after it.
+                let index = if round % 2 == 0 { turn } else { (prefixes.len() - turn) % prefixes.len() };
+                let start = Instant::now();
+                self.output(prefixes[index], job)?;
+                times[index].extend((round > 0).then(|| start.elapsed()));
+            }
+        }
+        times.iter_mut().for_each(|one| one.sort());
+        Ok(times)
+    }
+
+    /// Prints each side's median, and its ratio to the first.
+    pub fn compare(&self, title: &str, rounds: usize, job: &[&str], sides: &[(&str, &str)]) -> Result<()> {
+        let times = self.race(rounds, job, &sides.iter().map(|(_, prefix)| *prefix).collect::<Vec<_>>())?;
+        println!("\n{title}, {rounds} rounds");
+        let median = |times: &[Duration]| times[times.len() / 2].as_secs_f64() * 1000.0;
+        let mean = |times: &[Duration]| times.iter().sum::<Duration>().as_secs_f64();
+        for ((name, _), own) in sides.iter().zip(&times) {
+            let (by_median, by_mean) = (median(own) / median(&times[0]), mean(own) / mean(&times[0]));
+            println!("  {name:28}{:9.2} ms {by_median:6.2}x   (by the mean {by_mean:.2}x)", median(own));
+        }
+        Ok(())
+    }
+
+    /// Runs holdpen, and returns the seconds that it took and its peak memory in MiB.
+    pub fn cost(&self, words: &str) -> Result<(f64, f64)> {
+        let report = self.root.path().join("peak");
+        let timed = format!("/usr/bin/time -f %M -o {} {} {words}", report.display(), self.holdpen.display());
+        let start = Instant::now();
+        self.output(&timed, &[])?;
+        Ok((start.elapsed().as_secs_f64(), fs::read_to_string(report)?.trim().parse::<f64>()? / 1024.0))
+    }
+}
