@@ -12,7 +12,9 @@ const BATCH: usize = 10_000;
 pub fn measure(scene: &Scene) -> Result<()> {
     println!("\nA long log");
     let report = |title: &str, words: &str| {
-        scene.cost(words).map(|(seconds, peak)| println!("  {title:52}{:9.1} ms {peak:6.1} MiB", seconds * 1000.0))
+        scene
+            .cost(words)
+            .map(|(seconds, peak)| println!("  {title:52}{:9.1} ms {peak:6.1} MiB", seconds * 1000.0))
     };
     fill(scene, "first", MILLION)?;
     report("audit verify, one million entries", "audit verify")?;
@@ -30,7 +32,8 @@ fn fill(scene: &Scene, name: &str, entries: usize) -> Result<()> {
     let actor = Some(Actor { pid: 12, program: "/usr/bin/node".into() });
     let details = Details { operation: "open".into(), command_id: 1, actor, ..Details::default() };
     let path = |number| format!("/home/user/project/node_modules/package-{number}/lib/index.js");
-    let drafts: Vec<Draft> = (0..BATCH).map(|number| Draft::new(Action::FileRead, path(number), &details)).collect();
+    let drafts: Vec<Draft> =
+        (0..BATCH).map(|number| Draft::new(Action::FileRead, path(number), &details)).collect();
     for _ in 0..entries / BATCH {
         store.write(|writer| writer.append(&id, &drafts))?;
     }

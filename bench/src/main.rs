@@ -11,7 +11,8 @@ use scene::Scene;
 
 type Benchmark = fn(&Scene) -> Result<()>;
 
-const ALL: [(&str, Benchmark); 3] = [("start", start::measure), ("watch", watch::measure), ("log", log::measure)];
+const ALL: [(&str, Benchmark); 3] =
+    [("start", start::measure), ("watch", watch::measure), ("log", log::measure)];
 
 fn main() -> Result<()> {
     let mut words = std::env::args().skip(1);

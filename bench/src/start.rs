@@ -7,5 +7,10 @@ use crate::Scene;
 const BUBBLEWRAP: &str = "bwrap --unshare-all --ro-bind / / --dev /dev --proc /proc --tmpfs /tmp";
 
 pub fn measure(scene: &Scene) -> Result<()> {
-    scene.compare("/bin/true", 500, &["/bin/true"], &[("bubblewrap", BUBBLEWRAP), ("holdpen run", "holdpen run --")])
+    scene.compare(
+        "/bin/true",
+        500,
+        &["/bin/true"],
+        &[("bubblewrap", BUBBLEWRAP), ("holdpen run", "holdpen run --")],
+    )
 }

@@ -15,7 +15,7 @@ const SIDES: [(&str, &str); 4] = [
     ("bare", ""),
     ("holdpen --audit full", "holdpen run --"),
     ("holdpen --audit changes", "holdpen run --audit changes --"),
-    ("strace -f", "strace -f -o /dev/null"),
+    ("strace -f -e trace=%file", "strace -f --seccomp-bpf -e trace=%file -o /dev/null"),
 ];
 
 pub fn measure(scene: &Scene) -> Result<()> {

@@ -1,5 +1,6 @@
 //! The engine's handle on one command.
 
+use std::os::fd::AsFd;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -7,6 +8,7 @@ use holdpen_model::command::{FAILED_BY_HOLDPEN, TIMED_OUT};
 use holdpen_model::link::{Control, Exit, Launch, Process, Progress, Streams, Witness};
 use holdpen_model::{Context, Error, RawString, Result};
 use holdpen_sys::channel::Channel;
+use holdpen_sys::wait;
 use parking_lot::Mutex;
 
 use crate::orders::{FromStub, GRACE, ToInit, ToStub};
@@ -28,7 +30,7 @@ pub struct Command {
 #[derive(Default)]
 struct State {
     deadline: Option<Instant>,
-    /// The end of a command that never ran.
+    /// An end that [`Process::next`] has yet to tell.
     early_exit: Option<Exit>,
     has_exited: bool,
 }
@@ -82,10 +84,11 @@ impl Process for Command {
             self.state.lock().deadline = Instant::now().checked_add(Duration::from_millis(timeout));
             self.kill_after(Some(timeout + GRACE));
         }
-        // The thread comes first, so that no command runs without one.
-        let watcher = self.watch.spawn(witness).cannot("start the watch")?;
         // A stub that has failed has left its reason to be read.
         let _ = self.stub.send(&ToStub::Go { timeout: self.timeout });
+        // Until the watch runs, every trapped call waits.
+        let watcher =
+            self.watch.spawn(witness).inspect_err(|_| self.kill_after(Some(0))).cannot("start the watch")?;
         match self.stub.receive_with().cannot("hear from the sandbox")? {
             Some((FromStub::Started { pid, program, streams }, descriptors)) => {
                 let mut descriptors = descriptors.into_iter();
@@ -100,6 +103,15 @@ impl Process for Command {
             Some((FromStub::Failed(error), _)) => Err(error),
             Some((FromStub::Progress(_), _)) | None => Err(vanished()),
         }
+    }
+
+    fn ends_within(&self, time: Duration) -> bool {
+        if wait::readable([self.stub.as_fd()], Some(Instant::now() + time)).is_ok_and(|[has_news]| has_news)
+            && let Ok(Some(FromStub::Progress(Progress::Exited(exit)))) = self.stub.receive()
+        {
+            self.state.lock().early_exit = Some(exit);
+        }
+        self.state.lock().early_exit.is_some()
     }
 
     fn next(&self) -> Progress {

@@ -1,28 +1,26 @@
-//! Linux often leaves a new process on its parent's CPU. init is sent to another, so that it builds
-//! the wall while its parent opens the store. Only speed depends on this.
+//! Linux often leaves a new process waiting behind its parent. init has the longer job, so it keeps
+//! the warm CPU, and its parent moves to another to open the store. Only speed depends on this.
+
+use std::io;
 
 use rustix::process::Pid;
 use rustix::thread::{CpuSet, sched_getaffinity, sched_getcpu, sched_setaffinity};
 
-/// The CPUs that we may use.
-#[derive(Clone, Copy)]
-pub struct Cpus(Option<CpuSet>);
-
-impl Cpus {
-    pub fn ours() -> Self {
-        Self(sched_getaffinity(None).ok().filter(|all| all.count() > 1))
+pub fn fork_and_step_aside(fork: impl FnOnce() -> io::Result<Pid>) -> io::Result<Pid> {
+    let here = sched_getcpu();
+    let Some(all) = sched_getaffinity(None).ok().filter(|all| all.count() > 1 && here < CpuSet::MAX_CPU)
+    else {
+        return fork();
+    };
+    let (mut only_here, mut others) = (CpuSet::new(), all);
+    only_here.set(here);
+    others.unset(here);
+    let _ = sched_setaffinity(None, &only_here);
+    let child = fork();
+    let _ = sched_setaffinity(None, &others);
+    // Both get every CPU back before any command starts.
+    for process in [None, child.as_ref().ok().copied()] {
+        let _ = sched_setaffinity(process, &all);
     }
-
-    pub fn send_away(self, child: Pid) {
-    
-        if let (Some(mut others), here @ ..CpuSet::MAX_CPU) = (self.0, sched_getcpu()) {
-            others.unset(here);
-            let _ = sched_setaffinity(Some(child), &others);
-        }
-    }
-
-    /// Gives this process all of them again.
-    pub fn take_back(self) {
-        let _ = self.0.map(|all| sched_setaffinity(None, &all));
-    }
+    child
 }

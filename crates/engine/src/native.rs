@@ -12,7 +12,7 @@ use parking_lot::Mutex;
 use rustix::process::{Pid, Signal, WaitOptions, kill_process, waitpid};
 
 use crate::command::Command;
-use crate::head_start::Cpus;
+use crate::head_start::fork_and_step_aside;
 use crate::identity::Identity;
 use crate::orders::{Blueprint, ToInit};
 use crate::survey::Survey;
@@ -41,11 +41,10 @@ impl NativeEngine {
         }
         let identity = Identity::for_workspace(&site.workspace)?;
         let (ours, theirs) = Channel::pair().cannot("open a channel to init")?;
-        let cpus = Cpus::ours();
-let pid = fork_into_namespaces(move || init::main(&theirs, identity, cpus))
+        let pid = fork_and_step_aside(|| fork_into_namespaces(move || init::main(&theirs, identity)))
             .map_err(|cause| probe::no_namespaces("create a user namespace", &cause))?;
-        cpus.send_away(pid);
-identity.write_maps(pid).map_err(|cause| probe::no_namespaces("map the sandbox's users", &cause))?;
+
+        identity.write_maps(pid).map_err(|cause| probe::no_namespaces("map the sandbox's users", &cause))?;
         ours.send(&ToInit::Mapped).cannot("reach init")?;
         Ok(Self {
             site,

@@ -18,6 +18,7 @@ pub struct OneOff {
     pub sandbox: Sandbox,
     pub command: Arc<Command>,
     supervisor: Arc<Supervisor>,
+    server: Arc<Server>,
     lease: Lease,
 }
 
@@ -45,9 +46,16 @@ impl OneOff {
         let server = Server::bind(home, &sandbox.id)?;
         let supervisor = Supervisor::new(&sandbox, store, Box::new(engine))?;
         let (command, streams) = supervisor.start_first(&sandbox, prepared, &invocation)?;
-        let served = Arc::clone(&supervisor);
-        std::thread::Builder::new().spawn(move || server.serve(&served)).cannot("start a thread")?;
-        Ok((Self { sandbox, command, supervisor, lease }, streams))
+        Ok((Self { sandbox, command, supervisor, server, lease }, streams))
+    }
+
+    /// Starts to write the log and to answer other callers. A command that has ended needs neither.
+    pub fn serve(&self) -> Result<()> {
+        let (server, supervisor) = (Arc::clone(&self.server), Arc::clone(&self.supervisor));
+        std::thread::Builder::new()
+            .spawn(move || server.serve(&supervisor))
+            .map(drop)
+            .cannot("start a thread")
     }
 
     /// Call it once the command has finished. If its result was not saved, the next call repairs that.
@@ -55,6 +63,8 @@ impl OneOff {
         if self.supervisor.is_at_rest() {
             self.lease.release();
         }
+        // This process is about to end, which closes everything sooner.
+        std::mem::forget(self.supervisor);
     }
 }
 

@@ -2,6 +2,7 @@
 
 use std::os::fd::OwnedFd;
 use std::sync::Arc;
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
@@ -33,6 +34,9 @@ pub trait Process: Send + Sync {
     fn warnings(&self) -> Vec<String>;
 
     fn start(&self, witness: Arc<dyn Witness>) -> Result<Streams>;
+
+    /// Waits this long at most for its end, and leaves that to be read. A stop meanwhile is not told.
+    fn ends_within(&self, time: Duration) -> bool;
 
     /// Waits for news. [`Progress::Exited`] comes once, and [`Progress::Gone`] comes last.
     fn next(&self) -> Progress;

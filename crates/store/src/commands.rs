@@ -8,8 +8,11 @@ use rusqlite::{Row, params};
 use serde_json::json;
 
 use crate::database::Fallible;
-use crate::sandboxes::{json, parsed, to_json};
+use crate::sandboxes::{UPDATE, json, parsed, to_json};
 use crate::{Store, Writer};
+
+const SET_STATUS: &str =
+    "UPDATE sandbox_commands SET status = ?, result = coalesce(?, result) WHERE sandbox_id = ? AND id = ?";
 
 fn from_row(row: &Row<'_>) -> rusqlite::Result<CommandRecord> {
     let result: Option<CommandResult> = json(row, "result")?;
@@ -41,6 +44,15 @@ impl Store {
                 format!("there is no command {id}; `holdpen ps` lists them"),
             )),
             other => other.in_store(self),
+        }
+    }
+
+    /// Does ahead, while a command runs, what saving its result would otherwise wait for.
+    pub fn rehearse_ending(&self, sandbox_id: &str) {
+        self.tidy();
+        let _ = (self.sandbox(sandbox_id), self.last_entry(sandbox_id));
+        for statement in [SET_STATUS, UPDATE] {
+            let _ = self.connection.prepare_cached(statement);
         }
     }
 
@@ -86,8 +98,11 @@ impl Writer<'_> {
         status: CommandStatus,
         result: Option<&CommandResult>,
     ) -> Result<()> {
-        let update = "UPDATE sandbox_commands SET status = ?, result = coalesce(?, result) WHERE sandbox_id = ? AND id = ?";
         let values = params![status.word(), result.map(to_json), sandbox_id, id.cast_signed()];
-        self.connection.execute(update, values).map(drop).in_store(self)
+        self.connection
+            .prepare_cached(SET_STATUS)
+            .and_then(|mut update| update.execute(values))
+            .map(drop)
+            .in_store(self)
     }
 }

@@ -96,7 +96,7 @@ impl Writer<'_> {
 }
 
 impl Store {
-    fn last_entry(&self, sandbox_id: &str) -> Result<Point> {
+    pub(crate) fn last_entry(&self, sandbox_id: &str) -> Result<Point> {
         let query =
             "SELECT sequence, hash FROM sandbox_audit WHERE sandbox_id = ? ORDER BY sequence DESC LIMIT 1";
         let mut query = self.connection.prepare_cached(query).in_store(self)?;

@@ -16,6 +16,9 @@ use serde::de::DeserializeOwned;
 use crate::database::Fallible;
 use crate::{Store, Writer};
 
+pub(crate) const UPDATE: &str = "UPDATE sandbox_instances SET status = ?, permissions = ?, quota = ?, \
+    settings = ?, resource_usage = ?, last_accessed_at = ? WHERE id = ?";
+
 pub(crate) fn to_json(value: &impl Serialize) -> String {
     serde_json::to_string(value).unwrap_or_default()
 }
@@ -148,9 +151,11 @@ impl Writer<'_> {
             sandbox.last_accessed_at.to_string(),
             sandbox.id,
         ];
-        let update = "UPDATE sandbox_instances SET status = ?, permissions = ?, quota = ?, settings = ?, \
-                      resource_usage = ?, last_accessed_at = ? WHERE id = ?";
-        self.connection.execute(update, values).map(drop).in_store(self)
+        self.connection
+            .prepare_cached(UPDATE)
+            .and_then(|mut update| update.execute(values))
+            .map(drop)
+            .in_store(self)
     }
 
     /// Saves the sandbox as destroyed, and logs that unless it already was.

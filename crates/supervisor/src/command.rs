@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use holdpen_model::Result;
 use holdpen_model::audit::Event;
@@ -92,6 +92,12 @@ impl Command {
     pub(crate) fn end(&self, reason: &str) {
         self.ending.lock().get_or_insert_with(|| reason.to_owned());
         self.process.control(Control::Kill);
+    }
+
+    /// Waits this long at most for its end, which [`Running::next`] then tells at once.
+    pub fn ends_within(&self, time: Duration) -> bool {
+        self.supervisor.recorder.store().rehearse_ending(&self.supervisor.id);
+        self.process.ends_within(time)
     }
 
     pub(crate) fn is_finished(&self) -> bool {

@@ -14,7 +14,7 @@ use serde_json::json;
 const BATCH: usize = 512;
 const CAPACITY: usize = 1024;
 const CAPACITY_BYTES: usize = 4 << 20;
-const LINGER: Duration = Duration::from_millis(20);
+const LINGER: Duration = Duration::from_millis(100);
 
 pub struct Recorder {
     sandbox_id: String,

@@ -45,6 +45,10 @@ impl Server {
 
     /// Returns once the sandbox has been stopped or has long been idle, with no process left.
     pub fn serve(self: &Arc<Self>, supervisor: &Arc<Supervisor>) {
+        let keeper = Arc::clone(supervisor);
+        if thread::Builder::new().spawn(move || keeper.keep_log()).is_err() {
+            self.stop();
+        }
         while !self.is_stopping.load(Ordering::Acquire) {
             match wait::readable([self.listener.as_fd()], Some(Instant::now() + IDLE / 3)) {
                 Ok([true]) => self.accept(supervisor),

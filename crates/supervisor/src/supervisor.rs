@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 use std::path::Path;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use holdpen_model::command::Invocation;
@@ -11,7 +11,7 @@ use holdpen_model::link::{Engine, Launch, Process, Streams};
 use holdpen_model::policy::{Policy, QuotaKind};
 use holdpen_model::sandbox::Sandbox;
 use holdpen_model::time::Timestamp;
-use holdpen_model::{Context, Error, ErrorCode, Result};
+use holdpen_model::{Error, ErrorCode, Result};
 use holdpen_store::{StateHome, Store};
 use parking_lot::{Condvar, Mutex, RwLock};
 
@@ -26,7 +26,7 @@ pub struct Supervisor {
     pub(crate) one_off: bool,
     pub(crate) home: StateHome,
     pub(crate) engine: Box<dyn Engine>,
-    pub(crate) recorder: Arc<Recorder>,
+    pub(crate) recorder: Recorder,
     pub(crate) secrets: RwLock<Secrets>,
     /// Those that have a process left.
     pub(crate) commands: Mutex<BTreeMap<u64, Arc<Command>>>,
@@ -59,27 +59,23 @@ impl Supervisor {
     /// The caller holds the sandbox's lease.
     pub fn new(sandbox: &Sandbox, store: Store, engine: Box<dyn Engine>) -> Result<Arc<Self>> {
         let last_command_id = if sandbox.one_off { 0 } else { store.last_command_id(&sandbox.id)? };
-        let supervisor = Arc::new(Self {
+        Ok(Arc::new(Self {
             id: sandbox.id.clone(),
             one_off: sandbox.one_off,
             home: store.home().clone(),
             engine,
-            recorder: Arc::new(Recorder::new(&sandbox.id, store)),
+            recorder: Recorder::new(&sandbox.id, store),
             secrets: RwLock::default(),
             commands: Mutex::default(),
             commands_changed: Condvar::new(),
             last_command_id: AtomicU64::new(last_command_id),
             gate: RwLock::new(()),
-        });
-        let (recorder, owner): (_, Weak<Self>) =
-            (Arc::clone(&supervisor.recorder), Arc::downgrade(&supervisor));
-        let on_failure = move |failure: &Error| {
-            owner.upgrade().iter().for_each(|owner| owner.end_commands(&failure.message))
-        };
-        std::thread::Builder::new()
-            .spawn(move || recorder.write_batches(on_failure))
-            .cannot("start the recorder")?;
-        Ok(supervisor)
+        }))
+    }
+
+    /// Writes the log in batches, for as long as this process lives.
+    pub(crate) fn keep_log(&self) {
+        self.recorder.write_batches(|failure| self.end_commands(&failure.message));
     }
 
     /// Records a one-off sandbox together with its command, and starts that.
@@ -90,15 +86,9 @@ impl Supervisor {
         invocation: &Invocation,
     ) -> Result<(Arc<Command>, Streams)> {
         let line = self.admit(invocation);
-        {
-            let store = self.recorder.store();
-            store.tidy();
-            store.write(|writer| {
-                writer
-                    .insert(sandbox)
-                    .and_then(|()| writer.begin_command(&self.id, prepared.id, &line, false))
-            })?;
-        }
+        self.recorder.store().write(|writer| {
+            writer.insert(sandbox).and_then(|()| writer.begin_command(&self.id, prepared.id, &line, false))
+        })?;
         Command::start(self, prepared, line)
     }
 

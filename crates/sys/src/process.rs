@@ -105,6 +105,15 @@ pub fn children_usage() -> (Duration, u64) {
     (span(usage.ru_utime) + span(usage.ru_stime), usage.ru_maxrss as u64 * 1024)
 }
 
+/// The id that a thread's process has within a PID namespace. Linux 6.11 added this.
+pub fn process_id_within(namespace: BorrowedFd<'_>, thread: u32) -> io::Result<u32> {
+    // SAFETY: this request takes the id by value.
+    let id = unsafe {
+        libc::ioctl(namespace.as_raw_fd(), libc::NS_GET_TGID_IN_PIDNS, libc::c_ulong::from(thread))
+    };
+    checked(id).map(i32::cast_unsigned)
+}
+
 /// Reads another process's memory, as far as it is mapped. Returns how many bytes came.
 pub fn read_memory(pid: u32, address: u64, buffer: &mut [u8]) -> io::Result<usize> {
     let local = libc::iovec { iov_base: buffer.as_mut_ptr().cast(), iov_len: buffer.len() };

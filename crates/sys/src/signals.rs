@@ -38,6 +38,10 @@ pub fn reset_all() {
         // SAFETY: the default action runs no code of ours.
         unsafe { libc::signal(signal, libc::SIG_DFL) };
     }
+    unblock_all();
+}
+
+pub fn unblock_all() {
     change_mask(libc::SIG_SETMASK, &set_of(&[]));
 }
 

@@ -6,7 +6,7 @@ mod signals;
 mod terminal;
 
 use std::io;
-use std::os::fd::AsFd;
+use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::Arc;
 use std::thread::{self, JoinHandle};
 
@@ -48,8 +48,29 @@ impl Attachment {
         Ok((Self { captures, terminal, signals }, Wiring { terminal: wanted, joined_output }))
     }
 
+    /// Whether a command can go without us for a moment, since there is no input to feed it.
+    pub fn can_wait(&self) -> bool {
+        self.terminal.is_none() && !input::may_have_data()
+    }
+
+    fn sink(&self, stream: BorrowedFd<'static>) -> Sink {
+        if self.captures { Sink::Capture } else { Sink::Stream(stream) }
+    }
+
+    /// In place of [`Attachment::follow`], for a command that has ended with all its processes.
+    pub fn collect(self, command: &dyn Running, streams: Streams) -> Result<Outcome> {
+        let (result, _) = wait(command, &signals::Forwarder::default(), None)?;
+        self.signals.release();
+        let [output, errors] =
+            [(streams.output, stdout()), (streams.errors, stderr())].map(|(source, stream)| {
+                source.map(|source| output::relay(source, self.sink(stream), None).0).unwrap_or_default()
+            });
+        Ok(Outcome { result, output, errors })
+    }
+
     /// Returns once the command has ended, and all that it wrote has been passed on.
     pub fn follow(self, command: Arc<dyn Running>, streams: Streams) -> Result<Outcome> {
+        let (output_sink, errors_sink) = (self.sink(stdout()), self.sink(stderr()));
         let terminal = self.terminal.zip(streams.terminal).map(|(terminal, inner)| terminal.join(inner));
         let terminal = terminal.transpose().cannot("relay the terminal")?;
         let signals = self.signals.forward(Arc::clone(&command), terminal.clone())?;
@@ -59,14 +80,14 @@ impl Attachment {
 
         let relay = |source: Option<_>, sink: Sink| {
             let ended = Arc::clone(&ended);
-            source.map(|source| spawn(move || output::relay(source, sink, ended.as_fd()))).transpose()
+            source.map(|source| spawn(move || output::relay(source, sink, Some(ended.as_fd())))).transpose()
         };
-        let sink = |stream| if self.captures { Sink::Capture } else { Sink::Stream(stream) };
+
         let screen = terminal.as_ref().and_then(|terminal| terminal.inner().try_clone_to_owned().ok());
         let screen_sink = Sink::Stream(terminal.as_ref().map_or(stdout(), |terminal| terminal.screen()));
         let outputs = [
-            relay(streams.output, sink(stdout()))?,
-            relay(streams.errors, sink(stderr()))?,
+            relay(streams.output, output_sink)?,
+            relay(streams.errors, errors_sink)?,
             relay(screen, screen_sink)?,
         ];
         let feed = streams.input.filter(|_| input::may_have_data()).map(|pipe| {

@@ -31,9 +31,12 @@ impl Captured {
 }
 
 /// Also returns the source, if something may still write to it.
-pub fn relay(source: OwnedFd, sink: Sink, ended: BorrowedFd<'_>) -> (Captured, Option<OwnedFd>) {
+/// Without `ended`, it reads until every writer has gone.
+pub fn relay(source: OwnedFd, sink: Sink, ended: Option<BorrowedFd<'_>>) -> (Captured, Option<OwnedFd>) {
     let (mut captured, mut buffer, mut left) = (Captured::default(), Vec::with_capacity(64 << 10), MOST_LEFT);
-    while let Ok([has_data, has_ended]) = wait::readable([source.as_fd(), ended], None) {
+    while let Ok([has_data, has_ended]) =
+        wait::readable([source.as_fd(), ended.unwrap_or(source.as_fd())], None)
+    {
         // The last bytes may have come between the two checks.
         let has_data =
             has_data || wait::readable([source.as_fd()], Some(Instant::now())).is_ok_and(|[ready]| ready);

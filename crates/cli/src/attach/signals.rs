@@ -34,6 +34,11 @@ impl Signals {
         SignalReader::new(&wanted).map(Self)
     }
 
+    /// Lets them act on us again.
+    pub fn release(&self) {
+        signals::unblock_all();
+    }
+
     pub fn forward(self, command: Arc<dyn Running>, terminal: Option<Arc<Joined>>) -> Result<Arc<Forwarder>> {
         let forwarder = Arc::<Forwarder>::default();
         let own = Arc::clone(&forwarder);

@@ -3,6 +3,7 @@
 use std::fs::File;
 use std::io::Write;
 use std::sync::Arc;
+use std::time::Duration;
 
 use holdpen_manager::{Job, Manager, OneOff, Sources};
 use holdpen_model::policy::Defaults;
@@ -17,6 +18,9 @@ use crate::args::{ExecArgs, RunArgs, env_rules};
 use crate::attach::Attachment;
 use crate::print::{self, Printer};
 
+/// Starting and ending the relays' threads would add a tenth to a command that is over this soon.
+const BRIEF: Duration = Duration::from_millis(4);
+
 pub fn run(args: RunArgs, printer: Printer) -> Result<i32> {
     let sources = Sources { report: args.report.clone(), ..args.policy.sources()? };
     // Made first, so that the wall can protect it.
@@ -27,7 +31,12 @@ pub fn run(args: RunArgs, printer: Printer) -> Result<i32> {
     let (run, streams) = OneOff::start(&StateHome::from_environment()?, sources, job)?;
     sandboxes::warn_of_unenforced(&run.sandbox, Defaults::Run);
     let said = say_warnings(&*run.command, printer);
-    let outcome = attachment.follow(Arc::clone(&run.command) as Arc<dyn Running>, streams)?;
+    let outcome = if attachment.can_wait() && run.command.ends_within(BRIEF) {
+        attachment.collect(&*run.command, streams)?
+    } else {
+        run.serve()?;
+        attachment.follow(Arc::clone(&run.command) as Arc<dyn Running>, streams)?
+    };
     run.finish();
     if let Some(mut report) = report {
         writeln!(report, "{}", print::pretty(&outcome.result)?).cannot("write the report")?;

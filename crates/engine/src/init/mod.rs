@@ -17,7 +17,6 @@ use holdpen_sys::{process, signals, wait};
 use rustix::process::{DumpableBehavior, Pid, Signal, WaitOptions, kill_process, set_dumpable_behavior};
 use rustix::thread::{CapabilitySet, UnshareFlags, remove_capability_from_bounding_set};
 
-use crate::head_start::Cpus;
 use crate::identity::Identity;
 use crate::orders::{FromStub, ToInit};
 use crate::probe;
@@ -30,7 +29,7 @@ struct Stub {
     _channel: Channel,
 }
 
-pub fn main(engine: &Channel, identity: Identity, cpus: Cpus) -> i32 {
+pub fn main(engine: &Channel, identity: Identity) -> i32 {
     // Among them is the engine's end of our lifeline, so without this we might never end.
     if process::close_other_descriptors(&[engine.as_fd()]).is_err() {
         return 1;
@@ -47,8 +46,7 @@ pub fn main(engine: &Channel, identity: Identity, cpus: Cpus) -> i32 {
             match engine.receive_with() {
                 Ok(Some((ToInit::Fork { command }, descriptors))) => {
                     let channels = descriptors.into_iter().map(Channel::new);
-                    stubs.extend(channels.filter_map(|channel| fork_stub(command, channel, &ready, cpus)));
-cpus.take_back();
+                    stubs.extend(channels.filter_map(|channel| fork_stub(command, channel, &ready)));
                 }
                 Ok(Some((ToInit::KillAfter { command, delay }, _))) => {
                     let deadline =
@@ -100,8 +98,8 @@ fn set_up(engine: &Channel, identity: Identity) -> Result<()> {
     stage::build(identity)
 }
 
-fn fork_stub(command: u64, channel: Channel, ready: &Result<()>, cpus: Cpus) -> Option<Stub> {
-    match ready.clone().and_then(|()| process::fork(|| stub::main(&channel, cpus)).cannot("fork for the command")) {
+fn fork_stub(command: u64, channel: Channel, ready: &Result<()>) -> Option<Stub> {
+    match ready.clone().and_then(|()| process::fork(|| stub::main(&channel)).cannot("fork for the command")) {
         Ok(pid) => Some(Stub { command, pid, deadline: None, _channel: channel }),
         Err(error) => {
             let _ = channel.send(&FromStub::Failed(error));

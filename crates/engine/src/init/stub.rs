@@ -18,11 +18,11 @@ use rustix::thread::UnshareFlags;
 
 use super::program::{self, Outcome};
 use super::streams;
-use crate::head_start::Cpus;
 use crate::orders::{Blueprint, FromStub, ToStub};
 use crate::wall;
 
-pub fn main(engine: &Channel, cpus: Cpus) -> i32 { match start(engine, cpus) {
+pub fn main(engine: &Channel) -> i32 {
+    match start(engine) {
         Ok(Some(running)) => running.follow(engine).map_or(1, |()| 0),
         Ok(None) => 1,
         Err(error) => {
@@ -41,7 +41,7 @@ struct Running {
     timed_out: bool,
 }
 
-fn start(engine: &Channel, cpus: Cpus) -> Result<Option<Running>> {
+fn start(engine: &Channel) -> Result<Option<Running>> {
     process::close_other_descriptors(&[engine.as_fd()]).cannot("close init's descriptors")?;
     signals::block_all();
     let children = SignalReader::new(&[libc::SIGCHLD]).cannot("wait for children")?;
@@ -65,8 +65,7 @@ fn start(engine: &Channel, cpus: Cpus) -> Result<Option<Running>> {
     let Some(ToStub::Go { timeout }) = engine.receive().cannot("wait for the start")? else {
         return Ok(None);
     };
-    cpus.take_back();
-let deadline = timeout.and_then(|timeout| Instant::now().checked_add(Duration::from_millis(timeout)));
+    let deadline = timeout.and_then(|timeout| Instant::now().checked_add(Duration::from_millis(timeout)));
     let (pid, listener, program) = match prepared.start(terminal.as_ref().filter(|_| has_keyboard))? {
         Outcome::Started { pid, listener, program } => (pid, listener, program),
         Outcome::NotRunnable { code, message } => {

@@ -56,19 +56,23 @@ impl Builder {
         let path = step.path.strip_prefix("/").map_err(io::Error::other)?;
         let point = match (&step.source, step.ground) {
             _ if path.as_os_str().is_empty() => self.root.try_clone()?,
-            (Source::Link(target), Ground::Scaffold) => return self.in_scaffold(path, || fs::symlinkat(&target.0, &self.root, path)),
-(Source::Link(target), _) => return self.link(path, target, step.ground),
+            (Source::Link(target), Ground::Scaffold) => {
+                return self.in_scaffold(path, || fs::symlinkat(&target.0, &self.root, path));
+            }
+            (Source::Link(target), _) => return self.link(path, target, step.ground),
             (Source::Text(text), Ground::Scaffold) => {
                 let (folder, name) = self.make_parent(path, step.ground)?;
                 return write_new(&folder, name, text);
             }
             // No command has had a hand in a scaffold, so its paths need no handles.
-(_, Ground::Scaffold) if step.pins.is_empty() && !matches!(step.source, Source::Scaffold { .. }) => {
-    self.in_scaffold(path, || make(&self.root, path, step.is_folder))?;
-    let flags = MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH;
-    return Ok(mount::move_mount(self.tree(step)?, "", &self.root, path, flags)?);
-}
-(source, Ground::Host { .. }) => match open(&self.root, path) {
+            (_, Ground::Scaffold)
+                if step.pins.is_empty() && !matches!(step.source, Source::Scaffold { .. }) =>
+            {
+                self.in_scaffold(path, || make(&self.root, path, step.is_folder))?;
+                let flags = MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH;
+                return Ok(mount::move_mount(self.tree(step)?, "", &self.root, path, flags)?);
+            }
+            (source, Ground::Host { .. }) => match open(&self.root, path) {
                 // What has gone since the survey needs no cover.
                 Err(Errno::NOENT) if matches!(source, Source::Cover | Source::Text(_)) => return Ok(()),
                 other => other?,
@@ -129,14 +133,14 @@ impl Builder {
     }
 
     fn in_scaffold(&self, path: &Path, make: impl Fn() -> rustix::io::Result<()>) -> io::Result<()> {
-    match make() {
-        Err(Errno::NOENT) => self.make_parent(path, Ground::Scaffold).and_then(|_| Ok(make()?)),
-        Err(Errno::EXIST) => Ok(()),
-        other => Ok(other?),
+        match make() {
+            Err(Errno::NOENT) => self.make_parent(path, Ground::Scaffold).and_then(|_| Ok(make()?)),
+            Err(Errno::EXIST) => Ok(()),
+            other => Ok(other?),
+        }
     }
-}
 
-fn link(&self, path: &Path, target: &Path, ground: Ground) -> io::Result<()> {
+    fn link(&self, path: &Path, target: &Path, ground: Ground) -> io::Result<()> {
         let (folder, name) = self.make_parent(path, ground)?;
         match fs::symlinkat(target, &folder, name) {
             // What a command has kept in its private folder stays, unless it is a stale link.

@@ -4,7 +4,7 @@
 use std::cell::OnceCell;
 use std::collections::HashMap;
 use std::ffi::OsString;
-use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::os::unix::ffi::OsStringExt;
 use std::path::PathBuf;
 use std::rc::Rc;
@@ -12,7 +12,7 @@ use std::time::{Duration, Instant};
 
 use holdpen_model::audit::Actor;
 use holdpen_model::text::encode;
-use holdpen_sys::process::read_memory;
+use holdpen_sys::process::{process_id_within, read_memory};
 use rustix::fs::{CWD, Mode, OFlags, readlinkat};
 use rustix::io::{Errno, Result};
 use rustix::path::DecInt;
@@ -30,8 +30,7 @@ const MOST_REMEMBERED: usize = 64;
 
 pub struct Caller {
     thread: u32,
-    /// Its process, as the host sees it.
-    process: Option<Pid>,
+
     pub actor: Actor,
     descriptors: OnceCell<Result<OwnedFd>>,
 }
@@ -39,40 +38,41 @@ pub struct Caller {
 pub struct Callers {
     known: HashMap<u32, Rc<Caller>>,
     since: Instant,
+    /// The sandbox's PID namespace, which no command can leave.
+    namespace: Option<OwnedFd>,
 }
 
 impl Callers {
     pub fn new() -> Self {
-        Self { known: HashMap::new(), since: Instant::now() }
+        Self { known: HashMap::new(), since: Instant::now(), namespace: None }
     }
 
     pub fn get(&mut self, thread: u32) -> Rc<Caller> {
         if self.known.len() >= MOST_REMEMBERED || self.since.elapsed() > MEMORY_SPAN {
-            *self = Self::new();
+            self.known.clear();
+            self.since = Instant::now();
         }
-        Rc::clone(self.known.entry(thread).or_insert_with(|| Rc::new(Caller::new(thread))))
+        if self.namespace.is_none() {
+            self.namespace =
+                rustix::fs::open(format!("/proc/{thread}/ns/pid"), OFlags::CLOEXEC, Mode::empty()).ok();
+        }
+        Rc::clone(
+            self.known.entry(thread).or_insert_with(|| Rc::new(Caller::new(thread, self.namespace.as_ref()))),
+        )
     }
 
     /// For a process that is about to become another program.
     pub fn forget(&mut self, caller: &Caller) {
-        self.known.retain(|_, other| other.process != caller.process);
+        self.known.retain(|_, other| other.actor.pid != caller.actor.pid);
     }
 }
 
 impl Caller {
-    fn new(thread: u32) -> Self {
-        let mut status = [0; 4096];
-        let file = rustix::fs::open(format!("/proc/{thread}/status"), OFlags::CLOEXEC, Mode::empty());
-        let length = file.and_then(|file| rustix::io::read(file, &mut status)).unwrap_or(0);
-        // The line holds the process's id in each namespace, from ours inwards.
-        let line =
-            status[..length].split(|byte| *byte == b'\n').find_map(|line| line.strip_prefix(b"NStgid:"));
-        let ids = line.and_then(|line| str::from_utf8(line).ok()).unwrap_or_default().split_whitespace();
-        let mut ids = ids.filter_map(|id| id.parse::<i32>().ok());
-        let (process, pid) =
-            (ids.next().and_then(Pid::from_raw), ids.next_back().unwrap_or(0).cast_unsigned());
+    fn new(thread: u32, namespace: Option<&OwnedFd>) -> Self {
+        let quickly = namespace.and_then(|namespace| process_id_within(namespace.as_fd(), thread).ok());
+        let pid = quickly.or_else(|| process_ids(thread).pop()).unwrap_or(0);
         let program = read_link(CWD, format!("/proc/{thread}/exe")).map(encode).unwrap_or_default().into();
-        Self { thread, process, actor: Actor { pid, program }, descriptors: OnceCell::new() }
+        Self { thread, actor: Actor { pid, program }, descriptors: OnceCell::new() }
     }
 
     pub fn bytes(&self, address: u64, buffer: &mut [u8]) -> Result<()> {
@@ -148,7 +148,8 @@ impl Caller {
 
     /// A copy of one of its descriptors.
     pub fn borrow(&self, descriptor: i32) -> Result<OwnedFd> {
-        let process = pidfd_open(self.process.ok_or(Errno::SRCH)?, PidfdFlags::empty())?;
+        let process = process_ids(self.thread).first().and_then(|id| Pid::from_raw(id.cast_signed()));
+        let process = pidfd_open(process.ok_or(Errno::SRCH)?, PidfdFlags::empty())?;
         pidfd_getfd(process, descriptor, PidfdGetfdFlags::empty())
     }
 
@@ -156,6 +157,14 @@ impl Caller {
         let line = std::fs::read(format!("/proc/{}/cmdline", self.thread)).unwrap_or_default();
         !word.is_empty() && line.windows(word.len()).any(|window| window == word)
     }
+}
+
+/// The id of a thread's process in each PID namespace, from ours inwards.
+fn process_ids(thread: u32) -> Vec<u32> {
+    let status = std::fs::read(format!("/proc/{thread}/status")).unwrap_or_default();
+    let line = status.split(|byte| *byte == b'\n').find_map(|line| line.strip_prefix(b"NStgid:"));
+    let ids = line.and_then(|line| str::from_utf8(line).ok()).unwrap_or_default().split_whitespace();
+    ids.filter_map(|id| id.parse().ok()).collect()
 }
 
 pub fn read_link(folder: impl rustix::fd::AsFd, name: impl rustix::path::Arg) -> Result<PathBuf> {

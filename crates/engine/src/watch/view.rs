@@ -7,11 +7,14 @@ use std::path::{Path, PathBuf};
 use rustix::fs::{self, FileType, Mode, OFlags, ResolveFlags, StatVfsMountFlags};
 use rustix::io::{Errno, Result};
 
+use rustix::path::DecInt;
+
 use super::caller::{Caller, read_link};
 use crate::links;
 
 pub struct View {
     root: OwnedFd,
+    own_descriptors: Option<OwnedFd>,
 }
 
 /// A path that a call names.
@@ -40,7 +43,10 @@ impl Located {
 
 impl View {
     pub fn new(root: OwnedFd) -> Self {
-        Self { root }
+        Self {
+            root,
+            own_descriptors: fs::open("/proc/self/fd", OFlags::PATH | OFlags::CLOEXEC, Mode::empty()).ok(),
+        }
     }
 
     /// An empty name is the descriptor itself. `None` is no file, such as a pipe.
@@ -67,7 +73,8 @@ impl View {
         let follow = follow || bytes.ends_with(b"/");
         Ok(Some(match self.open(&path, follow) {
             Err(Errno::LOOP | Errno::NAMETOOLONG) => {
-                let real = links::resolve(&path, follow, |step| self.read_link(caller, step));
+                let by_steps = || links::resolve(&path, follow, |step| self.read_link(caller, step));
+                let real = self.resolve_at_once(&path, follow).unwrap_or_else(by_steps);
                 let given: PathBuf = path.components().collect();
                 Located { exists: None, resolved: (real != given).then_some(real), given }
             }
@@ -103,6 +110,22 @@ impl View {
         entries
             .map(|entry| entry.and_then(|entry| Ok((entry.file_name(), entry.file_type()?.is_dir()))))
             .collect()
+    }
+
+    /// For a path that exists, and does not lead through `/proc/self`.
+    fn resolve_at_once(&self, path: &Path, follow: bool) -> Option<PathBuf> {
+        let flags = OFlags::PATH | OFlags::CLOEXEC | if follow { OFlags::empty() } else { OFlags::NOFOLLOW };
+        let opened = fs::openat2(
+            &self.root,
+            path,
+            flags,
+            Mode::empty(),
+            ResolveFlags::IN_ROOT | ResolveFlags::NO_MAGICLINKS,
+        )
+        .ok()?;
+        let real = read_link(self.own_descriptors.as_ref()?, DecInt::from_fd(&opened)).ok()?;
+        // So Linux marks a file that the host has replaced meanwhile.
+        (!real.as_os_str().as_encoded_bytes().ends_with(b" (deleted)")).then_some(real)
     }
 
     /// Fails with `ELOOP` at a link on the way, and at a last one if `refuse_last`.
