@@ -15,6 +15,12 @@ pub struct Scene {
     root: TempDir,
 }
 
+fn succeed(mut command: Command) -> Result<String> {
+    let output = command.output()?;
+    ensure!(output.status.success(), "{command:?} failed: {}", String::from_utf8_lossy(&output.stderr));
+    Ok(String::from_utf8(output.stdout)?)
+}
+
 impl Scene {
     pub fn new(holdpen: &Path) -> Result<Self> {
         // On a real disk, as a user's state is.
@@ -36,9 +42,7 @@ impl Scene {
     }
 
     pub fn output(&self, prefix: &str, job: &[&str]) -> Result<String> {
-        let output = self.command(prefix, job).output()?;
-        ensure!(output.status.success(), "{prefix} failed: {}", String::from_utf8_lossy(&output.stderr));
-        Ok(String::from_utf8(output.stdout)?)
+        succeed(self.command(prefix, job))
     }
 
     /// The sorted times of one job under each prefix.
@@ -48,8 +52,11 @@ impl Scene {
             for turn in 0..prefixes.len() {
                 // Nobody always follows the same neighbour, and pays for the kernel's tidying after it.
                 let index = if round % 2 == 0 { turn } else { (prefixes.len() - turn) % prefixes.len() };
+                let mut command = self.command(prefixes[index], job);
+                // Nor does one side tidy another's database.
+                command.env("HOLDPEN_HOME", self.state.with_extension(index.to_string()));
                 let start = Instant::now();
-                self.output(prefixes[index], job)?;
+                succeed(command)?;
                 times[index].extend((round > 0).then(|| start.elapsed()));
             }
         }

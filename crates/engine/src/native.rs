@@ -70,9 +70,12 @@ impl Engine for NativeEngine {
 
         let invocation = launch.invocation;
         let survey = Survey::for_command(launch.policy, &self.site, invocation)?;
+        let filter = FilterRules::new(&survey, self.identity);
+        let password = u64::from_ne_bytes(holdpen_sys::random().cannot("draw a random number")?);
         let blueprint = Blueprint {
             plan: Plan::new(&survey, &self.site, self.identity, &invocation.caller),
-            filter: FilterRules::new(&survey, self.identity),
+            filter: filter.compile(password).into_iter().map(u64::from).collect(),
+            password,
             argv: invocation.argv.clone(),
             env: invocation.env.clone(),
             cwd: invocation.cwd.clone(),
@@ -82,7 +85,7 @@ impl Engine for NativeEngine {
         // A stub that has already failed says why when the command is started.
         let _ = ours.send(&blueprint);
         let (init, shared) = (Arc::clone(&self.init), Arc::clone(&self.shared));
-        Ok(Arc::new(Command::new(launch, ours, init, shared, survey, blueprint.filter)))
+        Ok(Arc::new(Command::new(launch, ours, init, shared, survey, filter)))
     }
 
     fn stop(&self) {

@@ -7,7 +7,7 @@ use holdpen_model::link::{Control, Progress};
 use holdpen_model::{Error, RawPath, RawString};
 use serde::{Deserialize, Serialize};
 
-use crate::wall::{FilterRules, Plan};
+use crate::wall::Plan;
 
 /// How long a command has to end by itself after its timeout, in milliseconds.
 pub const GRACE: u64 = 1000;
@@ -26,7 +26,10 @@ pub enum ToInit {
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Blueprint {
     pub plan: Plan,
-    pub filter: FilterRules,
+    /// Each instruction as one number.
+    pub filter: Vec<u64>,
+    /// Lets the command's own start pass the filter.
+    pub password: u64,
     pub argv: Vec<RawString>,
     pub env: BTreeMap<String, RawString>,
     pub cwd: RawPath,

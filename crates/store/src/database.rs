@@ -64,6 +64,8 @@ impl Store {
         };
         store.connection.busy_timeout(PATIENCE).in_store(&store)?;
         store.connection.set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, true).in_store(&store)?;
+        // Otherwise a statement is planned afresh for each value that it is given.
+        store.connection.set_db_config(DbConfig::SQLITE_DBCONFIG_ENABLE_QPSG, true).in_store(&store)?;
         store.migrate()?;
         store.connection.pragma_update(None, "synchronous", "NORMAL").in_store(&store)?;
         Ok(store)

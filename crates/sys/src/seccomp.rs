@@ -18,6 +18,23 @@ pub struct Instruction {
     pub operand: u32,
 }
 
+impl From<Instruction> for u64 {
+    fn from(Instruction { code, if_true, if_false, operand }: Instruction) -> Self {
+        Self::from(operand) << 32 | Self::from(if_false) << 24 | Self::from(if_true) << 16 | Self::from(code)
+    }
+}
+
+impl From<u64> for Instruction {
+    fn from(bits: u64) -> Self {
+        Self {
+            code: bits as u16,
+            if_true: (bits >> 16) as u8,
+            if_false: (bits >> 24) as u8,
+            operand: (bits >> 32) as u32,
+        }
+    }
+}
+
 #[derive(Clone, Copy, Debug)]
 pub struct Trapped {
     pub id: u64,

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 
 use holdpen_model::command::{NOT_FOUND, NOT_RUNNABLE};
 use holdpen_model::text::show;
-use holdpen_model::{Context, Error, RawPath, Result};
+use holdpen_model::{Error, RawPath, Result};
 use holdpen_sys::launch::{Failure, Program, launch};
 use holdpen_sys::seccomp::Instruction;
 use rustix::fs::{Access, access};
@@ -37,14 +37,14 @@ impl Prepared {
         let pair = |(name, value): (&String, &holdpen_model::RawString)| {
             [name.as_bytes(), value.as_bytes()].join(&b'=')
         };
-        let password = u64::from_ne_bytes(holdpen_sys::random().cannot("draw a random number")?);
+
         Ok(Self {
             name: show(name),
             path: find(name, search_path).map(|found| blueprint.cwd.join(found).components().collect()),
             argv: blueprint.argv.iter().map(|word| c_string(word.as_bytes())).collect::<Result<_>>()?,
             env: blueprint.env.iter().map(pair).map(c_string).collect::<Result<_>>()?,
-            filter: blueprint.filter.compile(password),
-            password,
+            filter: blueprint.filter.iter().copied().map(Instruction::from).collect(),
+            password: blueprint.password,
         })
     }
 

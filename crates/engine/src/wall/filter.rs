@@ -5,7 +5,7 @@ use holdpen_model::policy::{AuditLevel, Call, SystemCalls};
 use holdpen_sys::seccomp::{Instruction, Trapped};
 use libc::{SECCOMP_RET_ALLOW as ALLOW, SECCOMP_RET_USER_NOTIF as NOTIFY};
 use rustix::io::Errno;
-use serde::{Deserialize, Serialize};
+
 use syscalls::Sysno;
 
 use super::bpf::{self, Test, Treatment};
@@ -80,7 +80,7 @@ const MISUSES: &[Misuse] = &[
 ];
 const SET_ID_FILE: &str = "setuid or setgid mode";
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Debug)]
 pub struct FilterRules {
     calls: SystemCalls,
     started_by_root: bool,
