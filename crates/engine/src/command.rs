@@ -11,6 +11,7 @@ use holdpen_sys::channel::Channel;
 use holdpen_sys::wait;
 use parking_lot::Mutex;
 
+use crate::init_link::InitLink;
 use crate::orders::{FromStub, GRACE, ToInit, ToStub};
 use crate::survey::Survey;
 use crate::wall::FilterRules;
@@ -22,7 +23,7 @@ pub struct Command {
     timeout: Option<u64>,
     /// init holds the other end too, until every process of the command is gone.
     stub: Channel,
-    init: Arc<Channel>,
+    init: Arc<InitLink>,
     watch: Arc<Watch>,
     state: Mutex<State>,
 }
@@ -39,7 +40,7 @@ impl Command {
     pub fn new(
         launch: &Launch<'_>,
         stub: Channel,
-        init: Arc<Channel>,
+        init: Arc<InitLink>,
         shared: Arc<Shared>,
         survey: Survey,
         filter: FilterRules,
@@ -57,7 +58,7 @@ impl Command {
 
     fn kill_after(&self, delay: Option<u64>) {
         // Without init there is nothing left to kill.
-        let _ = self.init.send(&ToInit::KillAfter { command: self.id, delay });
+        let _ = self.init.tell(&ToInit::KillAfter { command: self.id, delay }, &[]);
     }
 
     fn finish(&self, mut exit: Exit) -> Progress {
@@ -65,6 +66,7 @@ impl Command {
         if self.timeout.is_some() && exit.leaves_processes && !exit.timed_out {
             self.kill_after(None);
         }
+        self.watch.shared.meter.command_ended(exit.cpu_time.unwrap_or(0));
         exit.guardrails = self.watch.guardrails();
         exit.warnings = self.watch.survey.changed_git_settings();
         if let Some(failure) = self.watch.failure() {
@@ -80,12 +82,13 @@ impl Process for Command {
     }
 
     fn start(&self, witness: Arc<dyn Witness>) -> Result<Streams> {
+        let (cgroups, most_processes) = self.watch.shared.meter.admit()?;
         if let Some(timeout) = self.timeout {
             self.state.lock().deadline = Instant::now().checked_add(Duration::from_millis(timeout));
             self.kill_after(Some(timeout + GRACE));
         }
         // A stub that has failed has left its reason to be read.
-        let _ = self.stub.send(&ToStub::Go { timeout: self.timeout });
+        let _ = self.stub.send_with(&ToStub::Go { timeout: self.timeout, most_processes }, &cgroups);
         // Until the watch runs, every trapped call waits.
         let watcher =
             self.watch.spawn(witness).inspect_err(|_| self.kill_after(Some(0))).cannot("start the watch")?;
@@ -119,7 +122,15 @@ impl Process for Command {
         if let Some(exit) = early_exit {
             return self.finish(exit);
         }
-        match self.stub.receive() {
+        let is_throttled = |news: &_| {
+            matches!(news, Ok(Some(FromStub::Progress(Progress::Stopped(libc::SIGSTOP)))))
+                && self.watch.shared.meter.throttles()
+        };
+        let mut news = self.stub.receive();
+        while is_throttled(&news) {
+            news = self.stub.receive();
+        }
+        match news {
             Ok(Some(FromStub::Progress(Progress::Exited(exit)))) => self.finish(exit),
             Ok(Some(FromStub::Progress(progress))) => progress,
             _ if self.state.lock().has_exited => Progress::Gone,

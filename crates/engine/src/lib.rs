@@ -1,10 +1,13 @@
 //! The Linux side of a sandbox: it builds each command's wall, and watches what the command tries.
 
 mod command;
+mod gateway;
 mod head_start;
 mod identity;
 mod init;
+mod init_link;
 mod links;
+mod meter;
 mod native;
 mod orders;
 pub mod probe;

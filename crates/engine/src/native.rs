@@ -1,19 +1,27 @@
 //! The engine on this machine: one init, in namespaces of its own.
 
+use std::io;
+use std::net::TcpStream;
 use std::sync::Arc;
 
 use holdpen_model::command::SANDBOX_VARIABLE;
-use holdpen_model::link::{Engine, Launch, Process};
-use holdpen_model::sandbox::{Isolation, Site};
-use holdpen_model::{Context, Error, ErrorCode, Result};
+use holdpen_model::link::{Engine, Launch, Limits, Process, Reading};
+use holdpen_model::policy::{Defaults, Holder, QuotaKind};
+use holdpen_model::sandbox::{Isolation, Sandbox, Site};
+use holdpen_model::{Context, Error, Result};
 use holdpen_sys::channel::Channel;
 use holdpen_sys::process::fork_into_namespaces;
 use parking_lot::Mutex;
-use rustix::process::{Pid, Signal, WaitOptions, kill_process, waitpid};
+use rustix::process::{
+    Pid, Resource, Rlimit, Signal, WaitOptions, getrlimit, kill_process, setrlimit, waitpid,
+};
 
 use crate::command::Command;
+use crate::gateway::Gateway;
 use crate::head_start::fork_and_step_aside;
 use crate::identity::Identity;
+use crate::init_link::InitLink;
+use crate::meter::{Cgroup, Meter};
 use crate::orders::{Blueprint, ToInit};
 use crate::survey::Survey;
 use crate::wall::{FilterRules, Plan};
@@ -23,16 +31,23 @@ use crate::{init, probe};
 pub struct NativeEngine {
     site: Site,
     identity: Identity,
-    /// Also the lifeline: init ends every process when it closes.
-    init: Arc<Channel>,
+    init: Arc<InitLink>,
     /// `None` once reaped, when the number may be another's.
     init_pid: Mutex<Option<Pid>>,
     shared: Arc<Shared>,
 }
 
 impl NativeEngine {
+    /// Making one would slow the start of a run that has only the default limits.
+    pub fn wants_cgroup(sandbox: &Sandbox) -> bool {
+        let kinds = [QuotaKind::Memory, QuotaKind::CpuTime, QuotaKind::CpuRate, QuotaKind::Processes];
+        let is_chosen = |kind| {
+            sandbox.policy.quota.get(kind).is_some_and(|limit| Some(limit) != Defaults::Run.quota().get(kind))
+        };
+        !sandbox.one_off || kinds.into_iter().any(is_chosen)
+    }
     /// Call it before this process has a second thread.
-    pub fn start(site: Site) -> Result<Self> {
+    pub fn start(sandbox: &Sandbox, site: Site) -> Result<Self> {
         if std::env::var_os(SANDBOX_VARIABLE).is_some() {
             return Err(Error::unavailable(
                 "holdpen cannot start a sandbox inside another, because Linux allows a process one seccomp \
@@ -40,18 +55,26 @@ impl NativeEngine {
             ));
         }
         let identity = Identity::for_workspace(&site.workspace)?;
+        let cgroup = Self::wants_cgroup(sandbox)
+            .then(|| Cgroup::create(&format!("holdpen-{}", sandbox.id), &site.cgroup_note));
         let (ours, theirs) = Channel::pair().cannot("open a channel to init")?;
         let pid = fork_and_step_aside(|| fork_into_namespaces(move || init::main(&theirs, identity)))
             .map_err(|cause| probe::no_namespaces("create a user namespace", &cause))?;
 
         identity.write_maps(pid).map_err(|cause| probe::no_namespaces("map the sandbox's users", &cause))?;
-        ours.send(&ToInit::Mapped).cannot("reach init")?;
+        let init = Arc::new(InitLink::new(ours));
+        init.tell(&ToInit::Mapped, &[])?;
+        // Each connection takes two descriptors. Commands keep the limit that init was forked with.
+        let most = getrlimit(Resource::Nofile).maximum;
+        let _ = setrlimit(Resource::Nofile, Rlimit { current: most, maximum: most });
+        let gateway = Arc::new(Gateway::new(Arc::clone(&init)));
+        let meter = Meter::new(Arc::clone(&init), identity, cgroup.flatten());
         Ok(Self {
             site,
             identity,
-            init: Arc::new(ours),
+            init,
             init_pid: Mutex::new(Some(pid)),
-            shared: Arc::default(),
+            shared: Arc::new(Shared { gateway, meter, own_sockets: Mutex::default() }),
         })
     }
 }
@@ -64,13 +87,11 @@ impl Engine for NativeEngine {
     fn prepare(&self, launch: &Launch<'_>) -> Result<Arc<dyn Process>> {
         let (ours, theirs) = Channel::pair().cannot("open a channel to the command")?;
         // The stub is forked while the files are surveyed.
-        self.init
-            .send_with(&ToInit::Fork { command: launch.command_id }, &[theirs])
-            .cannot_as(ErrorCode::SandboxUnavailable, "reach the sandbox's init; try again")?;
+        self.init.tell(&ToInit::Fork { command: launch.command_id }, &[theirs.into()])?;
 
         let invocation = launch.invocation;
         let survey = Survey::for_command(launch.policy, &self.site, invocation)?;
-        let filter = FilterRules::new(&survey, self.identity);
+        let filter = FilterRules::new(&survey, self.identity, &launch.policy.quota);
         let password = u64::from_ne_bytes(holdpen_sys::random().cannot("draw a random number")?);
         let blueprint = Blueprint {
             plan: Plan::new(&survey, &self.site, self.identity, &invocation.caller),
@@ -84,8 +105,31 @@ impl Engine for NativeEngine {
         };
         // A stub that has already failed says why when the command is started.
         let _ = ours.send(&blueprint);
+        if !launch.policy.permissions.network.allowed.is_empty() {
+            self.shared.gateway.open()?;
+        }
         let (init, shared) = (Arc::clone(&self.init), Arc::clone(&self.shared));
         Ok(Arc::new(Command::new(launch, ours, init, shared, survey, filter)))
+    }
+
+    fn set_limits(&self, limits: Limits) -> Result<()> {
+        self.shared.meter.set_limits(limits)
+    }
+
+    fn holder(&self, kind: QuotaKind) -> Holder {
+        self.shared.meter.holder(kind)
+    }
+
+    fn await_reading(&self) {
+        self.shared.meter.await_reading();
+    }
+
+    fn measure(&self, is_empty: bool) -> Reading {
+        self.shared.meter.measure(is_empty)
+    }
+
+    fn reach(&self, port: u16) -> io::Result<TcpStream> {
+        self.shared.gateway.reach(port)
     }
 
     fn stop(&self) {

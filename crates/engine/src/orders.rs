@@ -1,6 +1,7 @@
 //! The messages between the engine, init and each command's stub.
 
 use std::collections::BTreeMap;
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 
 use holdpen_model::command::Wiring;
 use holdpen_model::link::{Control, Progress};
@@ -12,8 +13,39 @@ use crate::wall::Plan;
 /// How long a command has to end by itself after its timeout, in milliseconds.
 pub const GRACE: u64 = 1000;
 
+/// These two ports are below 1024, where no command can bind.
+pub const DNS_STUB: SocketAddr = SocketAddr::new(IpAddr::V4(Ipv4Addr::new(127, 0, 0, 53)), 53);
+pub const GATEWAY_PORT: u16 = 1019;
+/// RFC 2544 keeps 198.18.0.0/15 off the Internet, and programs do not shun it as they do loopback.
+pub const STAND_INS: Range = Range { first: Ipv4Addr::new(198, 18, 0, 1), size: 1 << 17 };
+
+pub struct Range {
+    pub first: Ipv4Addr,
+    pub size: u32,
+}
+
+impl Range {
+    pub fn mask(&self) -> Ipv4Addr {
+        self.size.wrapping_neg().into()
+    }
+}
+
+/// What init can open for the engine.
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Errand {
+    /// The DNS stub's socket and the gateway's listener.
+    Gateway,
+    Socket {
+        ipv6: bool,
+    },
+    /// The sandbox's `/proc`, and a folder of its memory-backed file system.
+    Gauges,
+}
+
 #[derive(Debug, Serialize, Deserialize)]
 pub enum ToInit {
+    /// Answered with a result, and the descriptors.
+    Fetch(Errand),
     /// The user and group maps are written.
     Mapped,
     /// Comes with the stub's end of the command's channel.
@@ -39,7 +71,11 @@ pub struct Blueprint {
 
 #[derive(Debug, Serialize, Deserialize)]
 pub enum ToStub {
-    Go { timeout: Option<u64> },
+    /// Comes with the member lists of the cgroups.
+    Go {
+        timeout: Option<u64>,
+        most_processes: Option<u64>,
+    },
     Control(Control),
 }
 

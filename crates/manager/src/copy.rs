@@ -45,7 +45,7 @@ impl Manager {
             writer.append(&sandbox.id, &[Draft::new(action, encode(target), &details)])
         })?;
 
-        let mut skipped = Vec::new();
+        let mut copied = Copied::default();
         let mut transfer = || {
             let workspace = Dir::open_ambient_dir(&sandbox.root_path, ambient_authority())?;
             let open_inner = |path: &Path| workspace.open_dir(path);
@@ -56,11 +56,11 @@ impl Manager {
                     let real =
                         if host.is_symlink() { host.canonicalize()? } else { Path::new(".").join(host) };
                     let name = host.file_name().filter(|_| !means_contents(host));
-                    copy(&real, name, &open_host, &inner, &open_inner, &mut skipped)
+                    copy(&real, name, &open_host, &inner, &open_inner, &mut copied)
                 }
                 Direction::Out => {
                     let name = inner.file_name().filter(|_| !means_contents(&inner));
-                    copy(&inner, name, &open_inner, &Path::new(".").join(host), &open_host, &mut skipped)
+                    copy(&inner, name, &open_inner, &Path::new(".").join(host), &open_host, &mut copied)
                 }
             }
         };
@@ -74,8 +74,18 @@ impl Manager {
                 format!("cannot copy {from} to {to}: {cause}; a sandbox's path must lie in {root}"),
             )
         })?;
-        Ok(skipped)
+        if direction == Direction::In {
+            self.charge_storage(&sandbox.id, copied.growth)?;
+        }
+        Ok(copied.left_out)
     }
+}
+
+#[derive(Default)]
+struct Copied {
+    left_out: Vec<String>,
+    /// The bytes written, less those replaced.
+    growth: i64,
 }
 
 fn means_contents(path: &Path) -> bool {
@@ -91,7 +101,7 @@ fn copy(
     open_source: Opener<'_>,
     destination: &Path,
     open_destination: Opener<'_>,
-    skipped: &mut Vec<String>,
+    copied: &mut Copied,
 ) -> io::Result<()> {
     let (from, old_name) = match name.and(source.parent().zip(source.file_name())) {
         Some((folder, name)) => (open_source(folder)?, name),
@@ -103,14 +113,14 @@ fn copy(
             (Err(_), Some((folder, name))) => (open_destination(folder)?, name),
             (Err(cause), None) => return Err(cause),
         };
-    copy_entry((&from, old_name), (&to, new_name), DEEPEST, skipped)
+    copy_entry((&from, old_name), (&to, new_name), DEEPEST, copied)
 }
 
 fn copy_entry(
     (from, old_name): (&Dir, &OsStr),
     (to, new_name): (&Dir, &OsStr),
     depth_left: usize,
-    skipped: &mut Vec<String>,
+    copied: &mut Copied,
 ) -> io::Result<()> {
     let facts = from.symlink_metadata(old_name)?;
     if facts.is_dir() {
@@ -120,7 +130,7 @@ fn copy_entry(
         let names: Vec<_> = from.entries()?.map(|entry| Ok(entry?.file_name())).collect::<io::Result<_>>()?;
         to.create_dir(new_name).or_else(|cause| if to.is_dir(new_name) { Ok(()) } else { Err(cause) })?;
         let to = to.open_dir_nofollow(new_name)?;
-        return names.iter().try_for_each(|name| copy_entry((&from, name), (&to, name), depth_left, skipped));
+        return names.iter().try_for_each(|name| copy_entry((&from, name), (&to, name), depth_left, copied));
     }
     let draft = format!(".holdpen-{}", uuid::Uuid::new_v4());
     let written = if facts.is_symlink() {
@@ -132,8 +142,10 @@ fn copy_entry(
             to.open_with(&draft, OpenOptions::new().write(true).create_new(true).mode(facts.mode() & 0o777))?;
         io::copy(&mut io::Read::take(&mut old, facts.len()), &mut new).map(drop)
     } else {
-        skipped.push(show(old_name));
+        copied.left_out.push(show(old_name));
         return Ok(());
     };
+    let size = |name: &OsStr| to.symlink_metadata(name).map_or(0, |facts| facts.blocks().cast_signed() * 512);
+    copied.growth += size(draft.as_ref()) - size(new_name);
     written.and_then(|()| to.rename(&draft, to, new_name)).inspect_err(|_| drop(to.remove_file(&draft)))
 }

@@ -66,7 +66,7 @@ fn start(id: &str) -> Result<Option<(Lease, Arc<Server>, Arc<Supervisor>)>> {
     }
     let sandbox = store.sandbox(id)?;
     sandbox.check_not_destroyed()?;
-    let engine = NativeEngine::start(home.site(&sandbox))?;
+    let engine = NativeEngine::start(&sandbox, home.site(&sandbox))?;
     let server = Server::bind(&home, id)?;
     Ok(Some((lease, server, Supervisor::new(&sandbox, store, Box::new(engine))?)))
 }

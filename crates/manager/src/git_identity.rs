@@ -3,7 +3,7 @@
 use std::fs::{self, File};
 use std::io::{self, Read, Write};
 use std::os::unix::fs::OpenOptionsExt;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use globset::GlobBuilder;
 use holdpen_model::git_config;
@@ -26,10 +26,10 @@ struct Identity {
 /// The block comes first in the file, so that a name set inside the sandbox wins.
 pub fn seed(home_store: &Path, project: &Path, surroundings: &Surroundings) {
     let home = &surroundings.folders.home;
-    let config = surroundings.variable("XDG_CONFIG_HOME").map_or_else(|| home.join(".config"), PathBuf::from);
+
     let files = match surroundings.variable("GIT_CONFIG_GLOBAL") {
         Some(file) => vec![file.into()],
-        None => vec![config.join("git/config"), home.join(".gitconfig")],
+        None => vec![surroundings.config_folder().join("git/config"), home.join(".gitconfig")],
     };
     let mut identity = Identity::default();
     for file in files {

@@ -6,6 +6,7 @@ pub mod daemon;
 mod git_identity;
 mod lifecycle;
 mod live;
+mod registries;
 mod repository;
 mod run;
 mod script;

@@ -5,12 +5,13 @@ use std::io::{ErrorKind, Write};
 use std::os::unix::fs::OpenOptionsExt;
 
 use holdpen_model::audit::{Action, Draft};
-use holdpen_model::policy::{Defaults, EnvValues, PolicyBuilder};
-use holdpen_model::sandbox::Sandbox;
+use holdpen_model::policy::{Defaults, EnvValues, PolicyBuilder, QuotaLayer};
+use holdpen_model::sandbox::{Sandbox, Usage};
 use holdpen_model::text::show;
 use holdpen_model::time::Timestamp;
 use holdpen_model::{Context, Error, ErrorCode, Result};
 use holdpen_supervisor::client::Client;
+use holdpen_supervisor::reserve_ports;
 use serde_json::json;
 
 use crate::{Manager, Sources, tree};
@@ -33,7 +34,8 @@ impl Manager {
         let mut builder = PolicyBuilder::new(Defaults::Create, &own.join("workspace"), folders.clone());
         sources.build(&mut builder, &self.surroundings)?;
         let (policy, values) = builder.finish()?;
-        let sandbox = Sandbox::new(id, name.to_owned(), policy, &own.join("workspace"), &folders.current);
+        let mut sandbox = Sandbox::new(id, name.to_owned(), policy, &own.join("workspace"), &folders.current);
+        reserve_ports(&mut sandbox)?;
         let made = self.store.write(|writer| {
             ["workspace", "home", "tmp", "logs"]
                 .iter()
@@ -54,11 +56,34 @@ impl Manager {
             let mut builder = PolicyBuilder::from_stored(policy, self.values(id)?, folders);
             match change {
                 Change::Allow => sources.allow(&mut builder, &self.surroundings)?,
-                Change::Revoke => sources.revoke(&mut builder)?,
+                Change::Revoke => sources.revoke(&mut builder, &self.surroundings)?,
             }
             let values;
             (sandbox.policy, values) = builder.finish()?;
+            reserve_ports(sandbox)?;
             if sandbox.one_off { Ok(()) } else { self.save_values(id, &values) }
+        })
+    }
+
+    /// Takes effect at once. `reset` zeroes the lifetime counters and the peaks.
+    pub fn set_quota(&self, id: &str, changes: &QuotaLayer, reset: bool) -> Result<Sandbox> {
+        self.measured(id)?;
+        self.edit(id, |sandbox| {
+            sandbox.policy.quota.apply(changes);
+            if reset {
+                sandbox.resource_usage = Usage::default();
+            }
+            Ok(())
+        })
+    }
+
+    /// For what the host puts into the workspace. Otherwise deleting it inside would earn credit.
+    pub(crate) fn charge_storage(&self, id: &str, growth: i64) -> Result<()> {
+        self.store.write(|writer| {
+            let mut sandbox = writer.sandbox(id)?;
+            let usage = &mut sandbox.resource_usage;
+            usage.observe(usage.memory, usage.processes, usage.storage.saturating_add_signed(growth));
+            writer.update(&sandbox)
         })
     }
 

@@ -1,11 +1,13 @@
 //! The commands of a stored sandbox, by way of its supervisor.
 
+use std::collections::BTreeMap;
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
 use holdpen_model::command::{CommandResult, CommandStatus};
 use holdpen_model::link::Streams;
-use holdpen_model::sandbox::Sandbox;
+use holdpen_model::policy::{Holder, QuotaKind};
+use holdpen_model::sandbox::{Sandbox, Status};
 use holdpen_model::{Error, Result};
 use holdpen_store::Lease;
 use holdpen_supervisor::client::{Attached, Client};
@@ -45,6 +47,24 @@ impl Manager {
         Err(Error::unavailable(
             "the sandbox's supervisor does not start; try `holdpen stop`, or `holdpen doctor`",
         ))
+    }
+
+    /// The sandbox with its present figures. One whose supervisor does not answer has its saved ones.
+    pub fn measured(&self, id: &str) -> Result<Sandbox> {
+        if let Ok(Some(client)) = Client::connect(self.home(), id) {
+            client.measure()?;
+        }
+        self.store.sandbox(id)
+    }
+
+    /// Only a supervisor knows, so one is started. For a destroyed sandbox it is what held them last.
+    pub fn quota_holders(&self, id: &str) -> Result<BTreeMap<QuotaKind, Holder>> {
+        let sandbox = self.store.sandbox(id)?;
+        if sandbox.status != Status::Destroyed {
+            return self.wake(&sandbox)?.measure();
+        }
+        let last = self.store.commands(id)?.pop().and_then(|command| command.result);
+        Ok(last.map(|result| result.quota_held_by).unwrap_or_default())
     }
 
     /// Whether any of its processes lives.

@@ -9,7 +9,7 @@ use holdpen_model::sandbox::Sandbox;
 use holdpen_model::text::show;
 use holdpen_model::{Context, Error, RawPath, Result};
 use holdpen_store::{Lease, StateHome, Store};
-use holdpen_supervisor::{Command, Prepared, Server, Supervisor};
+use holdpen_supervisor::{Command, Prepared, Server, Supervisor, reserve_ports};
 
 use crate::repository::Repository;
 use crate::{Job, Sources, Surroundings, git_identity};
@@ -30,11 +30,15 @@ impl OneOff {
         let (policy, values) = policy(sources, &surroundings)?;
         let id = uuid::Uuid::new_v4().to_string();
         let name = format!("run-{}", &id[..8]);
-        let sandbox = Sandbox { one_off: true, ..Sandbox::new(id, name, policy, current, current) };
+        let mut sandbox = Sandbox { one_off: true, ..Sandbox::new(id, name, policy, current, current) };
+        reserve_ports(&mut sandbox)?;
 
         // From here on, init sets up the namespaces while we open the store.
         let site = home.site(&sandbox);
-        let engine = NativeEngine::start(site.clone())?;
+        // Its cgroup is noted beside the lease, which is how a repair finds it after a kill.
+        let early_lease =
+            NativeEngine::wants_cgroup(&sandbox).then(|| Lease::take_new(home, &sandbox.id)).transpose()?;
+        let engine = NativeEngine::start(&sandbox, site.clone())?;
         home.make(&site.home_store)?;
         git_identity::seed(&site.home_store, current, &surroundings);
         job.programs.extend(job.argv.first().and_then(|name| surroundings.find_program(name)));
@@ -42,7 +46,7 @@ impl OneOff {
         let prepared = Prepared::first(&engine, &sandbox.policy, &invocation)?;
 
         let store = Store::open(home)?;
-        let lease = Lease::take_new(home, &sandbox.id)?;
+        let lease = early_lease.map_or_else(|| Lease::take_new(home, &sandbox.id), Ok)?;
         let server = Server::bind(home, &sandbox.id)?;
         let supervisor = Supervisor::new(&sandbox, store, Box::new(engine))?;
         let (command, streams) = supervisor.start_first(&sandbox, prepared, &invocation)?;

@@ -4,7 +4,7 @@ use std::fs::File;
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
-use holdpen_model::policy::{Format, Layer, MAX_POLICY_BYTES, PolicyBuilder, Profile};
+use holdpen_model::policy::{Format, Layer, MAX_POLICY_BYTES, PolicyBuilder};
 use holdpen_model::text::show;
 use holdpen_model::{Error, RawPath, Result};
 
@@ -39,13 +39,13 @@ impl Sources {
         documents.into_iter().chain([self.flags]).try_for_each(|layer| builder.allow(layer))
     }
 
-    pub(crate) fn revoke(self, builder: &mut PolicyBuilder) -> Result<()> {
+    pub(crate) fn revoke(self, builder: &mut PolicyBuilder, surroundings: &Surroundings) -> Result<()> {
         if self.timeout.is_some() || self.ask_timeout.is_some() || self.on_alert.is_some() {
             return Err(Error::invalid("a timeout or a hook cannot be revoked; set a new one with `allow`"));
         }
         builder.policy.settings.strict &= !self.strict;
         for layer in self.documents()?.into_iter().chain([self.flags]) {
-            layer.profiles.iter().try_for_each(|name| builder.remove_profile(name))?;
+            layer.profiles.iter().try_for_each(|name| builder.remove_profile(surroundings.profile(name)?))?;
             builder.revoke(layer)?;
         }
         Ok(())
@@ -55,7 +55,7 @@ impl Sources {
     fn begin(&self, builder: &mut PolicyBuilder, surroundings: &Surroundings) -> Result<Vec<Layer>> {
         let documents = self.documents()?;
         for name in documents.iter().chain([&self.flags]).flat_map(|layer| &layer.profiles) {
-            builder.add_profile(Profile::named(name)?);
+            builder.add_profile(surroundings.profile(name)?);
         }
         let settings = &mut builder.policy.settings;
         let file = self.file.iter().chain(&self.report).filter(|file| file.is_file());

@@ -4,16 +4,20 @@ use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
 
-use holdpen_model::command::{Caller, Invocation, SANDBOX_VARIABLE, Wiring};
+use holdpen_model::command::{Caller, Invocation, Proxies, SANDBOX_VARIABLE, Wiring};
 use holdpen_model::policy::{EnvRule, EnvValues, Folders};
 use holdpen_model::sandbox::Sandbox;
 use holdpen_model::{Error, RawPath, RawString, Result};
 use rustix::fs::Mode;
 
+use crate::registries::Registries;
+
 const KEPT: &str = "PATH CI LANG LANGUAGE TZ TERM COLORTERM NO_COLOR FORCE_COLOR COLUMNS LINES RUSTUP_HOME";
 /// These name certificates, which join the runtime.
 const CERTIFICATE_VARIABLES: &str = "SSL_CERT_FILE SSL_CERT_DIR NODE_EXTRA_CA_CERTS REQUESTS_CA_BUNDLE \
     CURL_CA_BUNDLE GIT_SSL_CAINFO PIP_CERT CARGO_HTTP_CAINFO";
+/// Where no host is allowed, these tools would spend ten seconds on trying again.
+const RETRY_VARIABLES: [&str; 2] = ["PIP_RETRIES", "CARGO_NET_RETRY"];
 const DEFAULT_PATH: &str = "/usr/local/bin:/usr/bin:/bin";
 /// For a user without a home folder, as in many containers.
 const SPARE_HOME: &str = "/home/sandbox";
@@ -58,6 +62,14 @@ impl Surroundings {
         self.variables.get(name).map(OsString::as_os_str).filter(|value| !value.is_empty())
     }
 
+    pub(crate) fn config_folder(&self) -> PathBuf {
+        self.variable("XDG_CONFIG_HOME").map_or_else(|| self.folders.home.join(".config"), PathBuf::from)
+    }
+
+    fn proxy_setting(&self, name: &str) -> Option<String> {
+        self.variable(&name.to_lowercase()).or(self.variable(name))?.to_str().map(str::to_owned)
+    }
+
     fn paths_in(&self, name: &str) -> impl Iterator<Item = PathBuf> {
         self.variable(name).into_iter().flat_map(std::env::split_paths).filter(|path| path.is_absolute())
     }
@@ -69,7 +81,7 @@ impl Surroundings {
         self.paths_in("PATH").map(|folder| folder.join(name)).find(|path| path.is_file())
     }
 
-    pub fn caller(&self) -> Caller {
+    pub(crate) fn caller(&self, registries: Registries) -> Caller {
         let certificates = CERTIFICATE_VARIABLES.split(' ').flat_map(|name| self.paths_in(name));
         let rustup = self
             .paths_in("RUSTUP_HOME")
@@ -83,21 +95,34 @@ impl Surroundings {
             home: RawPath::new(&self.folders.home),
             user_name: self.variable("USER").and_then(OsStr::to_str).map(str::to_owned),
             path: self.paths_in("PATH").map(RawPath).collect(),
-            tool_paths: certificates.chain(rustup).map(RawPath).collect(),
+            tool_paths: certificates.chain(rustup).map(RawPath).chain(registries.certificates).collect(),
             logical_folder: logical_folder.filter(is_here).map(RawPath),
             umask: self.umask,
+            settings_files: registries.files,
+            proxies: Proxies {
+                http: self.proxy_setting("HTTP_PROXY"),
+                https: self.proxy_setting("HTTPS_PROXY"),
+                exempt: self.proxy_setting("NO_PROXY").unwrap_or_default(),
+            },
         }
     }
 
     /// `values` are those that the sandbox's policy gave to its variables.
     pub(crate) fn invocation(&self, sandbox: &Sandbox, values: &EnvValues, job: Job) -> Invocation {
-        let caller = self.caller();
+        let mut registries = self.registries(&sandbox.policy.settings.profiles);
+        let mut for_tools = std::mem::take(&mut registries.variables);
+        if sandbox.policy.permissions.network.allowed.is_empty() {
+            for_tools.extend(RETRY_VARIABLES.map(|name| (name, "0".into())));
+        }
+        let caller = self.caller(registries);
         let is_kept = |name: &str| {
             name.starts_with("LC_")
                 || KEPT.split(' ').chain(CERTIFICATE_VARIABLES.split(' ')).any(|kept| kept == name)
         };
         let kept = self.variables.iter().filter(|(name, _)| is_kept(name));
         let mut env: EnvValues = kept.map(|(name, value)| (name.clone(), RawString::new(value))).collect();
+
+        env.extend(for_tools.into_iter().map(|(name, value)| (name.into(), RawString::new(value))));
 
         let cwd: PathBuf = sandbox.root_path.join(job.cwd.unwrap_or_default()).components().collect();
         let logical = caller.logical_folder.as_deref().filter(|_| cwd == self.folders.current);

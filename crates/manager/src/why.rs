@@ -36,7 +36,9 @@ impl Answer {
 impl Manager {
     /// The sandbox's policy, laid over the host's files as they are now.
     pub fn survey(&self, sandbox: &Sandbox) -> Result<Survey> {
-        Survey::new(&sandbox.policy, &self.home().site(sandbox), &self.surroundings.caller())
+        let caller =
+            self.surroundings.caller(self.surroundings.registries(&sandbox.policy.settings.profiles));
+        Survey::new(&sandbox.policy, &self.home().site(sandbox), &caller)
     }
 
     /// `kind` is a permission type, or `system:call`. A relative path starts in the workspace.

@@ -98,6 +98,9 @@ pub struct Details {
 pub struct Traffic {
     pub host: String,
     pub port: u16,
+    /// The one that was dialled.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub address: Option<std::net::IpAddr>,
     pub bytes_sent: u64,
     pub bytes_received: u64,
     #[serde(skip_serializing_if = "Option::is_none")]

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
+use crate::policy::{Holder, QuotaKind};
 use crate::rules::Refusal;
 use crate::sandbox::{Isolation, Usage};
 use crate::text::keywords;
@@ -44,6 +45,17 @@ pub struct Caller {
     /// The current folder as the shell spells it, through links.
     pub logical_folder: Option<RawPath>,
     pub umask: u32,
+    /// The settings of its package registries, as files to show inside.
+    pub settings_files: Vec<(RawPath, String)>,
+    pub proxies: Proxies,
+}
+
+/// `HTTP_PROXY`, `HTTPS_PROXY` and `NO_PROXY`. The gateway uses them, and the command never sees them.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Proxies {
+    pub http: Option<String>,
+    pub https: Option<String>,
+    pub exempt: String,
 }
 
 /// How the command's standard streams are made. Each is a pipe unless it is on the terminal.
@@ -77,6 +89,7 @@ pub struct CommandResult {
     pub timed_out: bool,
     pub duration: u64,
     pub resource_usage: Usage,
+    pub quota_held_by: BTreeMap<QuotaKind, Holder>,
     pub isolation: Isolation,
     pub guardrails: Vec<String>,
     pub denials: Vec<Refusal>,

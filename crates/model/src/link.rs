@@ -1,5 +1,7 @@
 //! All that a supervisor knows of an engine, and an engine of its supervisor.
 
+use std::io;
+use std::net::TcpStream;
 use std::os::fd::OwnedFd;
 use std::sync::Arc;
 use std::time::Duration;
@@ -7,10 +9,10 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use crate::Result;
-use crate::audit::Event;
+use crate::audit::{Details, Event};
 use crate::command::Invocation;
-use crate::policy::Policy;
-use crate::sandbox::{Isolation, Usage};
+use crate::policy::{Holder, Host, HostName, Policy, QuotaKind};
+use crate::sandbox::Isolation;
 
 pub trait Engine: Send + Sync {
     fn isolation(&self) -> Isolation;
@@ -18,8 +20,58 @@ pub trait Engine: Send + Sync {
     /// Begins to build a command's wall. Nothing runs until [`Process::start`].
     fn prepare(&self, launch: &Launch<'_>) -> Result<Arc<dyn Process>>;
 
+    fn set_limits(&self, limits: Limits) -> Result<()>;
+
+    fn holder(&self, kind: QuotaKind) -> Holder;
+
+    /// Returns when the next reading is due.
+    fn await_reading(&self);
+
+    /// `is_empty` says that no command has a process.
+    fn measure(&self, is_empty: bool) -> Reading;
+
+    /// Connects to a server inside.
+    fn reach(&self, port: u16) -> io::Result<TcpStream>;
+
     /// Ends every process, and returns once none is left.
     fn stop(&self);
+}
+
+/// The limits that an engine holds, in the terms of its own [`Reading`].
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Limits {
+    pub cpu_time: Option<u64>,
+    pub cpu_rate: Option<u64>,
+    pub memory: Option<u64>,
+    pub storage: Option<i64>,
+    pub processes: Option<u64>,
+}
+
+/// CPU time and storage count from the engine's start.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Reading {
+    pub cpu_time: u64,
+    pub memory: u64,
+    pub storage: i64,
+    pub processes: u64,
+    pub breaches: Vec<Breach>,
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Breach {
+    pub kind: QuotaKind,
+    pub effect: Effect,
+    /// How much more a refused call asked for.
+    pub wanted: u64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Effect {
+    /// The limit is reached, and the kernel does not say whether it has refused anything.
+    MayRefuse,
+    Refuses,
+    /// Every command ends.
+    Ends,
 }
 
 pub struct Launch<'a> {
@@ -44,10 +96,31 @@ pub trait Process: Send + Sync {
     fn control(&self, control: Control);
 }
 
-/// Takes events down.
+/// Takes a command's events down, and decides what may leave the sandbox.
 pub trait Witness: Send + Sync {
     /// Waits while the log is behind. `false` means that the operation must not go ahead.
     fn record(&self, event: Event) -> bool;
+
+    /// Records a look-up, and returns the name if it is allowed.
+    fn look_up(&self, name: &str, details: Details) -> Option<HostName>;
+
+    /// Decides on a TCP connection, and records it unless it stays inside.
+    fn admit(self: Arc<Self>, host: &Host, port: u16, details: Details) -> Admission;
+}
+
+pub enum Admission {
+    /// It is for the sandbox's own loopback.
+    Inside,
+    Refused,
+    Outside(Box<dyn Passage>),
+}
+
+/// The way out for one connection. Both calls block.
+pub trait Passage: Send {
+    fn dial(&mut self) -> io::Result<()>;
+
+    /// Carries bytes until both sides have closed. After a failed dial, it resets `inner`.
+    fn relay(&mut self, inner: TcpStream);
 }
 
 /// The outer ends of a command's standard streams.
@@ -100,7 +173,10 @@ pub struct Exit {
     pub timed_out: bool,
     /// Whether processes that it started live on.
     pub leaves_processes: bool,
-    pub usage: Usage,
+    /// Of the processes that have been reaped. `None` if it was killed before it could tell.
+    pub cpu_time: Option<u64>,
+    /// The peak resident bytes of one of them.
+    pub largest_process: u64,
     pub guardrails: Vec<String>,
     pub warnings: Vec<String>,
     /// Why it did not start, or why holdpen ended it.

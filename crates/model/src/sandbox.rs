@@ -4,7 +4,8 @@ use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 
-use crate::policy::Policy;
+use crate::audit::Traffic;
+use crate::policy::{Policy, PortMapping, QuotaKind};
 use crate::text::keywords;
 use crate::time::Timestamp;
 use crate::{Error, ErrorCode, RawPath, Result};
@@ -31,6 +32,7 @@ pub struct Sandbox {
     #[serde(flatten)]
     pub policy: Policy,
     pub resource_usage: Usage,
+    pub ports: Vec<Port>,
     pub root_path: RawPath,
     /// The folder that it was made from.
     pub origin: RawPath,
@@ -48,6 +50,7 @@ impl Sandbox {
             one_off: false,
             policy,
             resource_usage: Usage::default(),
+            ports: Vec::new(),
             root_path: RawPath::new(workspace),
             origin: RawPath::new(origin),
             created_at: now,
@@ -65,18 +68,71 @@ impl Sandbox {
     }
 }
 
+/// A port inside, and where the host reaches it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Port {
+    pub port: u16,
+    pub host_port: u16,
+    pub url: String,
+    /// The rule that asked for it.
+    pub mapping: PortMapping,
+}
+
+impl Port {
+    pub fn new(mapping: PortMapping, host_port: u16) -> Self {
+        Self { port: mapping.port, host_port, url: format!("http://127.0.0.1:{host_port}"), mapping }
+    }
+}
+
 /// What a sandbox or a command has used.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
 pub struct Usage {
     pub cpu_time: u64,
+    pub memory: u64,
     pub peak_memory: u64,
+    pub storage: u64,
+    pub peak_storage: u64,
+    pub processes: u64,
+    pub peak_processes: u64,
+    /// Outbound connections.
+    pub network: u64,
+    pub bytes_sent: u64,
+    pub bytes_received: u64,
 }
 
 impl Usage {
-    pub fn add(&mut self, other: Self) {
-        self.cpu_time += other.cpu_time;
-        self.peak_memory = self.peak_memory.max(other.peak_memory);
+    pub fn observe(&mut self, memory: u64, processes: u64, storage: u64) {
+        (self.memory, self.peak_memory) = (memory, self.peak_memory.max(memory));
+        (self.processes, self.peak_processes) = (processes, self.peak_processes.max(processes));
+        (self.storage, self.peak_storage) = (storage, self.peak_storage.max(storage));
+    }
+
+    pub fn add_traffic(&mut self, traffic: &Traffic) {
+        self.bytes_sent += traffic.bytes_sent;
+        self.bytes_received += traffic.bytes_received;
+    }
+
+    /// `None` for a rate, and for the log, which keeps its own size.
+    pub fn of(&self, kind: QuotaKind) -> Option<u64> {
+        match kind {
+            QuotaKind::CpuTime => Some(self.cpu_time),
+            QuotaKind::Memory => Some(self.memory),
+            QuotaKind::Storage => Some(self.storage),
+            QuotaKind::Connections => Some(self.network),
+            QuotaKind::Processes => Some(self.processes),
+            QuotaKind::CpuRate | QuotaKind::Bandwidth | QuotaKind::Audit => None,
+        }
+    }
+
+    pub fn peak_of(&self, kind: QuotaKind) -> Option<u64> {
+        match kind {
+            QuotaKind::Memory => Some(self.peak_memory),
+            QuotaKind::Storage => Some(self.peak_storage),
+            QuotaKind::Processes => Some(self.peak_processes),
+            _ => None,
+        }
     }
 }
 
@@ -89,6 +145,8 @@ pub struct Site {
     pub home_store: RawPath,
     /// What shows at `/tmp`. Without it, `/tmp` is kept in memory.
     pub tmp_store: Option<RawPath>,
+    /// Lists the sandbox's cgroups, so that they can be removed after a kill.
+    pub cgroup_note: RawPath,
 }
 
 impl Site {

@@ -48,7 +48,10 @@ impl Store {
         let turn = private(home.root().join("write.lock")).map_err(|cause| home.trouble(cause))?;
         if !home.database().exists() {
             // Closing any descriptor of the database would drop SQLite's locks, so it is only made here.
-            let is_new = std::fs::read_dir(home.root()).is_ok_and(|entries| entries.count() == 1);
+            let is_ours = |entry: std::fs::DirEntry| {
+                ["write.lock", "live", "homes"].iter().any(|name| entry.file_name() == *name)
+            };
+            let is_new = std::fs::read_dir(home.root()).is_ok_and(|entries| entries.flatten().all(is_ours));
             if is_new {
                 let _ = std::fs::set_permissions(home.root(), PermissionsExt::from_mode(0o700));
             }

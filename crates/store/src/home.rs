@@ -9,6 +9,8 @@ use holdpen_model::text::show;
 use holdpen_model::{Error, RawPath, Result};
 use sha2::{Digest, Sha256};
 
+pub(crate) const CGROUP_NOTE: &str = "cgroups";
+
 #[derive(Clone, Debug)]
 pub struct StateHome {
     /// As its user named it, perhaps through links.
@@ -83,6 +85,7 @@ impl StateHome {
 
     pub fn site(&self, sandbox: &Sandbox) -> Site {
         let (workspace, state) = (sandbox.root_path.clone(), RawPath::new(&self.named));
+        let cgroup_note = RawPath(self.live().join(&sandbox.id).with_extension(CGROUP_NOTE));
         if sandbox.one_off {
             let project = hex::encode(&Sha256::digest(workspace.as_os_str().as_encoded_bytes())[..16]);
             return Site {
@@ -90,10 +93,11 @@ impl StateHome {
                 state,
                 home_store: RawPath(self.homes().join(project)),
                 tmp_store: None,
+                cgroup_note,
             };
         }
         let own = |name: &str| RawPath(self.sandbox(&sandbox.id).join(name));
-        Site { workspace, state, home_store: own("home"), tmp_store: Some(own("tmp")) }
+        Site { workspace, state, home_store: own("home"), tmp_store: Some(own("tmp")), cgroup_note }
     }
 
     /// Makes a folder, and those above it, for its user alone.

@@ -8,6 +8,7 @@ use std::path::PathBuf;
 use holdpen_model::Result;
 
 use crate::StateHome;
+use crate::home::CGROUP_NOTE;
 
 #[derive(Debug)]
 pub struct Lease {
@@ -24,6 +25,10 @@ impl Lease {
         loop {
             let (lock, was_abandoned) = match File::create_new(&lock_path) {
                 Ok(lock) => (lock, false),
+                Err(cause) if cause.kind() == std::io::ErrorKind::NotFound => {
+                    home.make(&home.live())?;
+                    continue;
+                }
                 Err(_) => (File::create(&lock_path).map_err(|cause| home.trouble(cause))?, true),
             };
             match lock.try_lock() {
@@ -36,7 +41,8 @@ impl Lease {
         }
     }
 
-    /// For a sandbox that has no record yet. Only a passing repair can be in the way.
+    /// For a sandbox that has no record yet. Only a passing repair can be in the way. A child that is
+    /// forked meanwhile shares the lock until it closes its descriptors.
     pub fn take_new(home: &StateHome, id: &str) -> Result<Self> {
         loop {
             match Self::take(home, id)? {
@@ -46,10 +52,17 @@ impl Lease {
         }
     }
 
+    /// The cgroups of a dead holder still have its limits and its counts.
+    pub fn remove_cgroups(&self) -> bool {
+        holdpen_sys::cgroup::remove_noted(&self.lock_path.with_extension(CGROUP_NOTE))
+    }
+
     /// Gives it up after a clean end. Dropping it instead leaves the sandbox to be repaired.
     pub fn release(self) {
         let _ = fs::remove_file(self.lock_path.with_extension("sock"));
-        let _ = fs::remove_file(&self.lock_path);
+        if self.remove_cgroups() {
+            let _ = fs::remove_file(&self.lock_path);
+        }
     }
 }
 

@@ -19,7 +19,8 @@ impl Store {
     }
 
     /// The lease shows that no process of the sandbox is alive.
-    pub fn repair(&self, id: &str, _lease: &Lease) -> Result<()> {
+    pub fn repair(&self, id: &str, lease: &Lease) -> Result<()> {
+        lease.remove_cgroups();
         self.write(|writer| {
             let mut sandbox = match writer.sandbox(id) {
                 // It died before its first commit.
@@ -41,10 +42,8 @@ impl Store {
                 });
                 writer.append(id, &[Draft::new(Action::Execute, command.command, &details)])?;
             }
-            if sandbox.one_off {
-                writer.mark_destroyed(&mut sandbox, "holdpen was killed")?;
-            }
-            Ok(())
+            (sandbox.resource_usage.memory, sandbox.resource_usage.processes) = (0, 0);
+if sandbox.one_off { writer.mark_destroyed(&mut sandbox, "holdpen was killed") } else { writer.update(&sandbox) }
         })
     }
 }

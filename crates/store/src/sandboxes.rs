@@ -17,7 +17,7 @@ use crate::database::Fallible;
 use crate::{Store, Writer};
 
 pub(crate) const UPDATE: &str = "UPDATE sandbox_instances SET status = ?, permissions = ?, quota = ?, \
-    settings = ?, resource_usage = ?, last_accessed_at = ? WHERE id = ?";
+    settings = ?, resource_usage = ?, ports = ?, last_accessed_at = ? WHERE id = ?";
 
 pub(crate) fn to_json(value: &impl Serialize) -> String {
     serde_json::to_string(value).unwrap_or_default()
@@ -48,6 +48,7 @@ fn from_row(row: &Row<'_>) -> rusqlite::Result<Sandbox> {
             settings: json(row, "settings")?,
         },
         resource_usage: json(row, "resource_usage")?,
+        ports: json(row, "ports")?,
         root_path: path("root_path")?,
         origin: path("origin")?,
         created_at: parsed(row, "created_at")?,
@@ -109,7 +110,7 @@ impl Writer<'_> {
         let Policy { permissions, quota, settings } = &sandbox.policy;
         let inserted = self.connection.execute(
             "INSERT INTO sandbox_instances (id, agent_id, status, one_off, permissions, quota, settings, \
-             resource_usage, root_path, origin, created_at, last_accessed_at) VALUES (?,?,?,?,?,?,?,?,?,?,?,?)",
+             resource_usage, ports, root_path, origin, created_at, last_accessed_at) VALUES (?,?,?,?,?,?,?,?,?,?,?,?,?)",
             params![
                 sandbox.id,
                 sandbox.name,
@@ -119,7 +120,7 @@ impl Writer<'_> {
                 to_json(quota),
                 to_json(settings),
                 to_json(&sandbox.resource_usage),
-                encode(&sandbox.root_path),
+                to_json(&sandbox.ports), encode(&sandbox.root_path),
                 encode(&sandbox.origin),
                 sandbox.created_at.to_string(),
                 sandbox.last_accessed_at.to_string(),
@@ -139,7 +140,7 @@ impl Writer<'_> {
         self.append(&sandbox.id, &[Draft::new(Action::Create, &sandbox.name, &sandbox.policy)])
     }
 
-    /// Saves what can change: the status, the policy, the usage and the time of last use.
+    /// Saves what can change: the status, the policy, the usage, the ports and the time of last use.
     pub fn update(&self, sandbox: &Sandbox) -> Result<()> {
         let Policy { permissions, quota, settings } = &sandbox.policy;
         let values = params![
@@ -148,6 +149,7 @@ impl Writer<'_> {
             to_json(quota),
             to_json(settings),
             to_json(&sandbox.resource_usage),
+            to_json(&sandbox.ports),
             sandbox.last_accessed_at.to_string(),
             sandbox.id,
         ];

@@ -17,7 +17,8 @@ INSERT INTO holdpen_meta VALUES (1);
 CREATE TABLE sandbox_instances (
   id TEXT NOT NULL PRIMARY KEY, agent_id TEXT NOT NULL, status TEXT NOT NULL, one_off INTEGER NOT NULL,
   permissions TEXT NOT NULL, quota TEXT NOT NULL, settings TEXT NOT NULL, resource_usage TEXT NOT NULL,
-  root_path TEXT NOT NULL, origin TEXT NOT NULL, created_at TEXT NOT NULL, last_accessed_at TEXT NOT NULL);
+  ports TEXT NOT NULL, root_path TEXT NOT NULL, origin TEXT NOT NULL, created_at TEXT NOT NULL,
+  last_accessed_at TEXT NOT NULL);
 CREATE UNIQUE INDEX sandbox_names ON sandbox_instances (agent_id) WHERE status != 'destroyed' AND NOT one_off;
 
 CREATE TABLE sandbox_commands (

@@ -1,10 +1,12 @@
 //! The caller's side of a supervisor's socket.
 
+use std::collections::BTreeMap;
 use std::os::unix::net::UnixStream;
 use std::time::Duration;
 
 use holdpen_model::command::Invocation;
 use holdpen_model::link::{Control, Streams};
+use holdpen_model::policy::{Holder, QuotaKind};
 use holdpen_model::{Context, Error, Result};
 use holdpen_store::StateHome;
 use holdpen_sys::channel::Channel;
@@ -64,6 +66,15 @@ impl Client {
 
     pub fn reload(self) -> Result<()> {
         self.ask(&Request::Reload)
+    }
+
+    /// Has the present figures saved, and returns what holds each limit.
+    pub fn measure(self) -> Result<BTreeMap<QuotaKind, Holder>> {
+        match self.channel.send(&Request::Measure).and_then(|()| self.channel.receive()) {
+            Ok(Some(Reply::Holders(holders))) => Ok(holders),
+            Ok(Some(Reply::Failed(error))) => Err(error),
+            _ => Ok(BTreeMap::new()),
+        }
     }
 
     pub fn kill(self, command: u64, signal: Option<i32>) -> Result<()> {

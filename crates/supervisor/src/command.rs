@@ -1,15 +1,17 @@
 //! One command, from its start to its saved result.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use holdpen_model::Result;
-use holdpen_model::audit::Event;
-use holdpen_model::command::{CommandResult, CommandStatus, FAILED_BY_HOLDPEN};
-use holdpen_model::link::{Control, Exit, Process, Progress, Streams, Witness};
-use holdpen_model::policy::{AuditLevel, Policy, QuotaKind};
+use holdpen_model::audit::{Details, Event};
+use holdpen_model::command::{CommandResult, CommandStatus, FAILED_BY_HOLDPEN, Proxies};
+use holdpen_model::link::{Admission, Control, Effect, Exit, Process, Progress, Streams, Witness};
+use holdpen_model::policy::{AuditLevel, Host, HostName, Policy, QuotaKind};
 use holdpen_model::rules::Refusal;
+use holdpen_model::sandbox::Usage;
 use holdpen_model::time::Timestamp;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
@@ -18,6 +20,7 @@ use crate::{Prepared, Supervisor};
 
 /// The log has every refusal. A result keeps the last so many different ones.
 const MOST_DENIALS: usize = 100;
+const MOST_TROUBLES: usize = 5;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Update {
@@ -47,14 +50,29 @@ pub trait Running: Send + Sync {
 pub struct Command {
     pub(crate) id: u64,
     pub(crate) policy: Policy,
-    supervisor: Arc<Supervisor>,
+    pub(crate) proxies: Proxies,
+    pub(crate) supervisor: Arc<Supervisor>,
+    pub(crate) tally: Mutex<Tally>,
     process: Arc<dyn Process>,
     line: String,
     started: Instant,
-    denials: Mutex<Vec<Refusal>>,
-    /// Why holdpen ended it.
-    ending: Mutex<Option<String>>,
+    /// The sandbox's CPU time at the start.
+    cpu_time_before: u64,
     is_finished: AtomicBool,
+}
+
+/// What gathers for the result while the command runs.
+#[derive(Clone, Default)]
+pub(crate) struct Tally {
+    pub usage: Usage,
+    pub warnings: Vec<String>,
+    /// Each with its limit and its use.
+    pub breaches: BTreeMap<QuotaKind, (Effect, u64, u64)>,
+    denials: Vec<Refusal>,
+    /// Told only if the command fails.
+    troubles: BTreeSet<String>,
+    /// Why holdpen ended it.
+    ending: Option<String>,
 }
 
 impl Command {
@@ -67,15 +85,17 @@ impl Command {
         let command = Arc::new(Self {
             id: prepared.id,
             policy: prepared.policy,
+            proxies: prepared.proxies,
             supervisor: Arc::clone(supervisor),
+            tally: Mutex::default(),
             process: prepared.process,
             line,
             started: Instant::now(),
-            denials: Mutex::default(),
-            ending: Mutex::default(),
+            cpu_time_before: supervisor.account.lock().total.cpu_time,
             is_finished: AtomicBool::new(false),
         });
         supervisor.commands.lock().insert(command.id, Arc::clone(&command));
+        supervisor.commands_changed.notify_all();
         match command.process.start(Arc::clone(&command) as Arc<dyn Witness>) {
             Ok(streams) => Ok((command, streams)),
             Err(error) => {
@@ -90,13 +110,22 @@ impl Command {
     }
 
     pub(crate) fn end(&self, reason: &str) {
-        self.ending.lock().get_or_insert_with(|| reason.to_owned());
+        self.tally.lock().ending.get_or_insert_with(|| reason.to_owned());
         self.process.control(Control::Kill);
+    }
+
+    pub(crate) fn note_trouble(&self, trouble: String) {
+        let troubles = &mut self.tally.lock().troubles;
+        troubles.extend((troubles.len() < MOST_TROUBLES).then_some(trouble));
     }
 
     /// Waits this long at most for its end, which [`Running::next`] then tells at once.
     pub fn ends_within(&self, time: Duration) -> bool {
-        self.supervisor.recorder.store().rehearse_ending(&self.supervisor.id);
+        let store = self.supervisor.recorder.store();
+        store.rehearse_ending(&self.supervisor.id);
+        // The next call that does not start a run reports a failure.
+        let _ = store.repair_all();
+        drop(store);
         self.process.ends_within(time)
     }
 
@@ -108,10 +137,13 @@ impl Command {
     pub(crate) fn outlast(&self) {
         self.wait_until_gone();
         let supervisor = &self.supervisor;
+        let delivers = self.tally.lock().ending.is_none();
+        self.close_accounts(delivers);
         // If this cannot be saved, neither can the sandbox's next command be.
-        let _ = supervisor
-            .recorder
-            .commit(|writer| writer.set_command_status(&supervisor.id, self.id, CommandStatus::Exited, None));
+        let _ = supervisor.recorder.commit(|writer| {
+            writer.set_command_status(&supervisor.id, self.id, CommandStatus::Exited, None)?;
+            writer.update(&supervisor.balance(writer)?)
+        });
         self.leave();
     }
 
@@ -124,58 +156,105 @@ impl Command {
         self.supervisor.commands_changed.notify_all();
     }
 
-    fn finish(&self, exit: Exit) -> Update {
+    /// Ends what must not outlive the command, and takes the last reading. Returns whether any process stays.
+    fn wind_up(&self, exit: &Exit) -> bool {
         let supervisor = &self.supervisor;
-        let duration = self.started.elapsed().as_millis() as u64;
-        let ending = self
-            .ending
-            .lock()
-            .clone()
-            .or_else(|| supervisor.recorder.failure().map(|failure| failure.message));
-        let must_end = supervisor.one_off || exit.timed_out || ending.is_some();
-        if exit.leaves_processes && must_end {
+        if exit.leaves_processes {
+            supervisor.take_reading(None);
+        }
+        if let Some(failure) = supervisor.recorder.failure() {
+            self.tally.lock().ending.get_or_insert(failure.message);
+        }
+        let was_ended = exit.timed_out || self.tally.lock().ending.is_some();
+        if exit.leaves_processes && !supervisor.one_off && !was_ended {
+            return true;
+        }
+        if exit.leaves_processes {
             self.process.control(Control::Kill);
             self.wait_until_gone();
         }
-        let leaves_processes = exit.leaves_processes && !must_end;
-        let mut result = CommandResult {
-            sandbox_id: supervisor.id.clone(),
-            command_id: self.id,
-            exit_code: if ending.is_some() { FAILED_BY_HOLDPEN } else { exit.code },
-            signal: exit.signal,
-            timed_out: exit.timed_out,
-            duration,
-            resource_usage: exit.usage,
-            isolation: supervisor.engine.isolation(),
-            guardrails: exit.guardrails,
-            denials: self.denials.lock().clone(),
-            not_enforced: self.policy.not_enforced(),
-            warnings: [self.warnings(), exit.warnings].concat(),
-            error: ending.or(exit.error),
-        };
-        for text in result.warnings.iter_mut().chain(&mut result.error) {
-            supervisor.secrets.read().hide(text);
-        }
+        self.close_accounts(!was_ended && exit.signal.is_none());
+        false
+    }
+
+    /// For when its last process is gone.
+    fn close_accounts(&self, delivers_last_bytes: bool) {
+        self.supervisor.gateway.settle(self.id, delivers_last_bytes);
+        self.supervisor.take_reading(Some(self.id));
+    }
+
+    fn finish(&self, exit: Exit) -> Update {
+        let duration = self.started.elapsed().as_millis() as u64;
+        let leaves_processes = self.wind_up(&exit);
+        let mut result = self.result(exit, duration);
         if let Err(failure) = self.save(&result, leaves_processes) {
             result.exit_code = FAILED_BY_HOLDPEN;
             result.error.get_or_insert(failure.within("the log cannot be written").message);
         }
         self.is_finished.store(true, Ordering::Release);
         if leaves_processes {
-            let _commands = supervisor.commands.lock();
-            supervisor.commands_changed.notify_all();
+            let _commands = self.supervisor.commands.lock();
+            self.supervisor.commands_changed.notify_all();
         } else {
             self.leave();
         }
         Update::Finished { result: Box::new(result), leaves_processes }
     }
 
+    fn result(&self, exit: Exit, duration: u64) -> CommandResult {
+        let supervisor = &self.supervisor;
+        let Tally { mut usage, warnings, breaches, denials, troubles, ending } = self.tally.lock().clone();
+        let mut account = supervisor.account.lock();
+        // A stub that was killed has reported nothing.
+        usage.cpu_time = exit.cpu_time.unwrap_or(account.total.cpu_time.saturating_sub(self.cpu_time_before));
+        usage.peak_memory = usage.peak_memory.max(exit.largest_process);
+        usage.peak_processes = usage.peak_processes.max(1);
+        account.total.peak_memory = account.total.peak_memory.max(usage.peak_memory);
+        account.total.peak_processes = account.total.peak_processes.max(1);
+        drop(account);
+
+        let has_failed = exit.code != 0;
+        let mut refusals = Vec::new();
+        for (kind, (effect, limit, used)) in breaches {
+            if effect == Effect::MayRefuse && has_failed {
+                supervisor.log_breach(kind, limit, used);
+            }
+            if effect == Effect::Refuses || (effect == Effect::MayRefuse && has_failed) {
+                refusals.push(kind.breach(limit, used));
+            }
+        }
+        let exit_code = if ending.is_some() { FAILED_BY_HOLDPEN } else { exit.code };
+        let error = ending.or_else(|| has_failed.then(|| refusals.pop()).flatten()).or(exit.error);
+        let troubles = troubles.into_iter().filter(|_| has_failed).collect();
+        let mut result = CommandResult {
+            sandbox_id: supervisor.id.clone(),
+            command_id: self.id,
+            exit_code,
+            signal: exit.signal,
+            timed_out: exit.timed_out,
+            duration,
+            resource_usage: usage,
+            quota_held_by: supervisor.holders(),
+            isolation: supervisor.engine.isolation(),
+            guardrails: exit.guardrails,
+            denials,
+            not_enforced: self.policy.not_enforced(),
+            warnings: [self.warnings(), exit.warnings, troubles, warnings, refusals].concat(),
+            error,
+        };
+        result
+            .warnings
+            .iter_mut()
+            .chain(&mut result.error)
+            .for_each(|text| _ = supervisor.secrets.read().hide(text));
+        result
+    }
+
     fn save(&self, result: &CommandResult, leaves_processes: bool) -> Result<()> {
         let status = if leaves_processes { CommandStatus::Background } else { CommandStatus::Exited };
         self.supervisor.recorder.commit(|writer| {
             writer.end_command(&self.line, result, status)?;
-            let mut sandbox = writer.sandbox(&result.sandbox_id)?;
-            sandbox.resource_usage.add(result.resource_usage);
+            let mut sandbox = self.supervisor.balance(writer)?;
             sandbox.last_accessed_at = Timestamp::now();
             if sandbox.one_off {
                 writer.mark_destroyed(&mut sandbox, "its command ended")
@@ -216,13 +295,20 @@ impl Witness for Command {
     fn record(&self, mut event: Event) -> bool {
         self.supervisor.secrets.read().hide_in(&mut event);
         if let Some(refusal) = event.details.refusal.as_deref().filter(|_| !event.details.probe) {
-            let mut denials = self.denials.lock();
+            let denials = &mut self.tally.lock().denials;
             if !denials.contains(refusal) {
-                let surplus = (denials.len() + 1).saturating_sub(MOST_DENIALS);
-                denials.drain(..surplus);
+                denials.drain(..(denials.len() + 1).saturating_sub(MOST_DENIALS));
                 denials.push(refusal.clone());
             }
         }
         self.policy.permissions.audit == AuditLevel::Off || self.supervisor.recorder.push(event)
+    }
+
+    fn look_up(&self, name: &str, details: Details) -> Option<HostName> {
+        self.judge_name(name, details)
+    }
+
+    fn admit(self: Arc<Self>, host: &Host, port: u16, details: Details) -> Admission {
+        self.judge_connection(host, port, details)
     }
 }

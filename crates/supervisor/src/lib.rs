@@ -1,15 +1,19 @@
 //! One live sandbox: it starts commands through an engine, records what they do, and answers callers.
 
+mod account;
 pub mod client;
 mod command;
+mod network;
 mod output;
 mod protocol;
+mod quotas;
 mod recorder;
 mod secrets;
 mod server;
 mod supervisor;
 
 pub use command::{Command, Running, Update};
+pub use network::reserve_ports;
 pub use secrets::Secrets;
 pub use server::Server;
 pub use supervisor::{Prepared, Supervisor};

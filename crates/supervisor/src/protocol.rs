@@ -1,9 +1,12 @@
 //! The messages on a supervisor's socket. The greeting and `Stop` never change, so any version can
 //! stop any other.
 
+use std::collections::BTreeMap;
+
 use holdpen_model::Error;
 use holdpen_model::command::Invocation;
 use holdpen_model::link::Control;
+use holdpen_model::policy::{Holder, QuotaKind};
 use serde::{Deserialize, Serialize};
 
 use crate::Update;
@@ -20,6 +23,8 @@ pub struct Greeting {
 pub enum Request {
     Stop,
     Reload,
+    /// Saves the present figures.
+    Measure,
     Start {
         invocation: Box<Invocation>,
         detached: bool,
@@ -42,6 +47,7 @@ pub enum Request {
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Reply {
     Done,
+    Holders(BTreeMap<QuotaKind, Holder>),
     Failed(Error),
     Started { command: u64, streams: [bool; 4], warnings: Vec<String> },
     Update(Update),

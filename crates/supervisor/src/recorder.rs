@@ -28,13 +28,20 @@ pub struct Recorder {
 #[derive(Default)]
 struct Queue {
     events: Vec<Event>,
+    /// The supervisor's own entries. They never wait for room.
+    drafts: Vec<Draft>,
     bytes: usize,
+    log_size: u64,
     size_limit: Option<u64>,
     /// Why no more events are taken.
     failure: Option<Error>,
 }
 
 impl Queue {
+    fn is_empty(&self) -> bool {
+        self.events.is_empty() && self.drafts.is_empty()
+    }
+
     fn is_full(&self) -> bool {
         self.events.len() >= CAPACITY || self.bytes >= CAPACITY_BYTES
     }
@@ -82,12 +89,21 @@ impl Recorder {
         true
     }
 
+    pub fn push_draft(&self, draft: Draft) {
+        self.queue.lock().drafts.push(draft);
+        self.has_events.notify_one();
+    }
+
+    /// As of the last batch.
+    pub fn log_size(&self) -> u64 {
+        self.queue.lock().log_size
+    }
+
     /// Writes batches for ever, and calls `on_failure` each time the log stops taking events.
     pub fn write_batches(&self, on_failure: impl Fn(&Error)) {
         loop {
             let mut queue = self.queue.lock();
-            self.has_events
-                .wait_while(&mut queue, |queue| queue.events.is_empty() && queue.failure.is_none());
+            self.has_events.wait_while(&mut queue, |queue| queue.is_empty() && queue.failure.is_none());
             if let Some(failure) = queue.failure.clone() {
                 MutexGuard::unlocked(&mut queue, || on_failure(&failure));
                 self.has_events.wait_while(&mut queue, |queue| {
@@ -97,7 +113,7 @@ impl Recorder {
             }
             let is_small = |queue: &mut Queue| queue.events.len() < BATCH && !queue.is_full();
             self.has_events.wait_while_for(&mut queue, is_small, LINGER);
-            if !queue.events.is_empty() {
+            if !queue.is_empty() {
                 drop(queue);
                 let _ = self.commit(|_| Ok(()));
             }
@@ -114,20 +130,22 @@ impl Recorder {
         store: &Store,
         change: impl FnOnce(&mut Writer<'_>) -> Result<T>,
     ) -> Result<T> {
-        let (events, size_limit) = {
+        let (events, own, size_limit) = {
             let mut queue = self.queue.lock();
             queue.bytes = 0;
             (
                 std::mem::replace(&mut queue.events, Vec::with_capacity(BATCH)),
+                std::mem::take(&mut queue.drafts),
                 queue.size_limit.filter(|_| queue.failure.is_none()),
             )
         };
         self.has_room.notify_all();
-        let drafts = fold(&events);
-        let mut breach = None;
+        let mut drafts = fold(&events);
+        drafts.extend(own.iter().cloned());
+        let (mut breach, mut used) = (None, 0);
         let written = store.write(|writer| {
             writer.append(&self.sandbox_id, &drafts)?;
-            let used = writer.log_size(&self.sandbox_id)?;
+            used = writer.log_size(&self.sandbox_id)?;
             if let Some(limit) = size_limit.filter(|limit| used > *limit && !drafts.is_empty()) {
                 let details = json!({ "limit": limit, "used": used });
                 writer.append(&self.sandbox_id, &[Draft::new(Action::QuotaExceeded, "audit", &details)])?;
@@ -136,8 +154,10 @@ impl Recorder {
             change(writer)
         });
         let mut queue = self.queue.lock();
+        queue.log_size = used;
         if let Err(error) = &written {
             queue.events.splice(..0, events);
+            queue.drafts.splice(..0, own);
             // Any other error is the change's own, and the events go with the next batch.
             let is_the_stores = error.code == ErrorCode::SandboxUnavailable;
             breach = is_the_stores

@@ -45,9 +45,13 @@ impl Server {
 
     /// Returns once the sandbox has been stopped or has long been idle, with no process left.
     pub fn serve(self: &Arc<Self>, supervisor: &Arc<Supervisor>) {
-        let keeper = Arc::clone(supervisor);
-        if thread::Builder::new().spawn(move || keeper.keep_log()).is_err() {
-            self.stop();
+        let server = Arc::clone(self);
+        let _ = supervisor.on_retire.set(Box::new(move || server.stop()));
+        for duty in [Supervisor::keep_log, Supervisor::keep_meter] {
+            let supervisor = Arc::clone(supervisor);
+            if thread::Builder::new().spawn(move || duty(&supervisor)).is_err() {
+                self.stop();
+            }
         }
         while !self.is_stopping.load(Ordering::Acquire) {
             match wait::readable([self.listener.as_fd()], Some(Instant::now() + IDLE / 3)) {
@@ -105,6 +109,11 @@ impl Server {
                 return self.start(supervisor, channel, &invocation, detached);
             }
             Some(Request::Stop) => self.stop(),
+            Some(Request::Measure) => {
+                supervisor.take_reading(None);
+                supervisor.save_account()?;
+                return channel.send(&Reply::Holders(supervisor.holders())).cannot("reply");
+            }
             Some(Request::Reload) => supervisor.reload()?,
             Some(Request::Kill { command, signal }) => {
                 running(command)

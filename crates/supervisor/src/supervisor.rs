@@ -6,15 +6,18 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
-use holdpen_model::command::Invocation;
+use holdpen_model::audit::Event;
+use holdpen_model::command::{Invocation, Proxies};
 use holdpen_model::link::{Engine, Launch, Process, Streams};
-use holdpen_model::policy::{Policy, QuotaKind};
-use holdpen_model::sandbox::Sandbox;
+use holdpen_model::policy::{AuditLevel, Policy, QuotaKind};
+use holdpen_model::sandbox::{Port, Sandbox};
 use holdpen_model::time::Timestamp;
-use holdpen_model::{Error, ErrorCode, Result};
+use holdpen_model::{Error, Result};
 use holdpen_store::{StateHome, Store};
 use parking_lot::{Condvar, Mutex, RwLock};
 
+use crate::account::Account;
+use crate::network::{Gateway, Published};
 use crate::recorder::Recorder;
 use crate::{Command, Secrets};
 
@@ -27,7 +30,15 @@ pub struct Supervisor {
     pub(crate) home: StateHome,
     pub(crate) engine: Box<dyn Engine>,
     pub(crate) recorder: Recorder,
+    pub(crate) gateway: Gateway,
+    pub(crate) account: Mutex<Account>,
+    pub(crate) reading_turn: Mutex<()>,
     pub(crate) secrets: RwLock<Secrets>,
+    published: Mutex<Vec<Published>>,
+    /// Whether the log holds more than the lifecycle.
+    keeps_events: AtomicBool,
+    /// Makes this supervisor take no more commands, and leave.
+    pub(crate) on_retire: OnceLock<Box<dyn Fn() + Send + Sync>>,
     /// Those that have a process left.
     pub(crate) commands: Mutex<BTreeMap<u64, Arc<Command>>>,
     pub(crate) commands_changed: Condvar,
@@ -40,6 +51,7 @@ pub struct Supervisor {
 pub struct Prepared {
     pub(crate) id: u64,
     pub(crate) policy: Policy,
+    pub(crate) proxies: Proxies,
     pub(crate) process: Arc<dyn Process>,
 }
 
@@ -51,7 +63,7 @@ impl Prepared {
 
     fn new(engine: &dyn Engine, id: u64, policy: Policy, invocation: &Invocation) -> Result<Self> {
         let process = engine.prepare(&Launch { command_id: id, policy: &policy, invocation })?;
-        Ok(Self { id, policy, process })
+        Ok(Self { id, policy, proxies: invocation.caller.proxies.clone(), process })
     }
 }
 
@@ -59,18 +71,58 @@ impl Supervisor {
     /// The caller holds the sandbox's lease.
     pub fn new(sandbox: &Sandbox, store: Store, engine: Box<dyn Engine>) -> Result<Arc<Self>> {
         let last_command_id = if sandbox.one_off { 0 } else { store.last_command_id(&sandbox.id)? };
-        Ok(Arc::new(Self {
+        let supervisor = Arc::new(Self {
             id: sandbox.id.clone(),
             one_off: sandbox.one_off,
             home: store.home().clone(),
             engine,
             recorder: Recorder::new(&sandbox.id, store),
+            gateway: Gateway::default(),
+            account: Mutex::default(),
+            reading_turn: Mutex::default(),
             secrets: RwLock::default(),
+            published: Mutex::default(),
+            keeps_events: AtomicBool::default(),
+            on_retire: OnceLock::new(),
             commands: Mutex::default(),
             commands_changed: Condvar::new(),
             last_command_id: AtomicU64::new(last_command_id),
             gate: RwLock::new(()),
-        }))
+        });
+        supervisor.adopt(&mut sandbox.clone())?;
+        supervisor.open_network(sandbox)?;
+        Ok(supervisor)
+    }
+
+    /// Takes up the sandbox's host rules and published ports.
+    fn open_network(self: &Arc<Self>, sandbox: &Sandbox) -> Result<()> {
+        let permissions = &sandbox.policy.permissions;
+        self.gateway.set_rules(&permissions.network);
+        self.keeps_events.store(permissions.audit != AuditLevel::Off, Ordering::Relaxed);
+        let mut published = self.published.lock();
+        published.retain(|open| sandbox.ports.iter().any(|port| port.mapping == open.port.mapping));
+        for port in &sandbox.ports {
+            if published.iter().all(|open| open.port.mapping != port.mapping) {
+                published.push(Published::open(self, port)?);
+            }
+        }
+        Ok(())
+    }
+
+    /// A port that was picked for the sandbox may have been taken while it had no supervisor.
+    pub(crate) fn ports(&self) -> Vec<Port> {
+        self.published.lock().iter().map(|open| open.port.clone()).collect()
+    }
+
+    /// An event that is no command's.
+    pub(crate) fn record_own(&self, event: Event) {
+        if self.keeps_events.load(Ordering::Relaxed) {
+            self.recorder.push(event);
+        }
+    }
+
+    pub(crate) fn retire(&self) {
+        self.on_retire.get().iter().for_each(|retire| retire());
     }
 
     /// Writes the log in batches, for as long as this process lives.
@@ -110,16 +162,15 @@ impl Supervisor {
         let prepared = Prepared::new(&*self.engine, id, sandbox.policy, invocation)?;
         let line = self.admit(invocation);
         self.recorder.commit(|writer| {
-            let sandbox = Sandbox { last_accessed_at: Timestamp::now(), ..writer.sandbox(&self.id)? };
-            let used = writer.log_size(&self.id)?;
-            if let Some(limit) = sandbox.policy.quota.get(QuotaKind::Audit).filter(|limit| used > *limit) {
-                let message =
-                    QuotaKind::Audit.breach(limit, used) + ", or make room with `holdpen audit prune`";
-                return Err(Error::new(ErrorCode::QuotaExceeded, message));
-            }
+            let sandbox =
+                Sandbox { last_accessed_at: Timestamp::now(), ports: self.ports(), ..self.balance(writer)? };
             writer.update(&sandbox)?;
-            writer.begin_command(&self.id, id, &line, detached)
-        })?;
+            // The figures are saved even where they refuse the command.
+            match self.check_room(&sandbox, writer.log_size(&self.id)?) {
+                Ok(()) => writer.begin_command(&self.id, id, &line, detached).map(Ok),
+                refused => Ok(refused),
+            }
+        })??;
         Command::start(self, prepared, line)
     }
 
@@ -131,16 +182,18 @@ impl Supervisor {
     }
 
     /// Takes up a changed policy. A running command's wall cannot shrink, so one that is too wide ends.
-    pub(crate) fn reload(&self) -> Result<()> {
+    pub(crate) fn reload(self: &Arc<Self>) -> Result<()> {
         let _alone = self.gate.write();
-        let policy = self.recorder.store().sandbox(&self.id)?.policy;
+        let sandbox = self.save_account()?;
+        let (opened, policy) = (self.open_network(&sandbox), sandbox.policy);
+        self.take_reading(None);
         self.recorder.reopen(policy.quota.get(QuotaKind::Audit));
         let resolve = |path: &Path| path.canonicalize().unwrap_or_else(|_| path.to_owned());
         let mut too_wide = self.running();
         too_wide.retain(|command| policy.is_narrower_than(&command.policy, resolve));
         too_wide.iter().for_each(|command| command.end("a permission that it had was revoked"));
         self.wait_until(|commands| !too_wide.iter().any(|command| commands.contains_key(&command.id)));
-        Ok(())
+        opened
     }
 
     /// Whether every command has ended and been saved.
@@ -152,13 +205,19 @@ impl Supervisor {
         self.end_commands("the sandbox was stopped");
         self.engine.stop();
         self.wait_until(BTreeMap::is_empty);
+        self.published.lock().clear();
+        let mut account = self.account.lock();
+        (account.total.memory, account.total.processes) = (0, 0);
+        drop(account);
+        // A failure stays with the recorder, so that the next caller repairs the record.
+        let _ = self.save_account();
     }
 
     fn end_commands(&self, reason: &str) {
         self.running().iter().for_each(|command| command.end(reason));
     }
 
-    fn running(&self) -> Vec<Arc<Command>> {
+    pub(crate) fn running(&self) -> Vec<Arc<Command>> {
         self.commands.lock().values().cloned().collect()
     }
 

@@ -21,14 +21,19 @@ pub struct Program<'a> {
     pub password: u64,
     /// The terminal whose foreground it becomes.
     pub foreground_of: Option<BorrowedFd<'a>>,
+    /// The member lists of the cgroups that it joins.
+    pub cgroups: &'a [OwnedFd],
 }
 
 pub enum Failure {
+    Cgroup(io::Error),
     Filter(io::Error),
     Program(io::Error),
 }
 
-struct Shared {
+struct Shared<'a> {
+    cgroups: &'a [OwnedFd],
+    has_joined: bool,
     path: *const c_char,
     argv: *const *const c_char,
     shell_argv: *const *const c_char,
@@ -60,6 +65,8 @@ pub fn launch(program: &Program<'_>) -> Result<(Pid, OwnedFd), Failure> {
         filter: libc::sock_fprog { len: length, filter: program.filter.as_ptr().cast_mut().cast() },
         password: program.password,
         terminal: program.foreground_of.map_or(-1, |terminal| terminal.as_raw_fd()),
+        cgroups: program.cgroups,
+        has_joined: false,
         listener: -1,
         errno: 0,
     };
@@ -76,7 +83,8 @@ pub fn launch(program: &Program<'_>) -> Result<(Pid, OwnedFd), Failure> {
     match (Pid::from_raw(pid), listener) {
         (Some(pid), Some(listener)) if shared.errno == 0 => Ok((pid, listener)),
         (_, Some(_)) => Err(Failure::Program(error)),
-        (_, None) => Err(Failure::Filter(error)),
+        (_, None) if shared.has_joined => Err(Failure::Filter(error)),
+        (_, None) => Err(Failure::Cgroup(error)),
     }
 }
 
@@ -84,7 +92,13 @@ extern "C" fn child(shared: *mut c_void) -> c_int {
     // SAFETY: `launch` passes its `Shared`, and is suspended meanwhile. Every pointer in it is valid
     // and NUL- or null-terminated. Only system calls are made, so nothing is allocated or locked.
     unsafe {
-        let shared = &mut *shared.cast::<Shared>();
+        let shared = &mut *shared.cast::<Shared<'_>>();
+        if let Some(error) = shared.cgroups.iter().find_map(|members| rustix::io::write(members, b"0").err())
+        {
+            shared.errno = error.raw_os_error();
+            return 127;
+        }
+        shared.has_joined = true;
         libc::setpgid(0, 0);
         if shared.terminal >= 0 {
             libc::tcsetpgrp(shared.terminal, libc::getpid());

@@ -1,6 +1,7 @@
 //! Safe wrappers round system calls. This is the only crate with `unsafe`.
 #![allow(unsafe_code)]
 
+pub mod cgroup;
 pub mod channel;
 pub mod files;
 pub mod launch;

@@ -1,18 +1,54 @@
-//! Network set-up inside a namespace.
+//! Network set-up inside a namespace, and the host's resolver.
 
 use std::io;
+use std::net::Ipv4Addr;
 use std::os::fd::AsRawFd;
 
 use rustix::net::{AddressFamily, SocketFlags, SocketType, socket_with};
 
 use crate::checked;
 
-pub fn raise_loopback() -> io::Result<()> {
+fn configure(interface: &str, call: libc::c_ulong, fill: impl FnOnce(&mut libc::ifreq)) -> io::Result<()> {
     let socket = socket_with(AddressFamily::INET, SocketType::DGRAM, SocketFlags::CLOEXEC, None)?;
     // SAFETY: `ifreq` is plain data for which zeroes are valid.
     let mut request: libc::ifreq = unsafe { std::mem::zeroed() };
-    request.ifr_name[..2].copy_from_slice(&[b'l' as libc::c_char, b'o' as libc::c_char]);
-    request.ifr_ifru.ifru_flags = (libc::IFF_UP | libc::IFF_RUNNING) as libc::c_short;
-    // SAFETY: SIOCSIFFLAGS reads one `ifreq`.
-    checked(unsafe { libc::ioctl(socket.as_raw_fd(), libc::SIOCSIFFLAGS as _, &raw const request) }).map(drop)
+    request
+        .ifr_name
+        .iter_mut()
+        .zip(interface.bytes())
+        .for_each(|(place, byte)| *place = byte as libc::c_char);
+    fill(&mut request);
+    // SAFETY: each call that this file passes reads one `ifreq`.
+    checked(unsafe { libc::ioctl(socket.as_raw_fd(), call as _, &raw const request) }).map(drop)
+}
+
+pub fn raise_loopback() -> io::Result<()> {
+    let up = (libc::IFF_UP | libc::IFF_RUNNING) as libc::c_short;
+    configure("lo", libc::SIOCSIFFLAGS, |request| request.ifr_ifru.ifru_flags = up)
+}
+
+/// Makes every address of the range a local one.
+pub fn add_to_loopback(address: Ipv4Addr, mask: Ipv4Addr) -> io::Result<()> {
+    [(libc::SIOCSIFADDR, address), (libc::SIOCSIFNETMASK, mask)].into_iter().try_for_each(|(call, value)| {
+        let mut sa_data = [0; 14];
+        sa_data[2..6].copy_from_slice(&value.octets().map(|byte| byte as libc::c_char));
+        let value = libc::sockaddr { sa_family: libc::AF_INET as libc::sa_family_t, sa_data };
+        configure("lo:1", call, |request| request.ifr_ifru.ifru_addr = value)
+    })
+}
+
+/// Keeps a static glibc to the name services that it has built in. The host's others are shared
+/// libraries for the host's own glibc, and may crash ours.
+pub fn use_built_in_name_services() {
+    #[cfg(all(target_env = "gnu", target_feature = "crt-static"))]
+    for (database, services) in [(c"hosts", c"files dns"), (c"passwd", c"files")] {
+        unsafe extern "C" {
+            fn __nss_configure_lookup(
+                database: *const libc::c_char,
+                services: *const libc::c_char,
+            ) -> libc::c_int;
+        }
+        // SAFETY: both strings are NUL-terminated, and are only read.
+        unsafe { __nss_configure_lookup(database.as_ptr(), services.as_ptr()) };
+    }
 }

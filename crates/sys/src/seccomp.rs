@@ -51,6 +51,8 @@ pub enum Answer {
     Proceed,
     Succeed,
     Fail(Errno),
+    /// Another thread will answer.
+    Later,
 }
 
 const IOCTL_SET_FLAGS: libc::c_ulong = 0x4008_2104;
@@ -117,6 +119,7 @@ impl Listener {
     pub fn answer(&self, id: u64, answer: Answer) {
         let (error, flags) = match answer {
             Answer::Proceed => (0, libc::SECCOMP_USER_NOTIF_FLAG_CONTINUE as u32),
+            Answer::Later => return,
             Answer::Succeed => (0, 0),
             Answer::Fail(errno) => (-errno.raw_os_error(), 0),
         };

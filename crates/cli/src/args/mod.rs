@@ -73,6 +73,8 @@ pub enum Command {
     Revoke(Box<ChangeArgs>),
     /// Copy between the host and a workspace; write the sandbox's side as ID:PATH
     Cp { source: OsString, destination: OsString },
+    /// Show a sandbox's use against its limits, or change them
+    Quota(Box<QuotaCommand>),
     /// End a sandbox's processes, and keep its files
     Stop(Id),
     /// End a sandbox, remove its folders, and keep its log
@@ -87,6 +89,8 @@ pub enum Command {
         kind: String,
         target: OsString,
     },
+    /// List the profiles, or show the hosts of one
+    Profiles { name: Option<String> },
     /// Remove finished runs, and destroy idle sandboxes, that have long been unused
     Cleanup {
         /// How long is long
@@ -144,6 +148,16 @@ pub struct CreateArgs {
     pub name: Option<String>,
     #[command(flatten)]
     pub policy: PolicyArgs,
+}
+
+#[derive(Args)]
+pub struct QuotaCommand {
+    pub id: String,
+    /// Count CPU time, storage, connections and peaks from zero again
+    #[arg(long)]
+    pub reset: bool,
+    #[command(flatten)]
+    pub limits: policy::QuotaArgs,
 }
 
 #[derive(Args)]

@@ -107,25 +107,25 @@ pub struct PolicyArgs {
 #[derive(Args, Default)]
 #[command(next_help_heading = "Quotas (`none` lifts one)", allow_negative_numbers = true)]
 pub struct QuotaArgs {
-    /// CPU time over the sandbox's life (not enforced)
+    /// CPU time over the sandbox's life
     #[arg(long, value_name = "MS", value_parser = limit(Unit::Milliseconds))]
     cpu: Option<Limit>,
-    /// CPU rate; 100 is one core (not enforced)
+    /// CPU rate; 100 is one core
     #[arg(long, value_name = "N", value_parser = limit(Unit::Count))]
     cpu_percent: Option<Limit>,
-    /// Memory, such as 512M or 2g; a bare number is MiB (not enforced)
+    /// Memory, such as 512M or 2g; a bare number is MiB
     #[arg(long, value_name = "SIZE", value_parser = limit(Unit::Size(MIB)))]
     memory: Option<Limit>,
-    /// What the sandbox may add to the disk (not enforced)
+    /// What the sandbox may add to the disk
     #[arg(long, value_name = "SIZE", value_parser = limit(Unit::Size(MIB)))]
     storage: Option<Limit>,
-    /// Bandwidth, in KiB a second (not enforced)
+    /// Bandwidth, in KiB a second
     #[arg(long, value_name = "KBPS", value_parser = limit(Unit::Size(KIB)))]
     network: Option<Limit>,
-    /// Outbound connections over the sandbox's life (not enforced)
+    /// Outbound connections over the sandbox's life
     #[arg(long, value_name = "N", value_parser = limit(Unit::Count))]
     requests: Option<Limit>,
-    /// Processes and threads at one time (not enforced)
+    /// Processes and threads at one time
     #[arg(long, value_name = "N", value_parser = limit(Unit::Count))]
     processes: Option<Limit>,
     /// The size of the log, past which the command ends

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use holdpen_manager::{Job, Manager, OneOff, Sources};
-use holdpen_model::policy::Defaults;
+
 use holdpen_model::text::show;
 use holdpen_model::{Context, Result, line};
 use holdpen_store::StateHome;
@@ -29,7 +29,8 @@ pub fn run(args: RunArgs, printer: Printer) -> Result<i32> {
     let (attachment, wiring) = Attachment::prepare(printer.json)?;
     let job = Job { argv: args.argv, wiring, ..Job::default() };
     let (run, streams) = OneOff::start(&StateHome::from_environment()?, sources, job)?;
-    sandboxes::warn_of_unenforced(&run.sandbox, Defaults::Run);
+    sandboxes::warn_of_unenforced(&run.sandbox);
+    sandboxes::tell_ports(&run.sandbox);
     let said = say_warnings(&*run.command, printer);
     let outcome = if attachment.can_wait() && run.command.ends_within(BRIEF) {
         attachment.collect(&*run.command, streams)?

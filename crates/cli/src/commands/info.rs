@@ -1,10 +1,10 @@
-//! `list`, `info` and `why`.
+//! `list`, `info`, `why` and `profiles`.
 
 use std::ffi::OsStr;
 use std::fmt::Display;
 
-use holdpen_manager::Manager;
-use holdpen_model::policy::{Ask, QuotaKind};
+use holdpen_manager::{Manager, Surroundings};
+use holdpen_model::policy::{Ask, Profile, QuotaKind};
 use holdpen_model::sandbox::{Sandbox, Status};
 use holdpen_model::text::{encode, printable};
 use holdpen_model::units::Unit;
@@ -56,15 +56,19 @@ pub fn list(manager: &Manager, status: Option<Status>, runs: bool, printer: Prin
                 ),
                 Unit::Milliseconds.format(sandbox.resource_usage.cpu_time),
                 Unit::Size(1).format(sandbox.resource_usage.peak_memory),
+                Unit::Size(1).format(sandbox.resource_usage.storage),
                 sandbox.created_at.to_string(),
             ]
         };
-        table(["ID", "NAME", "STATUS", "GRANTS", "CPU", "PEAK MEMORY", "CREATED"], sandboxes.iter().map(row))
+        table(
+            ["ID", "NAME", "STATUS", "GRANTS", "CPU", "PEAK MEMORY", "STORAGE", "CREATED"],
+            sandboxes.iter().map(row),
+        )
     })
 }
 
 pub fn info(manager: &Manager, id: &str, printer: Printer) -> Result<i32> {
-    let sandbox = manager.find(id)?;
+    let sandbox = manager.measured(&manager.find(id)?.id)?;
     let survey = manager.survey(&sandbox)?;
     let detailed = Detailed {
         shown: Shown::new(&sandbox),
@@ -111,7 +115,10 @@ fn describe(detailed: &Detailed<'_>) -> String {
         ("network.allowed", each(&network.allowed)),
         ("network.denied", each(&network.denied)),
         ("network.hosts", each(&network.hosts)),
-        ("network.publish", each(&network.publish)),
+        (
+            "network.publish",
+            sandbox.ports.iter().map(|port| format!("{} at {}", port.port, port.url)).collect(),
+        ),
         ("network.sockets", each(&network.sockets)),
         ("systemCalls.allowed", line(&permissions.system_calls.allowed)),
         ("systemCalls.denied", line(&permissions.system_calls.denied)),
@@ -144,5 +151,19 @@ pub fn why(manager: &Manager, id: &str, kind: &str, target: &OsStr, printer: Pri
         let hint = answer.hint.as_ref().map(|hint| format!("\nto allow it: {}", printable(hint)));
         let verdict = if answer.allowed { "allowed" } else { "denied" };
         format!("{verdict}: {}{}", printable(&answer.reason), hint.unwrap_or_default())
+    })
+}
+
+pub fn profiles(name: Option<&str>, printer: Printer) -> Result<i32> {
+    let surroundings = Surroundings::of_this_process()?;
+    if let Some(name) = name {
+        let profile = surroundings.profile(name)?;
+        let hosts = profile.hosts.iter().map(|host| format!("\n  {host}"));
+        return printer.result(&profile, || format!("{}:{}", profile.description, hosts.collect::<String>()));
+    }
+    let all: Vec<Profile> =
+        Profile::names().iter().map(|name| surroundings.profile(name)).collect::<Result<_>>()?;
+    printer.result(&all, || {
+        table(["NAME", "PURPOSE"], all.iter().map(|one| [one.name.clone(), one.description.clone()]))
     })
 }

@@ -6,6 +6,7 @@ mod execute;
 mod info;
 mod machine;
 mod outcome;
+mod quota;
 mod sandboxes;
 
 use clap::CommandFactory;
@@ -35,10 +36,12 @@ pub fn dispatch(command: Command, printer: Printer) -> Result<i32> {
         Command::Allow(args) => sandboxes::change(&manager()?, *args, Change::Allow, printer),
         Command::Revoke(args) => sandboxes::change(&manager()?, *args, Change::Revoke, printer),
         Command::Cp { source, destination } => sandboxes::copy(&manager()?, &source, &destination, printer),
+        Command::Quota(args) => quota::quota(&manager()?, &args, printer),
         Command::Stop(of) => sandboxes::stop(&manager()?, &of.id, printer),
         Command::Destroy(of) => sandboxes::destroy(&manager()?, &of.id, printer),
         Command::Cleanup { older_than } => sandboxes::cleanup(&manager()?, older_than, printer),
         Command::Audit(args) => audit::audit(args, printer),
+        Command::Profiles { name } => info::profiles(name.as_deref(), printer),
         Command::Status => machine::status(&manager()?, printer),
         Command::Doctor => machine::doctor(printer),
         Command::Db(DbCommand::Init) => machine::init_database(&manager()?, printer),

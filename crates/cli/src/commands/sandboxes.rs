@@ -5,8 +5,8 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use holdpen_manager::{Change, Direction, Manager};
-use holdpen_model::policy::Defaults;
-use holdpen_model::sandbox::Sandbox;
+
+use holdpen_model::sandbox::{Sandbox, Status};
 use holdpen_model::text::{decode, encode, printable};
 use holdpen_model::units::Unit;
 use holdpen_model::{Error, Result};
@@ -14,7 +14,7 @@ use serde_json::json;
 
 use super::info::Shown;
 use crate::args::{ChangeArgs, CreateArgs};
-use crate::print::{Printer, warn};
+use crate::print::{Printer, say, warn};
 
 pub fn create(manager: &Manager, args: CreateArgs, printer: Printer) -> Result<i32> {
     let name = args.agent_id.or(args.name).unwrap_or_default();
@@ -43,17 +43,24 @@ pub fn destroy(manager: &Manager, id: &str, printer: Printer) -> Result<i32> {
 
 fn report(manager: &Manager, id: &str, verb: &str, printer: Printer) -> Result<i32> {
     let sandbox = manager.store.sandbox(id)?;
+    if !printer.json && sandbox.status != Status::Destroyed {
+        tell_ports(&sandbox);
+    }
     printer.result(&Shown::new(&sandbox), || format!("{verb} sandbox {} ({id})", printable(&sandbox.name)))
+}
+
+pub fn tell_ports(sandbox: &Sandbox) {
+    sandbox.ports.iter().for_each(|port| say(&format!("port {} is published at {}", port.port, port.url)));
 }
 
 fn warn_of_policy(manager: &Manager, sandbox: &Sandbox) -> Result<()> {
     manager.survey(sandbox)?.warnings.iter().for_each(|warning| warn(warning));
-    warn_of_unenforced(sandbox, Defaults::Create);
+    warn_of_unenforced(sandbox);
     Ok(())
 }
 
-pub fn warn_of_unenforced(sandbox: &Sandbox, defaults: Defaults) {
-    let keys = sandbox.policy.not_enforced_by_choice(defaults);
+pub fn warn_of_unenforced(sandbox: &Sandbox) {
+    let keys = sandbox.policy.not_enforced_by_choice();
     if !keys.is_empty() {
         warn(&format!("not enforced by this version: {}", keys.join(", ")));
     }

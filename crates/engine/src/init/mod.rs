@@ -1,6 +1,7 @@
 //! The first process of a sandbox. It holds the namespaces, forks a stub for each command, and ends
 //! commands. It has one thread, and no command can signal or read it.
 
+mod errands;
 mod program;
 pub mod stage;
 mod strays;
@@ -55,6 +56,12 @@ pub fn main(engine: &Channel, identity: Identity) -> i32 {
                         .iter_mut()
                         .filter(|stub| stub.command == command)
                         .for_each(|stub| stub.deadline = deadline);
+                }
+                Ok(Some((ToInit::Fetch(errand), _))) => {
+                    let opened =
+                        ready.clone().and_then(|()| errands::run(errand).cannot("reach into the sandbox"));
+                    let _ =
+                        engine.send_with(&opened.as_ref().map(drop), opened.as_deref().unwrap_or_default());
                 }
                 Ok(Some((ToInit::Mapped, _))) => {}
                 Ok(None) | Err(_) => return 0,

@@ -48,7 +48,7 @@ impl Prepared {
         })
     }
 
-    pub fn start(self, foreground_of: Option<&OwnedFd>) -> Result<Outcome> {
+    pub fn start(self, foreground_of: Option<&OwnedFd>, cgroups: &[OwnedFd]) -> Result<Outcome> {
         let Some(program) = &self.path else { return Ok(self.not_runnable(&ErrorKind::NotFound.into())) };
         let started = launch(&Program {
             path: &c_string(program.as_os_str().as_bytes())?,
@@ -56,10 +56,14 @@ impl Prepared {
             env: &self.env,
             filter: &self.filter,
             password: self.password,
+            cgroups,
             foreground_of: foreground_of.map(AsFd::as_fd),
         });
         match started {
             Ok((pid, listener)) => Ok(Outcome::Started { pid, listener, program: RawPath::new(program) }),
+            Err(Failure::Cgroup(cause)) => Err(Error::unavailable(format!(
+                "cannot join the sandbox's cgroup: {cause}; run `holdpen doctor`"
+            ))),
             Err(Failure::Program(cause)) => Ok(self.not_runnable(&cause)),
             Err(Failure::Filter(cause)) if cause.kind() == ErrorKind::ResourceBusy => {
                 Err(Error::unavailable(
@@ -85,6 +89,10 @@ impl Prepared {
                 format!(
                     "{name}: command not found in the sandbox; install it, or grant it with --allow-read"
                 ),
+            ),
+            ErrorKind::OutOfMemory => (
+                NOT_RUNNABLE,
+                format!("Quota exceeded: memory ({name} cannot even start); raise it with --memory"),
             ),
             _ => (NOT_RUNNABLE, format!("{name}: {cause}")),
         };

@@ -6,13 +6,13 @@ use std::time::{Duration, Instant};
 
 use holdpen_model::command::TIMED_OUT;
 use holdpen_model::link::{Control, Exit, Progress};
-use holdpen_model::sandbox::Usage;
+
 use holdpen_model::{Context, Error, Result};
 use holdpen_sys::channel::Channel;
 use holdpen_sys::signals::SignalReader;
 use holdpen_sys::{process, signals, wait};
 use rustix::fs::Mode;
-use rustix::process::{Pid, WaitOptions, WaitStatus, getpid};
+use rustix::process::{Pid, Resource, Rlimit, WaitOptions, WaitStatus, getpid, getrlimit, setrlimit};
 use rustix::termios::{tcgetpgrp, tcsetpgrp};
 use rustix::thread::UnshareFlags;
 
@@ -62,17 +62,24 @@ fn start(engine: &Channel) -> Result<Option<Running>> {
     let has_keyboard = blueprint.wiring.terminal.as_ref().is_some_and(|terminal| terminal.has_keyboard);
     let prepared = program::Prepared::new(&blueprint)?;
 
-    let Some(ToStub::Go { timeout }) = engine.receive().cannot("wait for the start")? else {
+    let Some((ToStub::Go { timeout, most_processes }, cgroups)) =
+        engine.receive_with().cannot("wait for the start")?
+    else {
         return Ok(None);
     };
+    if let Some(most) = most_processes {
+        let most = Some(most.min(getrlimit(Resource::Nproc).current.unwrap_or(most)));
+        setrlimit(Resource::Nproc, Rlimit { current: most, maximum: most }).cannot("limit the processes")?;
+    }
     let deadline = timeout.and_then(|timeout| Instant::now().checked_add(Duration::from_millis(timeout)));
-    let (pid, listener, program) = match prepared.start(terminal.as_ref().filter(|_| has_keyboard))? {
-        Outcome::Started { pid, listener, program } => (pid, listener, program),
-        Outcome::NotRunnable { code, message } => {
-            let _ = engine.send(&FromStub::NotRunnable { code, message });
-            return Ok(None);
-        }
-    };
+    let (pid, listener, program) =
+        match prepared.start(terminal.as_ref().filter(|_| has_keyboard), &cgroups)? {
+            Outcome::Started { pid, listener, program } => (pid, listener, program),
+            Outcome::NotRunnable { code, message } => {
+                let _ = engine.send(&FromStub::NotRunnable { code, message });
+                return Ok(None);
+            }
+        };
     let (streams, outer) = outer.pack();
     let descriptors: Vec<OwnedFd> = [listener, root].into_iter().chain(outer).collect();
     let started = FromStub::Started { pid: pid.as_raw_pid().cast_unsigned(), program, streams };
@@ -139,13 +146,14 @@ impl Running {
     fn exit(&self, status: WaitStatus, leaves_processes: bool) -> Exit {
         let signal = status.terminating_signal();
         let own_code = signal.map(|signal| 128 + signal).or(status.exit_status()).unwrap_or(1);
-        let (cpu_time, peak_memory) = process::children_usage();
+        let (cpu_time, largest_process) = process::children_usage();
         Exit {
             code: if self.timed_out { TIMED_OUT } else { own_code },
             signal,
             timed_out: self.timed_out,
             leaves_processes,
-            usage: Usage { cpu_time: cpu_time.as_millis() as u64, peak_memory },
+            cpu_time: Some(cpu_time.as_millis() as u64),
+            largest_process,
             ..Exit::default()
         }
     }

@@ -34,8 +34,9 @@ pub enum Landmark {
     Home,
     /// By its name on init's stage.
     Private(&'static str),
-    /// By its name in `/etc`. Any other name is an empty file.
+    /// By its name in `/etc`.
     Generated(&'static str),
+    Text(String),
     HostSocket,
     GrantedSocket,
 }

@@ -56,6 +56,12 @@ impl Survey {
                 self.landmarks.insert(path, Landmark::Generated(name));
             }
         }
+        for (path, text) in &caller.settings_files {
+            self.rules.files.mark(path, Mark::Runtime);
+            if self.zone(path) == Zone::Runtime {
+                self.landmarks.insert(path.0.clone(), Landmark::Text(text.clone()));
+            }
+        }
         for path in &caller.tool_paths {
             self.lend(path);
         }
@@ -109,7 +115,7 @@ impl Survey {
                 let found = self.host.find(&file);
                 if found.kind.is_some() && self.zone(&found.real) == Zone::Runtime {
                     // Empty and not closed, since tools give up on a settings file that they cannot read.
-                    self.landmarks.insert(found.real, Landmark::Generated(""));
+                    self.landmarks.insert(found.real, Landmark::Text(String::new()));
                 }
             }
             return;

@@ -1,7 +1,7 @@
 //! The seccomp allow-list. A refused call goes to the watch, which records it and fails it from its
 //! registers alone. Without a watch it fails too, so each refusal here belongs to the wall.
 
-use holdpen_model::policy::{AuditLevel, Call, SystemCalls};
+use holdpen_model::policy::{AuditLevel, Call, Quota, QuotaKind, SystemCalls};
 use holdpen_sys::seccomp::{Instruction, Trapped};
 use libc::{SECCOMP_RET_ALLOW as ALLOW, SECCOMP_RET_USER_NOTIF as NOTIFY};
 use rustix::io::Errno;
@@ -11,7 +11,7 @@ use syscalls::Sysno;
 use super::bpf::{self, Test, Treatment};
 use crate::identity::Identity;
 use crate::survey::Survey;
-use crate::watch::Shape;
+use crate::watch::{Shape, SocketCall};
 
 #[cfg(target_arch = "x86_64")]
 const ARCHITECTURE: u32 = 0xc000_003e;
@@ -86,6 +86,7 @@ pub struct FilterRules {
     started_by_root: bool,
     watches_reads: bool,
     watches_starts: bool,
+    weighs_allocations: bool,
 }
 
 pub struct Refused {
@@ -97,11 +98,12 @@ pub struct Refused {
 }
 
 impl FilterRules {
-    pub fn new(survey: &Survey, identity: Identity) -> Self {
+    pub fn new(survey: &Survey, identity: Identity, quota: &Quota) -> Self {
         let permissions = &survey.rules.permissions;
         Self {
             calls: permissions.system_calls.clone(),
             started_by_root: identity.started_by_root,
+            weighs_allocations: quota.get(QuotaKind::Storage).is_some(),
             watches_reads: survey.has_denials || permissions.audit == AuditLevel::Full,
             watches_starts: survey.has_denials || permissions.audit != AuditLevel::Off,
         }
@@ -140,8 +142,9 @@ impl FilterRules {
             Some(Shape::Open { flags, .. }) if !self.watches_reads => {
                 treatment.cases.push((vec![Test::AnyBit(flags, WRITING)], NOTIFY));
             }
+            Some(Shape::Allocate) if !self.weighs_allocations => {}
             Some(Shape::Start { .. }) if !self.watches_starts => {}
-            Some(Shape::SendTo) => {
+            Some(Shape::Socket(SocketCall::SendTo)) => {
                 treatment = Treatment { cases: vec![(vec![Test::Is(4, 0)], ALLOW)], otherwise: NOTIFY };
             }
             Some(_) => treatment = Treatment::always(NOTIFY),

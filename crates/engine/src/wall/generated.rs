@@ -3,6 +3,7 @@
 use holdpen_model::command::Caller;
 
 use crate::identity::Identity;
+use crate::orders::DNS_STUB;
 
 pub fn contents(name: &str, identity: Identity, caller: &Caller) -> String {
     let Identity { user, group, .. } = identity;
@@ -20,7 +21,7 @@ pub fn contents(name: &str, identity: Identity, caller: &Caller) -> String {
             let system = rustix::system::uname();
             format!("127.0.0.1 localhost\n::1 localhost\n127.0.0.1 {}\n", system.nodename().to_string_lossy())
         }
-        "resolv.conf" => "nameserver 127.0.0.53\n".into(),
+        "resolv.conf" => format!("nameserver {}\nsearch .\n", DNS_STUB.ip()),
         "nsswitch.conf" => "passwd: files\ngroup: files\nhosts: files dns\n".into(),
         _ => String::new(),
     }

@@ -142,6 +142,7 @@ fn choose(
             _ => Source::Staged((*name).into()),
         }),
         Landmark::Generated(name) if zone.shows_host() => Some(Source::Text(text(name))),
+        Landmark::Text(text) if zone.shows_host() => Some(Source::Text(text.clone())),
         Landmark::HostSocket => on_host.then_some(Source::Cover),
         Landmark::GrantedSocket => (!on_host).then_some(Source::Host { writable: false }),
         Landmark::Device { .. } if writable => Some(Source::Device),

@@ -76,7 +76,8 @@ impl Trap<'_> {
                 self.link(from, to, flags.map_or(0, |flags| self.argument(flags)))
             }
             Shape::Symlink { to } => self.symlink(to),
-            Shape::Connect | Shape::Bind | Shape::SendTo => Err(Errno::NOSYS),
+            Shape::Allocate => self.allocate(),
+            Shape::Socket(_) => Err(Errno::NOSYS),
         }
     }
 
@@ -89,6 +90,9 @@ impl Trap<'_> {
             () if writes => (Intent::Use(Access::Write), Action::FileWrite),
             () => (Intent::Use(Access::Read), Action::FileRead),
         };
+        if flags.contains(OFlags::TMPFILE) {
+            self.watch.shared.meter.expect_nameless_file();
+        }
         let follow = !flags.contains(OFlags::NOFOLLOW) && !flags.contains(OFlags::CREATE | OFlags::EXCL);
         self.one(path, follow, intent, action, self.details("open"))
     }
@@ -122,6 +126,10 @@ impl Trap<'_> {
         let details = Details { resolved: located.resolved().map(encode), ..details };
         let mut event = Event::new(action, encode(&located.given), details);
         match judgement {
+            Judgement::Allowed if matches!(action, Action::FileWrite | Action::FileDelete) => {
+                let answer = self.weigh(located.real(), &event.details.operation);
+                self.record(event, answer)
+            }
             Judgement::Allowed => self.record(event, Answer::Proceed),
             Judgement::Missing => {
                 event.details.missing = true;

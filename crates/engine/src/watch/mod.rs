@@ -4,10 +4,12 @@
 
 mod caller;
 mod files;
+mod internet;
 mod moves;
 mod shapes;
 mod sockets;
 mod view;
+mod weights;
 
 use std::collections::{BTreeSet, HashSet};
 use std::os::fd::OwnedFd;
@@ -26,15 +28,18 @@ use parking_lot::Mutex;
 use rustix::io::Errno;
 
 use caller::{Caller, Callers};
-pub use shapes::Shape;
+pub use shapes::{Shape, SocketCall};
 use view::View;
 
+use crate::gateway::Gateway;
+use crate::meter::Meter;
 use crate::survey::Survey;
 use crate::wall::{FilterRules, Refused, call_name};
 
 /// What all commands of one sandbox have in common.
-#[derive(Default)]
 pub struct Shared {
+    pub gateway: Arc<Gateway>,
+    pub meter: Meter,
     /// The Unix sockets that they have bound inside grants.
     pub own_sockets: Mutex<HashSet<PathBuf>>,
 }
@@ -43,7 +48,7 @@ pub struct Watch {
     pub survey: Survey,
     command_id: u64,
     filter: FilterRules,
-    shared: Arc<Shared>,
+    pub shared: Arc<Shared>,
     /// The rules that it has had to uphold where the wall would not have.
     upheld: Mutex<BTreeSet<String>>,
     failure: Mutex<Option<String>>,
@@ -84,7 +89,7 @@ impl Watch {
         thread::Builder::new().name("watch".into()).spawn(move || {
             let Ok((listener, view)) = started.recv() else { return };
             // Once the listener closes, every trapped call fails.
-            if let Err(cause) = watch.serve(&listener, &view, &*witness) {
+            if let Err(cause) = watch.serve(&Arc::new(listener), &view, &witness) {
                 *watch.failure.lock() = Some(format!("the watch failed: {cause}"));
             }
         })?;
@@ -99,7 +104,7 @@ impl Watch {
         self.failure.lock().clone()
     }
 
-    fn serve(&self, listener: &Listener, view: &View, witness: &dyn Witness) -> io::Result<()> {
+    fn serve(&self, listener: &Arc<Listener>, view: &View, witness: &Arc<dyn Witness>) -> io::Result<()> {
         let mut callers = Callers::new();
         let mut known: Vec<(i32, Option<Call>, Option<Shape>)> = Vec::new();
         while let Some(trapped) = listener.receive()? {
@@ -110,12 +115,14 @@ impl Watch {
                 known.extend(call.map(|_| entry));
                 entry
             });
+            self.shared.meter.stir();
             let caller = callers.get(trapped.thread);
             let trap = Trap {
                 watch: self,
                 rules: &self.survey.rules,
                 view,
                 witness,
+                listener,
                 caller: &caller,
                 trapped: &trapped,
             };
@@ -140,7 +147,8 @@ struct Trap<'a> {
     watch: &'a Watch,
     rules: &'a Rules,
     view: &'a View,
-    witness: &'a dyn Witness,
+    witness: &'a Arc<dyn Witness>,
+    listener: &'a Arc<Listener>,
     caller: &'a Caller,
     trapped: &'a Trapped,
 }
@@ -148,7 +156,7 @@ struct Trap<'a> {
 impl Trap<'_> {
     fn look_into(&self, shape: Shape) -> rustix::io::Result<Answer> {
         match shape {
-            Shape::Connect | Shape::Bind | Shape::SendTo => self.socket_call(shape),
+            Shape::Socket(call) => self.socket_call(call),
             _ => self.file_call(shape),
         }
     }
@@ -193,7 +201,13 @@ impl Trap<'_> {
         // The kernel fails these in the same way, and they name nothing.
         if matches!(
             errno,
-            Errno::FAULT | Errno::BADF | Errno::NOENT | Errno::INVAL | Errno::TOOBIG | Errno::SRCH
+            Errno::FAULT
+                | Errno::BADF
+                | Errno::NOENT
+                | Errno::INVAL
+                | Errno::TOOBIG
+                | Errno::SRCH
+                | Errno::NOTSOCK
         ) {
             return Answer::Fail(errno);
         }

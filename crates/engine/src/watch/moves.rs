@@ -29,6 +29,9 @@ impl Trap<'_> {
                 .then(|| self.judge_contents(to.real(), from.real()));
         }
         self.follow_own_socket(from.real(), to.real());
+        if matches!(judgement, Judgement::Allowed) {
+            self.weigh(to.real(), "rename");
+        }
         let details = Details { to: Some(encode(&to.given)), ..self.details("rename") };
         Ok(self.conclude(&from, judgement, Action::FileRename, details))
     }

@@ -55,9 +55,17 @@ pub enum Shape {
         path: PathAt,
         argv: usize,
     },
+    Socket(SocketCall),
+    Allocate,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum SocketCall {
     Connect,
     Bind,
     SendTo,
+    /// Its address lies in a header. Of several, the first is looked at.
+    SendMessage,
 }
 
 pub const fn plain(name: usize) -> PathAt {
@@ -105,9 +113,11 @@ impl Shape {
             "symlinkat" => Self::Symlink { to: at(1) },
             "execve" => Self::Start { path: plain(0), argv: 1 },
             "execveat" => Self::Start { path: at(0), argv: 2 },
-            "connect" => Self::Connect,
-            "bind" => Self::Bind,
-            "sendto" => Self::SendTo,
+            "fallocate" => Self::Allocate,
+            "connect" => Self::Socket(SocketCall::Connect),
+            "bind" => Self::Socket(SocketCall::Bind),
+            "sendto" => Self::Socket(SocketCall::SendTo),
+            "sendmsg" | "sendmmsg" => Self::Socket(SocketCall::SendMessage),
             _ => return None,
         })
     }

@@ -6,15 +6,14 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
 use holdpen_model::audit::{Action, Event};
-use holdpen_model::policy::Host;
-use holdpen_model::rules::{Cause, Operation, Verdict};
+use holdpen_model::rules::Operation;
 use holdpen_model::text::encode;
 use holdpen_sys::seccomp::Answer;
 use rustix::fs::FileType;
 use rustix::io::{Errno, Result};
 
 use super::files::{Intent, Judgement};
-use super::{Shape, Trap};
+use super::{SocketCall, Trap};
 
 const LONGEST_ADDRESS: usize = 128;
 const MOST_OWN_SOCKETS: usize = 65_536;
@@ -50,33 +49,34 @@ impl<'a> Address<'a> {
 }
 
 impl Trap<'_> {
-    pub(super) fn socket_call(&self, shape: Shape) -> Result<Answer> {
-        let (index, operation) = if matches!(shape, Shape::SendTo) { (4, "sendto") } else { (1, "connect") };
+    pub(super) fn socket_call(&self, call: SocketCall) -> Result<Answer> {
+        let (pointer, length) = match call {
+            SocketCall::Connect | SocketCall::Bind => (self.argument(1), self.argument(2)),
+            SocketCall::SendTo => (self.argument(4), self.argument(5)),
+            SocketCall::SendMessage => match self.caller.word(self.argument(1))? {
+                0 => return Ok(Answer::Proceed),
+                name => (
+                    name,
+                    (self.caller.word(self.argument(1).wrapping_add(8))? as u32 as u64)
+                        .min(LONGEST_ADDRESS as u64),
+                ),
+            },
+        };
+        let operation = if call == SocketCall::Connect { "connect" } else { "send" };
         let mut buffer = [0; LONGEST_ADDRESS];
-        let bytes = buffer.get_mut(..self.argument(index + 1) as u32 as usize).ok_or(Errno::INVAL)?;
-        self.caller.bytes(self.argument(index), bytes)?;
-        match (shape, Address::parse(bytes)) {
-            (Shape::Bind, Address::Path(name)) => self.bind_path(name),
-            (Shape::Bind, _) | (_, Address::Other) => Ok(Answer::Proceed),
+        let bytes = buffer.get_mut(..length as u32 as usize).ok_or(Errno::INVAL)?;
+        self.caller.bytes(pointer, bytes)?;
+        match (call, Address::parse(bytes)) {
+            (SocketCall::Bind, Address::Path(name)) => self.bind_path(name),
+            (SocketCall::Bind, _) | (_, Address::Other) => Ok(Answer::Proceed),
             (_, Address::Path(name)) => self.reach_path(name, operation),
             (_, Address::Abstract(name)) => {
                 let event =
                     Event::new(Action::Connect, format!("@{}", encode(name)), self.details(operation));
                 Ok(self.record(event, Answer::Proceed))
             }
-            (_, Address::Internet(address)) => Ok(self.reach_internet(address, operation)),
+            (_, Address::Internet(address)) => self.reach_internet(address, operation),
         }
-    }
-
-    fn reach_internet(&self, address: SocketAddr, operation: &'static str) -> Answer {
-        let (ip, port) = (address.ip().to_canonical(), Some(address.port()));
-        let host = Host::Address(ip);
-        let event = Event::new(Action::Connect, host.with_port(port), self.details(operation));
-        if ip.is_loopback() || ip.is_unspecified() {
-            return self.record(event, Answer::Proceed);
-        }
-        let refusal = Verdict::deny(Cause::NoRule).refusal(Operation::Connect { host: &host, port });
-        self.record(event.refused(refusal), Answer::Fail(Errno::NETUNREACH))
     }
 
     fn bind_path(&self, name: &OsStr) -> Result<Answer> {

@@ -3,6 +3,7 @@
 use std::ffi::OsStr;
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use rustix::fs::{self, FileType, Mode, OFlags, ResolveFlags, StatVfsMountFlags};
 use rustix::io::{Errno, Result};
@@ -13,7 +14,7 @@ use super::caller::{Caller, read_link};
 use crate::links;
 
 pub struct View {
-    root: OwnedFd,
+    root: Arc<OwnedFd>,
     own_descriptors: Option<OwnedFd>,
 }
 
@@ -44,9 +45,13 @@ impl Located {
 impl View {
     pub fn new(root: OwnedFd) -> Self {
         Self {
-            root,
+            root: Arc::new(root),
             own_descriptors: fs::open("/proc/self/fd", OFlags::PATH | OFlags::CLOEXEC, Mode::empty()).ok(),
         }
+    }
+
+    pub fn root(&self) -> &Arc<OwnedFd> {
+        &self.root
     }
 
     /// An empty name is the descriptor itself. `None` is no file, such as a pipe.

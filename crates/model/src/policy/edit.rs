@@ -66,9 +66,8 @@ impl PolicyBuilder {
         Ok(())
     }
 
-    pub fn remove_profile(&mut self, name: &str) -> Result<()> {
-        let hosts = Profile::named(name)?.hosts;
-        remove(&mut self.policy.settings.profiles, Some(vec![name.to_owned()]), "profiles")?;
+    pub fn remove_profile(&mut self, Profile { name, hosts, .. }: Profile) -> Result<()> {
+        remove(&mut self.policy.settings.profiles, Some(vec![name]), "profiles")?;
         self.policy.permissions.network.allowed.retain(|rule| !hosts.contains(rule));
         Ok(())
     }

@@ -21,7 +21,7 @@ pub use document::{
 };
 pub use hosts::{Host, HostAlias, HostName, HostRule, PortMapping};
 pub use profiles::Profile;
-pub use quota::{Limit, Quota, QuotaKind, QuotaLayer};
+pub use quota::{Holder, Limit, Quota, QuotaKind, QuotaLayer};
 
 use crate::text::keywords;
 use crate::{RawPath, RawString};
@@ -143,33 +143,20 @@ keywords!(#[derive(Default)] MonitorMode, "a monitor mode" {
 impl Policy {
     /// The keys of the rules that are set here, and that this version stores without enforcing.
     pub fn not_enforced(&self) -> Vec<String> {
-        let Permissions { network, ask, monitor, .. } = &self.permissions;
+        let Permissions { ask, monitor, .. } = &self.permissions;
         let rules = [
-            ("network.allowed", !network.allowed.is_empty()),
-            ("network.hosts", !network.hosts.is_empty()),
-            ("network.publish", !network.publish.is_empty()),
             ("ask", ask.is_on()),
             ("monitor", *monitor != MonitorMode::Off),
             ("onAlert", self.settings.on_alert.is_some()),
         ];
-        let rules = rules.into_iter().filter(|(_, set)| *set).map(|(key, _)| key.to_owned());
-        let limits = QuotaKind::ALL.into_iter().filter(|kind| !kind.is_enforced());
-        let limits = limits.filter(|kind| self.quota.get(*kind).is_some());
-        rules.chain(limits.map(|kind| format!("quota.{kind}"))).collect()
+        rules.into_iter().filter(|(_, set)| *set).map(|(key, _)| key.to_owned()).collect()
     }
 
     /// Those of [`Policy::not_enforced`] that the user set, as against the defaults.
-    pub fn not_enforced_by_choice(&self, defaults: Defaults) -> Vec<String> {
-        let mut chosen = self.clone();
-        for kind in QuotaKind::ALL {
-            if self.quota.get(kind) == defaults.quota().get(kind) {
-                chosen.quota.set(kind, None);
-            }
-        }
-        if self.permissions.monitor == MonitorMode::default() {
-            chosen.permissions.monitor = MonitorMode::Off;
-        }
-        chosen.not_enforced()
+    pub fn not_enforced_by_choice(&self) -> Vec<String> {
+        let mut keys = self.not_enforced();
+        keys.retain(|key| key != "monitor" || self.permissions.monitor != MonitorMode::default());
+        keys
     }
 
     fn rule_count(&self) -> usize {

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Format, HostRule};
+use super::{Format, Host, HostRule};
 use crate::error::did_you_mean;
 use crate::{Error, Result};
 
@@ -26,6 +26,16 @@ pub struct Profile {
 impl Profile {
     pub fn names() -> [&'static str; 5] {
         BUILT_IN.map(|(name, _)| name)
+    }
+
+    /// The profile that lists this `HOST` or `HOST:PORT`.
+    pub fn covering(target: &str) -> Option<&'static str> {
+        let (host, port) = Host::parse_with_port(target).ok()?;
+        let covers =
+            |rule: &HostRule| rule.exact() == Some(&host) && port.is_none_or(|port| rule.port == Some(port));
+        Self::names()
+            .into_iter()
+            .find(|name| Self::named(name).is_ok_and(|profile| profile.hosts.iter().any(covers)))
     }
 
     pub fn named(name: &str) -> Result<Self> {

@@ -76,8 +76,39 @@ impl QuotaKind {
         format!("Quota exceeded: {label} (limit {limit}, used {used}); raise it with {flag}")
     }
 
-    pub fn is_enforced(self) -> bool {
-        self == Self::Audit
+    pub fn warning(self, limit: u64, used: u64) -> String {
+        let (label, flag, limit, used) = (self.label(), self.flag(), self.format(limit), self.format(used));
+        format!("80% of the {label} quota is used ({used} of {limit}); raise it with {flag}")
+    }
+
+    /// Whether it adds up over the sandbox's life, until a reset.
+    pub fn is_lifetime(self) -> bool {
+        matches!(self, Self::CpuTime | Self::Storage | Self::Connections)
+    }
+}
+
+keywords!(Holder, "what holds a limit" {
+    CgroupV1 = "cgroup-v1",
+    CgroupV2 = "cgroup-v2",
+    Rlimit = "rlimit",
+    Sampled = "sampled",
+    Gateway = "gateway",
+    Log = "log",
+});
+
+impl Holder {
+    /// With how closely it holds that limit.
+    pub fn describe(self, kind: QuotaKind) -> String {
+        let closeness = match (self, kind) {
+            (Self::Sampled, QuotaKind::CpuRate) => "by pausing, within 15%",
+            (_, QuotaKind::Bandwidth) => "within 15%",
+            (_, QuotaKind::CpuTime) => "within about 100 ms",
+            (Self::Sampled, QuotaKind::Processes) => "ends the commands, where others refuse the fork",
+            (Self::Sampled, _) => "within about 64 MiB",
+            (Self::Log, _) => "within one batch",
+            _ => "exact",
+        };
+        format!("{self}: {closeness}")
     }
 }
 

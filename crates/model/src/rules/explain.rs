@@ -5,7 +5,11 @@ use std::path::Path;
 use serde::{Deserialize, Serialize};
 
 use super::{Access, AddressKind, Cause, Operation, Verdict, credential};
+use crate::policy::{HostName, Profile};
 use crate::text::{encode, printable, quote};
+
+const HOST_BLOCKED: &str = "Network blocked: host not allowed";
+const NO_FLAG: &str = "no flag allows this";
 
 /// One refused operation, as a result's `denials` shows it.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -37,6 +41,9 @@ impl Verdict {
             Cause::HostDenial(rule) => format!("network.denied lists {rule}"),
             Cause::OwnLoopback => "it is the sandbox's own loopback, not the host's".into(),
             Cause::Address(kind) => format!("the name leads to {kind}"),
+            Cause::NotTcp => "only TCP connections leave the sandbox".into(),
+            Cause::TooManyOpen(most) => format!("{most} connections are open already"),
+            Cause::Unreadable(what) => (*what).into(),
             Cause::SocketGrant => "network.sockets lists it".into(),
             Cause::CallRule if self.allowed => "systemCalls allows it".into(),
             Cause::CallRule => "systemCalls does not allow it".into(),
@@ -56,8 +63,9 @@ impl Verdict {
                 ("system:call", format!("System call denied: {name}"), name.into())
             }
             Operation::Connect { host, port } => {
-                ("network:access", "Network blocked: host not allowed".into(), host.with_port(port))
+                ("network:access", HOST_BLOCKED.into(), host.with_port(port))
             }
+            Operation::LookUp { name } => ("network:access", HOST_BLOCKED.into(), name.into()),
             Operation::HostSocket { path } => {
                 ("network:access", "Network blocked: host socket not allowed".into(), encode(path))
             }
@@ -71,8 +79,9 @@ impl Verdict {
         let path_flag = |name: &str, path: &Path| flag(name, &encode(path).replace(',', r"\,"));
         let advice = match (&self.cause, operation) {
             (Cause::State | Cause::OpensTheWall | Cause::Address(AddressKind::Unusable), _) => {
-                return "no flag allows this".into();
+                return NO_FLAG.into();
             }
+            (Cause::NotTcp | Cause::TooManyOpen(_) | Cause::Unreadable(_), _) => return NO_FLAG.into(),
             (Cause::Denial(rule), _) => format!("remove {}", flag("--deny", rule)),
             (Cause::HostDenial(rule), _) => format!("remove {}", flag("--denied-hosts", &rule.to_string())),
             (Cause::Protected(rule), _) => path_flag("--unprotect", rule),
@@ -80,7 +89,12 @@ impl Verdict {
             (_, Operation::File { access: Access::Read, path, .. }) => path_flag("--allow-read", path),
             (_, Operation::File { path, .. }) => path_flag("--allow-write", path),
             (_, Operation::Call { name, .. }) => flag("--allow-syscall", name),
-            (_, Operation::Connect { .. }) => flag("--allowed-hosts", target),
+            // A command chooses the name, and must not get us to suggest a wildcard.
+            (_, Operation::LookUp { name }) if name.parse::<HostName>().is_err() => return NO_FLAG.into(),
+            (_, Operation::Connect { .. } | Operation::LookUp { .. }) => match Profile::covering(target) {
+                Some(profile) => flag("--profile", profile),
+                None => flag("--allowed-hosts", target),
+            },
             (_, Operation::HostSocket { path }) => {
                 let grant = path_flag("--allow-socket", path);
                 return format!("{grant} (careful: the command gains all that this socket's server can do)");

@@ -4,7 +4,7 @@ use std::fmt;
 use std::net::{IpAddr, Ipv4Addr};
 
 use super::{Cause, Verdict};
-use crate::policy::{Host, HostRule, Network};
+use crate::policy::{Host, HostName, HostRule, Network};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum AddressKind {
@@ -75,6 +75,12 @@ impl Fit {
 }
 
 impl Network {
+    pub fn decide_name(&self, name: &str) -> Verdict {
+        match name.parse::<HostName>() {
+            Ok(name) if !name.is_localhost() => self.decide(&Host::Name(name), None),
+            _ => Verdict::deny(Cause::NoRule),
+        }
+    }
     pub fn decide(&self, host: &Host, port: Option<u16>) -> Verdict {
         if port.is_none() {
             let named =
@@ -120,5 +126,65 @@ pub fn may_dial(network: &Network, rule: &HostRule, address: IpAddr, port: u16) 
         (_, AddressKind::Public) => Verdict::allow(Cause::HostRule(rule.clone())),
         (_, AddressKind::Private) if rule.exact().is_some() => Verdict::allow(Cause::HostRule(rule.clone())),
         (_, kind) => Verdict::deny(Cause::Address(kind)),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn network(allowed: &str, denied: &str) -> Network {
+        let rules = |list: &str| list.split_whitespace().map(|rule| rule.parse().unwrap()).collect();
+        Network { allowed: rules(allowed), denied: rules(denied), ..Network::default() }
+    }
+
+    #[test]
+    fn an_address_has_the_kind_of_the_place_where_its_packets_end() {
+        for (kind, addresses) in [
+            (AddressKind::Public, "8.8.8.8 172.32.0.1 100.128.0.1 2606:4700::1 64:ff9b::808:808"),
+            (AddressKind::Private, "10.0.0.1 172.31.0.1 192.168.0.1 100.64.0.1 fd12::1 2002:a00:1::"),
+            (AddressKind::Loopback, "127.0.0.1 127.9.9.9 ::1 ::ffff:127.0.0.1"),
+            (
+                AddressKind::LinkLocal,
+                "169.254.169.254 ::ffff:169.254.169.254 fe80::1 fd00:ec2::254 64:ff9b::a9fe:a9fe",
+            ),
+            (AddressKind::Unusable, "0.0.0.0 224.0.0.1 255.255.255.255 :: ff02::1"),
+        ] {
+            addresses
+                .split(' ')
+                .for_each(|one| assert_eq!(AddressKind::of(one.parse().unwrap()), kind, "{one}"));
+        }
+    }
+
+    #[test]
+    fn a_name_leads_only_to_the_addresses_that_its_rule_reaches() {
+        // Whether a public, a private, a loopback and a metadata address may be dialled.
+        for (allowed, denied, expected) in [
+            ("*", "", [true, false, false, false]),
+            ("*.a.test", "", [true, false, false, false]),
+            ("b.a.test", "", [true, true, false, false]),
+            ("b.a.test", "*", [true, true, false, false]),
+            ("b.a.test", "10.0.0.0/8 8.8.8.8", [false, false, false, false]),
+            ("* 10.0.0.0/8 127.0.0.1:443 169.254.169.254", "", [true, true, true, true]),
+            ("* 0.0.0.0/0", "", [true, true, false, false]),
+        ] {
+            let network = network(allowed, denied);
+            let dials = |address: &str| {
+                may_dial(&network, &network.allowed[0], address.parse().unwrap(), 443).allowed
+            };
+            assert_eq!(
+                ["8.8.8.8", "10.0.0.1", "127.0.0.1", "169.254.169.254"].map(dials),
+                expected,
+                "{allowed} {denied}"
+            );
+        }
+    }
+
+    #[test]
+    fn a_star_reaches_only_public_addresses_by_number() {
+        let reaches = |address: &str| {
+            network("*", "").decide(&address.parse().unwrap(), Some(80)).cause != Cause::NoRule
+        };
+        assert_eq!(["8.8.8.8", "10.0.0.1", "169.254.169.254"].map(reaches), [true, false, false]);
     }
 }

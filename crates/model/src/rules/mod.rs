@@ -30,6 +30,8 @@ pub enum Operation<'a> {
     Call { name: &'a str, call: Option<Call> },
     /// Without a port: whether any port of the host may be reached.
     Connect { host: &'a Host, port: Option<u16> },
+    /// `name` is as it was asked for, and may be no host name at all.
+    LookUp { name: &'a str },
     /// A Unix socket that the host bound.
     HostSocket { path: &'a Path },
 }
@@ -52,6 +54,10 @@ pub enum Cause {
     OwnLoopback,
     /// An allowed name led to an address of a kind that its rule does not reach.
     Address(AddressKind),
+    NotTcp,
+    TooManyOpen(usize),
+    /// The gateway could not tell which name a client asked for.
+    Unreadable(&'static str),
     SocketGrant,
     CallRule,
     OpensTheWall,
@@ -91,6 +97,7 @@ impl Rules {
                 Verdict { allowed: self.permissions.system_calls.allows(call), cause: Cause::CallRule }
             }
             Operation::Connect { host, port } => self.permissions.network.decide(host, port),
+            Operation::LookUp { name } => self.permissions.network.decide_name(name),
             Operation::HostSocket { path } => match self.files.zone(path) {
                 Zone::State => Verdict::deny(Cause::State),
                 Zone::Denied => self.files.decide(Access::Write, path, false),

@@ -1,0 +1,81 @@
+//! A `connect` that waits while the supervisor dials, so that it can fail as the real one did.
+
+use std::io;
+use std::net::{SocketAddr, TcpStream};
+use std::os::fd::OwnedFd;
+use std::sync::Arc;
+use std::time::Duration;
+
+use holdpen_model::link::Passage;
+use holdpen_sys::seccomp::Answer;
+use parking_lot::{Condvar, Mutex};
+use rustix::fs::{OFlags, fcntl_getfl};
+use rustix::io::Errno;
+
+use super::Gateway;
+
+/// A non-blocking caller has other work. If the dial takes longer, it is told that it is connected,
+/// and a failure reaches it as a reset.
+const NON_BLOCKING_WAIT: Duration = Duration::from_millis(5);
+const STACK: usize = 256 << 10;
+
+type Reply = Box<dyn FnOnce(Answer) + Send>;
+
+struct Held {
+    gateway: Arc<Gateway>,
+    destination: SocketAddr,
+    state: Mutex<State>,
+    answered: Condvar,
+}
+
+struct State {
+    /// A copy of the caller's socket, and the way to answer it.
+    waiting: Option<(OwnedFd, Reply)>,
+    inner: Option<TcpStream>,
+}
+
+pub fn hold(
+    gateway: Arc<Gateway>,
+    socket: OwnedFd,
+    destination: SocketAddr,
+    mut passage: Box<dyn Passage>,
+    reply: Reply,
+) {
+    let is_hasty = fcntl_getfl(&socket).is_ok_and(|flags| flags.contains(OFlags::NONBLOCK));
+    let state = Mutex::new(State { waiting: Some((socket, reply)), inner: None });
+    let held = Arc::new(Held { gateway, destination, state, answered: Condvar::new() });
+    let shared = Arc::clone(&held);
+    let carrier = std::thread::Builder::new().stack_size(STACK).spawn(move || {
+        shared.answer(passage.dial());
+        let inner = shared.state.lock().inner.take();
+        inner.into_iter().for_each(|inner| passage.relay(inner));
+    });
+    if let Err(cause) = carrier {
+        held.answer(Err(cause));
+    } else if is_hasty {
+        held.answered.wait_while_for(
+            &mut held.state.lock(),
+            |state| state.waiting.is_some(),
+            NON_BLOCKING_WAIT,
+        );
+        held.answer(Ok(()));
+    }
+}
+
+impl Held {
+    /// Only the first call counts.
+    fn answer(&self, dialled: io::Result<()>) {
+        let mut state = self.state.lock();
+        let Some((socket, reply)) = state.waiting.take() else { return };
+        let joined = dialled.and_then(|()| self.gateway.take_over(&socket, self.destination));
+        // A copy that outlived the caller's would hide its close.
+        drop(socket);
+        reply(match &joined {
+            Ok(_) => Answer::Succeed,
+            Err(cause) if cause.kind() == io::ErrorKind::TimedOut => Answer::Fail(Errno::TIMEDOUT),
+            Err(cause) => Answer::Fail(Errno::from_io_error(cause).unwrap_or(Errno::HOSTUNREACH)),
+        });
+        state.inner = joined.ok();
+        self.answered.notify_one();
+    }
+}

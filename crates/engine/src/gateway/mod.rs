@@ -1,0 +1,158 @@
+//! The inner side of the gateway: it answers look-ups, and takes over connections that are bound
+//! outside. The supervisor decides, dials and relays. Nothing here exists until it is needed.
+
+mod dns;
+mod held;
+mod stand_ins;
+
+use std::collections::HashMap;
+use std::io;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener, TcpStream, UdpSocket};
+use std::os::fd::{AsFd, OwnedFd};
+use std::sync::{Arc, OnceLock, Weak};
+use std::time::{Duration, Instant};
+
+use holdpen_model::audit::Details;
+use holdpen_model::link::Witness;
+use holdpen_model::policy::Host;
+use holdpen_model::{Context, Error, Result};
+use holdpen_sys::wait;
+use parking_lot::Mutex;
+use rustix::io::Errno;
+use rustix::net;
+
+pub use held::hold;
+use stand_ins::StandIns;
+
+use crate::init_link::InitLink;
+use crate::orders::{Errand, GATEWAY_PORT};
+
+/// Only a program that floods its own loopback makes a connection within it take longer.
+const LOOPBACK_TIME: Duration = Duration::from_secs(5);
+
+pub struct Gateway {
+    init: Arc<InitLink>,
+    listener: OnceLock<Result<Mutex<TcpListener>>>,
+    names: Arc<Names>,
+}
+
+#[derive(Default)]
+struct Names {
+    stand_ins: Mutex<StandIns>,
+    /// Who sends to the DNS stub from each port. Port 0 holds the latest.
+    askers: Mutex<HashMap<u16, (Weak<dyn Witness>, Details)>>,
+}
+
+impl Gateway {
+    pub fn new(init: Arc<InitLink>) -> Self {
+        Self { init, listener: OnceLock::new(), names: Arc::default() }
+    }
+
+    pub fn open(&self) -> Result<&Mutex<TcpListener>> {
+        let start = || {
+            let [stub, listener] = self.init.fetch(Errand::Gateway)?;
+            let names = Arc::clone(&self.names);
+            std::thread::Builder::new()
+                .spawn(move || names.serve(&stub.into()))
+                .cannot("start the DNS stub")?;
+            Ok(Mutex::new(listener.into()))
+        };
+        self.listener.get_or_init(start).as_ref().map_err(Error::clone)
+    }
+
+    /// Notes who is about to send a question from this socket.
+    pub fn expect_question(
+        &self,
+        socket: &OwnedFd,
+        witness: &Arc<dyn Witness>,
+        details: Details,
+    ) -> rustix::io::Result<()> {
+        self.open().map_err(|_| Errno::NETDOWN)?;
+        let mut own = own_address(socket)?;
+        if own.port() == 0 {
+            net::bind(socket, &own)?;
+            own = own_address(socket)?;
+        }
+        let asker = (Arc::downgrade(witness), details);
+        self.names.askers.lock().extend([(0, asker.clone()), (own.port(), asker)]);
+        Ok(())
+    }
+
+    /// The name that an address stands in for, or else the address.
+    pub fn host_at(&self, address: IpAddr) -> Host {
+        self.names.stand_ins.lock().name_at(address).map_or(Host::Address(address), Host::Name)
+    }
+
+    /// Connects a command's socket to us, and returns our end.
+    fn take_over(&self, socket: &OwnedFd, destination: SocketAddr) -> io::Result<TcpStream> {
+        let listener = self.open().map_err(|_| Errno::NETDOWN)?.lock();
+        // The program may ask for its peer, and gets the address that it named where that is local.
+        let is_local = destination.ip().to_canonical().is_loopback() || StandIns::covers(destination.ip());
+        let near: IpAddr = match destination.ip() {
+            named if is_local => named,
+            IpAddr::V4(_) => Ipv4Addr::LOCALHOST.into(),
+            IpAddr::V6(named) if named.to_ipv4_mapped().is_some() => {
+                Ipv4Addr::LOCALHOST.to_ipv6_mapped().into()
+            }
+            IpAddr::V6(_) => Ipv6Addr::LOCALHOST.into(),
+        };
+        // A connection that a program has made to this port by itself leads nowhere.
+        while listener.accept().is_ok() {}
+        match net::connect(socket, &SocketAddr::new(near, GATEWAY_PORT)) {
+            Ok(()) | Err(Errno::INPROGRESS) => {}
+            Err(error) => return Err(error.into()),
+        }
+        let (own, deadline) = (own_address(socket)?, Instant::now() + LOOPBACK_TIME);
+        let is_own = |peer: SocketAddr| {
+            (peer.ip().to_canonical(), peer.port()) == (own.ip().to_canonical(), own.port())
+        };
+        while Instant::now() < deadline {
+            match listener.accept() {
+                Ok((stream, peer)) if is_own(peer) => return Ok(stream),
+                Ok(_) => {}
+                Err(error) if error.kind() == io::ErrorKind::WouldBlock => {
+                    _ = wait::readable([listener.as_fd()], Some(deadline))?
+                }
+                Err(error) => return Err(error),
+            }
+        }
+        Err(Errno::TIMEDOUT.into())
+    }
+
+    /// Connects to a server inside, on either loopback address.
+    pub fn reach(&self, port: u16) -> io::Result<TcpStream> {
+        let connect = |address: IpAddr| {
+            let [socket] =
+                self.init.fetch(Errand::Socket { ipv6: address.is_ipv6() }).map_err(io::Error::other)?;
+            net::sockopt::set_socket_timeout(&socket, net::sockopt::Timeout::Send, Some(LOOPBACK_TIME))?;
+            net::connect(&socket, &SocketAddr::new(address, port))?;
+            Ok(socket.into())
+        };
+        connect(Ipv4Addr::LOCALHOST.into())
+            .or_else(|first: io::Error| connect(Ipv6Addr::LOCALHOST.into()).map_err(|_| first))
+    }
+}
+
+impl Names {
+    fn serve(&self, stub: &UdpSocket) {
+        let mut packet = [0; dns::LONGEST_PACKET];
+        loop {
+            let Ok((length, from)) = stub.recv_from(&mut packet) else { continue };
+            let look_up = |name: &str| {
+                let asker = {
+                    let askers = self.askers.lock();
+                    askers.get(&from.port()).or(askers.get(&0)).cloned()
+                };
+                let (witness, details) = asker?;
+                witness.upgrade()?.look_up(name, details).map(|name| self.stand_ins.lock().address_of(name))
+            };
+            if let Some(reply) = dns::answer(&packet[..length], look_up) {
+                let _ = stub.send_to(&reply, from);
+            }
+        }
+    }
+}
+
+fn own_address(socket: &OwnedFd) -> rustix::io::Result<SocketAddr> {
+    net::getsockname(socket)?.try_into().map_err(|_| Errno::AFNOSUPPORT)
+}

@@ -1,0 +1,36 @@
+//! The engine's end of init's channel. It is also the lifeline: init ends every process when it closes.
+
+use std::os::fd::OwnedFd;
+
+use holdpen_model::{Error, Result};
+use holdpen_sys::channel::Channel;
+use parking_lot::Mutex;
+
+use crate::orders::{Errand, ToInit};
+
+pub struct InitLink {
+    channel: Channel,
+    asking: Mutex<()>,
+}
+
+impl InitLink {
+    pub fn new(channel: Channel) -> Self {
+        Self { channel, asking: Mutex::default() }
+    }
+
+    pub fn tell(&self, order: &ToInit, descriptors: &[OwnedFd]) -> Result<()> {
+        self.channel.send_with(order, descriptors).map_err(|_| gone())
+    }
+
+    pub fn fetch<const N: usize>(&self, errand: Errand) -> Result<[OwnedFd; N]> {
+        let _turn = self.asking.lock();
+        self.tell(&ToInit::Fetch(errand), &[])?;
+        let (outcome, descriptors) =
+            self.channel.receive_with::<Result<()>>().ok().flatten().ok_or_else(gone)?;
+        outcome.and_then(|()| descriptors.try_into().map_err(|_| gone()))
+    }
+}
+
+fn gone() -> Error {
+    Error::unavailable("the sandbox's init has ended; try again, or run `holdpen doctor`")
+}

@@ -1,0 +1,245 @@
+//! Measures the sandbox and holds it to its limits: by a cgroup where there is one, and otherwise
+//! by sampling, more often the nearer a limit is.
+
+mod cgroup;
+mod cpu;
+mod ledger;
+mod storage;
+mod tree;
+
+use std::os::fd::OwnedFd;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, OnceLock};
+use std::time::{Duration, Instant};
+
+use holdpen_model::Result;
+use holdpen_model::link::{Breach, Effect, Limits, Reading};
+use holdpen_model::policy::{Holder, QuotaKind};
+use holdpen_model::units::MIB;
+use parking_lot::{Condvar, Mutex};
+use rustix::process::Signal;
+
+pub use cgroup::Cgroup;
+use cpu::{Clock, Throttle};
+use storage::Storage;
+use tree::{Census, Tree};
+
+use crate::identity::Identity;
+use crate::init_link::InitLink;
+use crate::orders::Errand;
+
+/// The gaps between readings, in milliseconds.
+const SHORTEST: u64 = 3;
+const USUAL: u64 = 100;
+const UNDER_A_RATE: u64 = 20;
+/// While no process uses the CPU: where a limit rests on sampling, and where none does.
+const DOZING: u64 = 200;
+const ASLEEP: u64 = 1000;
+/// About the most that one core fills in a millisecond, and how far it may get past a limit unseen.
+const FILL_RATE: u64 = 3 * MIB;
+const LEEWAY: u64 = 20 * MIB;
+
+pub struct Meter {
+    init: Arc<InitLink>,
+    identity: Identity,
+    cgroup: Option<Cgroup>,
+    tree: OnceLock<Option<Tree>>,
+    state: Mutex<State>,
+    storage: Mutex<Storage>,
+    is_due: Condvar,
+    is_dozing: AtomicBool,
+}
+
+#[derive(Default)]
+struct State {
+    limits: Limits,
+    clock: Clock,
+    throttle: Throttle,
+    /// The CPU time that ended commands have reported, which is finer than the census's.
+    reported: u64,
+    refusals: (u64, u64),
+    last: Reading,
+    active_at: Option<Instant>,
+    gap: u64,
+}
+
+impl Meter {
+    pub fn new(init: Arc<InitLink>, identity: Identity, cgroup: Option<Cgroup>) -> Self {
+        let (tree, state, storage, is_due, is_dozing) = Default::default();
+        Self { init, identity, cgroup, tree, state, storage, is_due, is_dozing }
+    }
+
+    pub fn holder(&self, kind: QuotaKind) -> Holder {
+        let by_cgroup = self.cgroup.as_ref().and_then(|cgroup| cgroup.holder(kind));
+        // Linux does not hold root to RLIMIT_NPROC.
+        by_cgroup.unwrap_or(if kind == QuotaKind::Processes && self.identity.user != 0 {
+            Holder::Rlimit
+        } else {
+            Holder::Sampled
+        })
+    }
+
+    fn samples(&self, kind: QuotaKind) -> bool {
+        !matches!(self.holder(kind), Holder::CgroupV1 | Holder::CgroupV2)
+    }
+
+    pub fn set_limits(&self, limits: Limits) -> Result<()> {
+        let mut state = self.state.lock();
+        let of_the_kernel = |limits: &Limits| (limits.memory, limits.cpu_rate, limits.processes);
+        if of_the_kernel(&limits) != of_the_kernel(&state.limits) {
+            self.cgroup.iter().try_for_each(|cgroup| cgroup.set(&limits))?;
+            self.is_due.notify_one();
+        }
+        self.storage.lock().set_limit(limits.storage);
+        state.limits = limits;
+        Ok(())
+    }
+
+    /// What a new command needs: the ways into the cgroup, and its RLIMIT_NPROC.
+    pub fn admit(&self) -> Result<(Vec<OwnedFd>, Option<u64>)> {
+        let mut state = self.state.lock();
+        (state.active_at, state.gap) = (None, state.gap.min(SHORTEST));
+        self.is_due.notify_one();
+        self.storage.lock().tolerate_present_use();
+        // That limit counts the stub too, and init unless it is another user's.
+        let ours = 1 + u64::from(!self.identity.switches);
+        let most = state.limits.processes.filter(|_| self.holder(QuotaKind::Processes) == Holder::Rlimit);
+        Ok((self.cgroup.as_ref().map_or(Ok(Vec::new()), Cgroup::doors)?, most.map(|most| most + ours)))
+    }
+
+    pub fn command_ended(&self, cpu_time: u64) {
+        self.state.lock().reported += cpu_time;
+    }
+
+    /// Whether a stopped process may be our doing.
+    pub fn throttles(&self) -> bool {
+        self.samples(QuotaKind::CpuRate) && self.state.lock().limits.cpu_rate.is_some()
+    }
+
+    /// The watch has seen a sign of life.
+    pub fn stir(&self) {
+        if self.is_dozing.load(Ordering::Relaxed) && self.is_dozing.swap(false, Ordering::Relaxed) {
+            let mut state = self.state.lock();
+            (state.active_at, state.gap) = (None, 0);
+            self.is_due.notify_one();
+        }
+    }
+
+    pub fn await_reading(&self) {
+        let mut state = self.state.lock();
+        let gap = Duration::from_millis(state.gap);
+        self.is_due.wait_for(&mut state, gap);
+    }
+
+    fn tree(&self) -> Option<&Tree> {
+        let fetch = || self.init.fetch(Errand::Gauges).ok().map(|[proc, in_memory]| Tree { proc, in_memory });
+        self.tree.get_or_init(fetch).as_ref()
+    }
+
+    /// `is_empty` says that no command has a process, which spares the census.
+    pub fn measure(&self, is_empty: bool) -> Reading {
+        let state = &mut *self.state.lock();
+        let (limits, cgroup) = (state.limits, self.cgroup.as_ref());
+        let needs_census = [QuotaKind::Memory, QuotaKind::Processes, QuotaKind::CpuRate, QuotaKind::CpuTime]
+            .map(|kind| self.samples(kind));
+        let has_limits = limits.memory.or(limits.cpu_time).is_some();
+        let tree =
+            if is_empty && !has_limits { self.tree.get().and_then(Option::as_ref) } else { self.tree() };
+        let census = tree.filter(|_| needs_census.contains(&true)).map(Tree::census).unwrap_or_default();
+
+        let mut breaches = Vec::new();
+        let (storage, in_memory_files) = self.weigh_storage(is_empty, &mut breaches);
+        let sampled_memory = || {
+            let sum = |exactly| tree.map_or(0, |tree| tree.memory(&census, exactly)) + in_memory_files;
+            let rough = sum(false);
+            // Only forks share pages.
+            if census.members.len() > 1 && limits.memory.is_some_and(|limit| rough > limit / 5 * 4) {
+                sum(true)
+            } else {
+                rough
+            }
+        };
+        let threads = || census.members.iter().map(|member| member.threads).sum();
+        let cpu_time = cgroup
+            .and_then(Cgroup::cpu_time)
+            .unwrap_or_else(|| state.clock.read(&census).max(state.reported));
+        let mut reading = Reading {
+            cpu_time: cpu_time.max(state.last.cpu_time),
+            memory: cgroup.and_then(Cgroup::memory).unwrap_or_else(sampled_memory),
+            processes: cgroup.and_then(Cgroup::processes).unwrap_or_else(threads),
+            storage,
+            breaches,
+        };
+        self.judge(state, &mut reading, &census);
+        if let Some(tree) = tree {
+            if reading.breaches.iter().any(|breach| breach.effect == Effect::Ends) {
+                // The supervisor ends every command too, but by then a hog has had more time.
+                let members = if census.members.is_empty() { tree.census().members } else { census.members };
+                members.iter().for_each(|member| tree.signal(member.pid, Signal::KILL));
+            } else if self.samples(QuotaKind::CpuRate) {
+                state.throttle.apply(limits.cpu_rate, reading.cpu_time, &census, tree);
+            }
+        }
+        self.schedule(state, &reading);
+        state.last = reading.clone();
+        reading
+    }
+
+    fn judge(&self, state: &mut State, reading: &mut Reading, census: &Census) {
+        let Limits { memory, cpu_time, processes, .. } = state.limits;
+        let refusals = self.cgroup.as_ref().map(Cgroup::refusals).unwrap_or_default();
+        let (out_of_memory, refused_forks) = std::mem::replace(&mut state.refusals, refusals);
+        let exceeds = |used: u64, limit: Option<u64>| limit.is_some_and(|limit| used > limit);
+        if refusals.0 > out_of_memory {
+            reading.memory = reading.memory.max(memory.unwrap_or(0));
+        }
+        let too_many = match self.holder(QuotaKind::Processes) {
+            Holder::Sampled | Holder::Rlimit if exceeds(reading.processes, processes) => Some(Effect::Ends),
+            Holder::Rlimit if exceeds(reading.processes + census.stubs.max(1), processes) => {
+                Some(Effect::MayRefuse)
+            }
+            _ => (refusals.1 > refused_forks && processes.is_some()).then_some(Effect::Refuses),
+        };
+        let too_large = exceeds(reading.memory, memory) || (refusals.0 > out_of_memory && memory.is_some());
+        let found = [
+            (QuotaKind::Memory, too_large.then_some(Effect::Ends)),
+            (QuotaKind::CpuTime, exceeds(reading.cpu_time, cpu_time).then_some(Effect::Ends)),
+            (QuotaKind::Processes, too_many),
+        ];
+        reading.breaches.extend(
+            found.into_iter().filter_map(|(kind, effect)| Some(Breach { kind, effect: effect?, wanted: 0 })),
+        );
+    }
+
+    /// Sets the next reading for before the nearest limit can be far behind.
+    fn schedule(&self, state: &mut State, reading: &Reading) {
+        let Limits { memory, cpu_time, cpu_rate, storage, processes } = state.limits;
+        let cores = rustix::thread::sched_getaffinity(None).map_or(1, |cpus| u64::from(cpus.count()));
+        let until_full = |room: u64| (room + LEEWAY) / (FILL_RATE * cores.min(4));
+        let sampled = |kind, limit: Option<u64>| limit.filter(|_| self.samples(kind));
+        let gaps = [
+            sampled(QuotaKind::Memory, memory).map(|limit| until_full(limit.saturating_sub(reading.memory))),
+            storage.map(|limit| until_full((limit - reading.storage).max(0).cast_unsigned())),
+            cpu_time.map(|limit| (limit.saturating_sub(reading.cpu_time) + 20) / cores),
+            sampled(QuotaKind::CpuRate, cpu_rate).filter(|rate| *rate < cores * 100).map(|_| UNDER_A_RATE),
+        ];
+        let for_forks = sampled(QuotaKind::Processes, processes)
+            .map(|limit| limit.saturating_sub(reading.processes) / 10 + 10);
+        let nearest = gaps.into_iter().flatten().min();
+
+        if reading.cpu_time > state.last.cpu_time
+            || reading.storage != state.last.storage
+            || state.throttle.is_holding()
+        {
+            state.active_at = None;
+        }
+        let is_idle =
+            state.active_at.get_or_insert_with(Instant::now).elapsed() > Duration::from_millis(DOZING);
+        self.is_dozing.store(is_idle, Ordering::Relaxed);
+        state.gap = match nearest {
+            Some(_) if is_idle => DOZING,
+            None if is_idle => ASLEEP,
+            _ => nearest.into_iter().chain(for_forks).fold(USUAL, u64::min).max(SHORTEST),
+        };
+    }
+}

@@ -1,0 +1,216 @@
+//! One look-up or connection of a command, from its verdict to its entry in the log.
+
+use std::io;
+use std::net::{SocketAddr, TcpStream};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::sync::{Arc, OnceLock};
+
+use holdpen_model::audit::{Action, Details, Event, Traffic};
+use holdpen_model::link::{Admission, Passage, Witness};
+use holdpen_model::policy::{Host, HostName, HostRule};
+use holdpen_model::rules::{Cause, Operation, Verdict};
+use parking_lot::Mutex;
+
+use super::dial::{self, Failure, Route};
+use super::inspect::{Fault, Inspector};
+use super::relay::{self, Relay};
+use crate::Command;
+
+/// Each takes a thread.
+const MOST_OPEN: usize = 4096;
+
+/// What other threads may see and do of a connection.
+pub struct Wire {
+    pub command_id: u64,
+    pub host: Host,
+    pub port: u16,
+    pub address: OnceLock<SocketAddr>,
+    pub sent: AtomicU64,
+    received: AtomicU64,
+    pub has_sent_all: AtomicBool,
+    ends: Mutex<Ends>,
+}
+
+#[derive(Default)]
+struct Ends {
+    /// The inner and the outer one, while it is relayed.
+    sockets: Option<Arc<[TcpStream; 2]>>,
+    is_closed: bool,
+    error: Option<String>,
+}
+
+impl Wire {
+    pub fn is_relaying(&self) -> bool {
+        self.ends.lock().sockets.is_some()
+    }
+
+    pub fn cut(&self, reason: &str) {
+        let mut ends = self.ends.lock();
+        ends.is_closed = true;
+        ends.error.get_or_insert_with(|| reason.into());
+        ends.sockets.iter().flat_map(|both| both.iter()).for_each(relay::reset);
+    }
+
+    /// What is already on its way out still arrives.
+    pub fn close(&self) {
+        let mut ends = self.ends.lock();
+        ends.is_closed = true;
+        if let Some([inner, outer]) = ends.sockets.as_deref() {
+            relay::reset(inner);
+            let _ = outer.shutdown(std::net::Shutdown::Both);
+        }
+    }
+}
+
+struct Connection {
+    command: Arc<Command>,
+    wire: Arc<Wire>,
+    rule: HostRule,
+    details: Details,
+    route: Option<Route>,
+}
+
+impl Command {
+    pub(crate) fn judge_name(&self, text: &str, details: Details) -> Option<HostName> {
+        let verdict = self.supervisor.gateway.rules.read().decide_name(text);
+        let name = text.parse::<HostName>().ok();
+        let target = name.as_ref().map_or(text.to_owned(), HostName::to_string);
+        // Programs ask for the names of addresses, and do without them.
+        let probe = target.ends_with(".arpa");
+        let mut event =
+            Event::new(Action::Dns, target, Details { operation: "lookup".into(), probe, ..details });
+        if !verdict.allowed {
+            let refusal = verdict.refusal(Operation::LookUp { name: &event.target });
+            event = event.refused(refusal);
+        }
+        let is_recorded = self.record(event);
+        name.filter(|_| is_recorded && verdict.allowed)
+    }
+
+    pub(crate) fn judge_connection(self: Arc<Self>, host: &Host, port: u16, details: Details) -> Admission {
+        let gateway = &self.supervisor.gateway;
+        // Held until the wire is listed, so that no revocation can miss it.
+        let rules = gateway.rules.read();
+        let rule = match rules.decide(host, Some(port)) {
+            Verdict { cause: Cause::OwnLoopback, .. } => return Admission::Inside,
+            Verdict { cause: Cause::HostRule(rule), .. } => rule,
+            verdict => {
+                self.refuse(&verdict, host, port, details);
+                return Admission::Refused;
+            }
+        };
+        if gateway.wires.lock().len() >= MOST_OPEN {
+            self.refuse(&Verdict::deny(Cause::TooManyOpen(MOST_OPEN)), host, port, details);
+            return Admission::Refused;
+        }
+        let event = Event::new(Action::Connect, host.with_port(Some(port)), details.clone());
+        if !self.spend_connection() || !self.record(event) {
+            return Admission::Refused;
+        }
+        let (address, sent, received, has_sent_all, ends) = Default::default();
+        let wire = Arc::new(Wire {
+            command_id: self.id,
+            host: host.clone(),
+            port,
+            address,
+            sent,
+            received,
+            has_sent_all,
+            ends,
+        });
+        gateway.wires.lock().push(Arc::clone(&wire));
+        drop(rules);
+        Admission::Outside(Box::new(Connection { command: self, wire, rule, details, route: None }))
+    }
+
+    fn refuse(&self, verdict: &Verdict, host: &Host, port: u16, details: Details) {
+        let event = Event::new(Action::Connect, host.with_port(Some(port)), details);
+        self.record(event.refused(verdict.refusal(Operation::Connect { host, port: Some(port) })));
+    }
+}
+
+impl Passage for Connection {
+    fn dial(&mut self) -> io::Result<()> {
+        let Self { command, wire, rule, details, .. } = &*self;
+        let rules = command.supervisor.gateway.rules.read().clone();
+        match dial::dial(&rules, rule, &wire.host, wire.port, &command.proxies) {
+            Ok(route) => {
+                route.address.map(|address| wire.address.set(address));
+                self.route = Some(route);
+                Ok(())
+            }
+            Err(Failure::Refused(verdict)) => {
+                command.refuse(&verdict, &wire.host, wire.port, details.clone());
+                wire.cut("its address is not allowed");
+                Err(rustix::io::Errno::NETUNREACH.into())
+            }
+            Err(Failure::Unreachable(cause)) => {
+                command
+                    .note_trouble(format!("cannot reach {}: {cause}", wire.host.with_port(Some(wire.port))));
+                wire.cut(&cause.to_string());
+                Err(cause)
+            }
+        }
+    }
+
+    fn relay(&mut self, inner: TcpStream) {
+        let (wire, gateway) = (&self.wire, &self.command.supervisor.gateway);
+        let Some(Route { stream, forwarding, .. }) = self.route.take() else { return relay::reset(&inner) };
+        let sockets = Arc::new([inner, stream]);
+        match &mut *wire.ends.lock() {
+            Ends { is_closed: true, .. } => return relay::reset(&sockets[0]),
+            ends => ends.sockets = Some(Arc::clone(&sockets)),
+        }
+        // Many sites share an address, so the name that the client asks of it must be allowed too.
+        let check = |named: &Host| match gateway.rules.read().decide(named, Some(wire.port)) {
+            Verdict { cause: Cause::HostRule(_), .. } => Ok(()),
+            Verdict { cause: Cause::OwnLoopback, .. } if wire.host.is_loopback() => Ok(()),
+            verdict => Err(Fault::Name(named.clone(), Verdict { allowed: false, ..verdict })),
+        };
+        let relay = Relay {
+            sockets: &sockets,
+            inspector: Some(Inspector::new(&check, forwarding)),
+            pace: &gateway.pace,
+            counts: [&wire.sent, &wire.received],
+            on_sent_all: &|| {
+                wire.has_sent_all.store(true, Ordering::Release);
+                gateway.announce();
+            },
+        };
+        let (host, verdict) = match relay.run() {
+            Ok(()) => return,
+            Err(Fault::Broken(_)) if wire.ends.lock().is_closed => return,
+            Err(Fault::Broken(cause)) => return wire.cut(&cause.to_string()),
+            Err(Fault::Name(named, verdict)) => (named, verdict),
+            Err(Fault::Unreadable(what)) => (wire.host.clone(), Verdict::deny(Cause::Unreadable(what))),
+        };
+        self.command.refuse(
+            &verdict,
+            &host,
+            wire.port,
+            Details { operation: "request".into(), ..self.details.clone() },
+        );
+        wire.cut("what the client asked for was refused");
+    }
+}
+
+impl Drop for Connection {
+    fn drop(&mut self) {
+        let (wire, gateway) = (&self.wire, &self.command.supervisor.gateway);
+        let traffic = Traffic {
+            host: wire.host.to_string(),
+            port: wire.port,
+            address: wire.address.get().map(SocketAddr::ip),
+            bytes_sent: wire.sent.load(Ordering::Relaxed),
+            bytes_received: wire.received.load(Ordering::Relaxed),
+            error: wire.ends.lock().error.clone(),
+        };
+        self.command.spend_bytes(&traffic);
+        let details =
+            Details { operation: "close".into(), traffic: Some(Box::new(traffic)), ..self.details.clone() };
+        self.command.record(Event::new(Action::Connect, wire.host.with_port(Some(wire.port)), details));
+        wire.has_sent_all.store(true, Ordering::Release);
+        gateway.wires.lock().retain(|other| !Arc::ptr_eq(other, wire));
+        gateway.wires_changed.notify_all();
+    }
+}

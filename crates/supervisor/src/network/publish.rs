@@ -1,0 +1,117 @@
+//! Ports of the host's loopback that lead to servers inside.
+
+use std::io;
+use std::net::{Ipv4Addr, Ipv6Addr, TcpListener, TcpStream};
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Weak};
+use std::thread;
+
+use holdpen_model::audit::{Action, Details, Event, Traffic};
+use holdpen_model::policy::PortMapping;
+use holdpen_model::sandbox::{Port, Sandbox};
+use holdpen_model::{Context, Error, Result};
+use parking_lot::Mutex;
+
+use super::relay::{self, Relay};
+use crate::Supervisor;
+
+/// Dropping it closes the port, and cuts the connections that came through it.
+pub struct Published {
+    pub port: Port,
+    listeners: Vec<Arc<TcpListener>>,
+    visits: Arc<Visits>,
+}
+
+type Visits = Mutex<Vec<Weak<[TcpStream; 2]>>>;
+
+/// Gives each of the sandbox's new mappings a port of the host that is free now.
+pub fn reserve_ports(sandbox: &mut Sandbox) -> Result<()> {
+    let choose = |mapping: &PortMapping| match sandbox.ports.iter().find(|port| port.mapping == *mapping) {
+        Some(port) => Ok((port.clone(), None)),
+        None => bind(*mapping, mapping.host_port).map(|(port, listener)| (port, Some(listener))),
+    };
+    let chosen: Vec<_> =
+        sandbox.policy.permissions.network.publish.iter().map(choose).collect::<Result<_>>()?;
+    sandbox.ports = chosen.into_iter().map(|(port, _)| port).collect();
+    Ok(())
+}
+
+fn bind(mapping: PortMapping, host_port: u16) -> Result<(Port, TcpListener)> {
+    let on = |port: u16| TcpListener::bind((Ipv4Addr::LOCALHOST, port));
+    let bound = on(host_port).or_else(|cause| if mapping.host_port == 0 { on(0) } else { Err(cause) });
+    bound.and_then(|listener| Ok((Port::new(mapping, listener.local_addr()?.port()), listener))).map_err(|cause| {
+        let port = mapping.port;
+        Error::invalid(format!(
+            "cannot publish on the host's port {host_port}: {cause}; free it, or let `--publish 0:{port}` pick one"
+        ))
+    })
+}
+
+impl Published {
+    pub fn open(supervisor: &Arc<Supervisor>, reserved: &Port) -> Result<Self> {
+        let (port, ipv4) = bind(reserved.mapping, reserved.host_port)?;
+        let ipv6 = TcpListener::bind((Ipv6Addr::LOCALHOST, port.host_port));
+        let listeners = [ipv4].into_iter().chain(ipv6).map(Arc::new).collect();
+        let published = Self { port, listeners, visits: Arc::default() };
+        for listener in &published.listeners {
+            let (listener, supervisor) = (Arc::clone(listener), Arc::clone(supervisor));
+            let (port, visits) = (published.port.port, Arc::clone(&published.visits));
+            thread::Builder::new()
+                .spawn(move || accept(&listener, &supervisor, port, &visits))
+                .cannot("start a thread")?;
+        }
+        Ok(published)
+    }
+}
+
+impl Drop for Published {
+    fn drop(&mut self) {
+        for listener in &self.listeners {
+            let _ = rustix::net::shutdown(&**listener, rustix::net::Shutdown::Both);
+        }
+        self.visits
+            .lock()
+            .iter()
+            .filter_map(Weak::upgrade)
+            .for_each(|both| both.iter().for_each(relay::reset));
+    }
+}
+
+fn accept(listener: &TcpListener, supervisor: &Arc<Supervisor>, port: u16, visits: &Arc<Visits>) {
+    for visitor in listener.incoming() {
+        let (supervisor, visits) = (Arc::clone(supervisor), Arc::clone(visits));
+        match visitor {
+            Ok(visitor) => {
+                drop(thread::Builder::new().spawn(move || visit(visitor, &supervisor, port, &visits)))
+            }
+            // It has been shut down.
+            Err(cause) if cause.kind() == io::ErrorKind::InvalidInput => return,
+            Err(_) => thread::sleep(std::time::Duration::from_millis(10)),
+        }
+    }
+}
+
+fn visit(visitor: TcpStream, supervisor: &Supervisor, port: u16, visits: &Visits) {
+    let Ok(server) = supervisor.engine.reach(port) else { return relay::reset(&visitor) };
+    let sockets = Arc::new([visitor, server]);
+    {
+        let mut visits = visits.lock();
+        visits.retain(|visit| visit.strong_count() > 0);
+        visits.push(Arc::downgrade(&sockets));
+    }
+    let (received, sent) = (AtomicU64::new(0), AtomicU64::new(0));
+    let pace = &supervisor.gateway.pace;
+    if (Relay { sockets: &sockets, inspector: None, pace, counts: [&received, &sent], on_sent_all: &|| {} })
+        .run()
+        .is_err()
+    {
+        sockets.iter().for_each(relay::reset);
+    }
+    let [bytes_sent, bytes_received] = [sent, received].map(|count| count.load(Ordering::Relaxed));
+    let traffic =
+        Traffic { host: "localhost".into(), port, bytes_sent, bytes_received, ..Traffic::default() };
+    supervisor.account.lock().spend_bytes(&traffic);
+    let details =
+        Details { operation: "accept".into(), traffic: Some(Box::new(traffic)), ..Details::default() };
+    supervisor.record_own(Event::new(Action::Connect, format!("localhost:{port}"), details));
+}

@@ -1,0 +1,180 @@
+//! Moves one connection's bytes both ways, on one thread. An idle one holds no buffer.
+
+use std::io;
+use std::net::{Shutdown, TcpStream};
+use std::os::fd::OwnedFd;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::{Duration, Instant};
+
+use rustix::buffer::spare_capacity;
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::io::Errno;
+use rustix::net::SendFlags;
+use rustix::pipe::{PipeFlags, SpliceFlags, fcntl_setpipe_size, pipe_with, splice};
+
+use super::Pace;
+use super::inspect::{Fault, Inspector};
+
+const BUFFER: usize = 16 << 10;
+const PIPE: usize = 1 << 20;
+/// Pipes count against a budget of the user's, so one that has been idle this long is closed.
+const GLANCE: Timespec = Timespec { tv_sec: 1, tv_nsec: 0 };
+/// How long a client may take over a TLS hello or an HTTP head.
+const HEAD_TIME: Duration = Duration::from_secs(10);
+
+pub struct Relay<'a> {
+    /// The client's and the server's.
+    pub sockets: &'a [TcpStream; 2],
+    /// For what the client sends.
+    pub inspector: Option<Inspector<'a>>,
+    pub pace: &'a Pace,
+    /// The bytes from the client, and those from the server.
+    pub counts: [&'a AtomicU64; 2],
+    pub on_sent_all: &'a dyn Fn(),
+}
+
+/// One direction.
+struct Lane<'a> {
+    from: &'a TcpStream,
+    to: &'a TcpStream,
+    inspector: Option<Inspector<'a>>,
+    count: &'a AtomicU64,
+    buffer: Vec<u8>,
+    /// For bulk, which then is never copied. Its ends, for reading and for writing.
+    pipe: Option<(OwnedFd, OwnedFd)>,
+    in_pipe: usize,
+    held_since: Option<Instant>,
+    has_ended: bool,
+}
+
+/// Ends it with a reset, so that its peer cannot take a cut stream for a whole one.
+pub fn reset(socket: &TcpStream) {
+    let _ = rustix::net::connect_unspec(socket);
+}
+
+impl Relay<'_> {
+    pub fn run(self) -> Result<(), Fault> {
+        let [client, server] = self.sockets;
+        for socket in self.sockets {
+            socket.set_nonblocking(true).and_then(|()| socket.set_nodelay(true))?;
+        }
+        let mut lanes = [
+            Lane::new(client, server, self.inspector, self.counts[0]),
+            Lane::new(server, client, None, self.counts[1]),
+        ];
+        while lanes.iter().any(|lane| !lane.has_ended) {
+            let has_timer = lanes.iter().any(|lane| lane.pipe.is_some() || lane.held_since.is_some());
+            let mut waits: Vec<PollFd<'_>> = lanes.iter().filter_map(Lane::awaited).collect();
+            let is_idle = rustix::io::retry_on_intr(|| poll(&mut waits, has_timer.then_some(&GLANCE)))
+                .map_err(io::Error::from)?
+                == 0;
+            let ready: Vec<bool> = waits.iter().map(|wait| !wait.revents().is_empty()).collect();
+            let open = lanes.iter_mut().enumerate().filter(|(_, lane)| !lane.has_ended);
+            for ((index, lane), is_ready) in open.zip(ready) {
+                if is_ready {
+                    lane.advance(self.pace)?;
+                }
+                if index == 0 && lane.has_ended {
+                    (self.on_sent_all)();
+                }
+                lane.pipe.take_if(|_| is_idle && lane.in_pipe == 0);
+                if lane.held_since.is_some_and(|since| since.elapsed() > HEAD_TIME) {
+                    return Err(Fault::Unreadable("its head took more than 10 s"));
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
+impl<'a> Lane<'a> {
+    fn new(
+        from: &'a TcpStream,
+        to: &'a TcpStream,
+        inspector: Option<Inspector<'a>>,
+        count: &'a AtomicU64,
+    ) -> Self {
+        Self {
+            from,
+            to,
+            inspector,
+            count,
+            buffer: Vec::new(),
+            pipe: None,
+            in_pipe: 0,
+            held_since: None,
+            has_ended: false,
+        }
+    }
+
+    fn is_empty(&self) -> bool {
+        self.buffer.is_empty() && self.in_pipe == 0
+    }
+
+    fn awaited(&self) -> Option<PollFd<'a>> {
+        let (socket, event) =
+            if self.is_empty() { (self.from, PollFlags::IN) } else { (self.to, PollFlags::OUT) };
+        (!self.has_ended).then(|| PollFd::new(socket, event))
+    }
+
+    fn advance(&mut self, pace: &Pace) -> Result<(), Fault> {
+        if self.is_empty() {
+            match self.fill(pace.portion()) {
+                Ok(0) => {
+                    self.has_ended = true;
+                    let _ = self.to.shutdown(Shutdown::Write);
+                }
+                Ok(length) => pace.pay(length),
+                Err(Fault::Broken(cause)) if cause.kind() == io::ErrorKind::WouldBlock => {}
+                Err(fault) => return Err(fault),
+            }
+        }
+        match self.drain() {
+            Ok(length) => _ = self.count.fetch_add(length as u64, Ordering::Relaxed),
+            Err(Errno::AGAIN) => {}
+            // A server may answer and close before it has read everything. Its answer still arrives.
+            Err(_) => self.has_ended = true,
+        }
+        Ok(())
+    }
+
+    fn fill(&mut self, most: usize) -> Result<usize, Fault> {
+        let unread =
+            self.inspector.as_ref().map_or(u64::MAX, Inspector::may_skip).min(most.min(PIPE) as u64) as usize;
+        if let Some((_, pipe)) = self.pipe.as_ref().filter(|_| unread > 0) {
+            self.in_pipe = splice(self.from, None, pipe, None, unread, SpliceFlags::NONBLOCK)
+                .map_err(io::Error::from)?;
+            self.inspector.iter_mut().for_each(|inspector| inspector.skip(self.in_pipe));
+            return Ok(self.in_pipe);
+        }
+        let mut bytes = Vec::with_capacity(most.min(BUFFER));
+        let length = rustix::io::read(self.from, spare_capacity(&mut bytes)).map_err(io::Error::from)?;
+        if let Some(inspector) = &mut self.inspector {
+            bytes = inspector.take(&bytes)?;
+            let earlier = self.held_since.filter(|_| bytes.is_empty());
+            self.held_since = inspector.is_holding().then(|| earlier.unwrap_or_else(Instant::now));
+        }
+        self.buffer = bytes;
+        if length == BUFFER && self.pipe.is_none() {
+            self.pipe =
+                pipe_with(PipeFlags::CLOEXEC).ok().inspect(|(pipe, _)| _ = fcntl_setpipe_size(pipe, PIPE));
+        }
+        Ok(length)
+    }
+
+    fn drain(&mut self) -> rustix::io::Result<usize> {
+        let length = match &self.pipe {
+            Some((pipe, _)) if self.in_pipe > 0 => {
+                splice(pipe, None, self.to, None, self.in_pipe, SpliceFlags::NONBLOCK)?
+            }
+            _ if self.buffer.is_empty() => return Ok(0),
+            _ => {
+                let length = rustix::net::send(self.to, &self.buffer, SendFlags::NOSIGNAL)?;
+                self.buffer = self.buffer[length..].to_vec();
+                return Ok(length);
+            }
+        };
+        self.in_pipe -= length;
+        Ok(length)
+    }
+}
