@@ -53,7 +53,9 @@ pub fn main(id: &str) -> i32 {
     i32::from(process::fork(serve).is_err())
 }
 
-fn start(id: &str) -> Result<Option<(Lease, Arc<Server>, Arc<Supervisor>)>> {
+type Started = (Lease, Arc<Server>, Arc<Supervisor>);
+
+fn start(id: &str) -> Result<Option<Started>> {
     process::close_other_descriptors(&[]).cannot("close inherited descriptors")?;
     rustix::process::setsid().cannot("leave the caller's session")?;
     signals::reset_all();

@@ -124,8 +124,8 @@ impl Listener {
             Answer::Fail(errno) => (-errno.raw_os_error(), 0),
         };
         let response = libc::seccomp_notif_resp { id, val: 0, error, flags };
-        // SAFETY: this request reads one `seccomp_notif_resp`.
         let send = || {
+            // SAFETY: this request reads one `seccomp_notif_resp`.
             checked(unsafe { libc::ioctl(self.raw(), libc::SECCOMP_IOCTL_NOTIF_SEND, &raw const response) })
         };
         while send().is_err_and(|error| error.kind() == io::ErrorKind::Interrupted) {}

@@ -40,6 +40,10 @@ struct Detailed<'a> {
 pub fn list(manager: &Manager, status: Option<Status>, runs: bool, printer: Printer) -> Result<i32> {
     let mut sandboxes = manager.store.sandboxes(runs)?;
     sandboxes.retain(|sandbox| status.is_none_or(|status| sandbox.status == status));
+    let live = manager.home().leased_ids();
+    for sandbox in sandboxes.iter_mut().filter(|sandbox| !sandbox.one_off && live.contains(&sandbox.id)) {
+        *sandbox = manager.measured(&sandbox.id)?;
+    }
     printer.result(&sandboxes.iter().map(Shown::new).collect::<Vec<_>>(), || {
         let row = |sandbox: &Sandbox| {
             let (files, network) =

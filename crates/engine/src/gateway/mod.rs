@@ -36,11 +36,13 @@ pub struct Gateway {
     names: Arc<Names>,
 }
 
+type Asker = (Weak<dyn Witness>, Details);
+
 #[derive(Default)]
 struct Names {
     stand_ins: Mutex<StandIns>,
     /// Who sends to the DNS stub from each port. Port 0 holds the latest.
-    askers: Mutex<HashMap<u16, (Weak<dyn Witness>, Details)>>,
+    askers: Mutex<HashMap<u16, Asker>>,
 }
 
 impl Gateway {

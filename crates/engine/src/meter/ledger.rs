@@ -122,7 +122,7 @@ impl Ledger {
 }
 
 fn size(facts: &Stat) -> i64 {
-    (facts.st_blocks as i64 * 512).max(SMALLEST)
+    (facts.st_blocks * 512).max(SMALLEST)
 }
 
 fn open(root: &OwnedFd, path: &Path) -> rustix::io::Result<OwnedFd> {

@@ -1,6 +1,8 @@
 //! What the cases share.
 
+mod cgroups;
 pub mod fixtures;
+pub mod network;
 mod ran;
 mod world;
 
@@ -29,6 +31,13 @@ macro_rules! cases {
             }
         }
     )+};
+}
+
+/// As `cases!`, each on a network of its own that has only loopback, so nothing can leave the machine.
+macro_rules! network_cases {
+    ($(fn $name:ident($world:ident) $body:block)+) => {
+        cases! { $(fn $name($world) { $crate::support::network::apart($world, || $body) })+ }
+    };
 }
 
 /// Long enough for an emulated CPU. No case passes or fails by its speed.

@@ -9,7 +9,7 @@ use std::process::{Child, Command, Stdio};
 use serde_json::Value;
 use tempfile::TempDir;
 
-use super::{PATIENCE, Ran, eventually, quoted};
+use super::{PATIENCE, Ran, cgroups, eventually, quoted};
 
 pub const ORDINARY_USER: u32 = 4242;
 /// The contents of `$OUT/secret`.
@@ -23,6 +23,8 @@ pub struct World {
     /// `$OUT` in scripts. No policy grants it unasked.
     pub outside: PathBuf,
     pub state: PathBuf,
+    /// The member list of the cgroup in which the user's scripts start.
+    cgroup: Option<PathBuf>,
 }
 
 /// A script in the background. It is killed if its case ends first.
@@ -51,7 +53,7 @@ impl World {
         fs::set_permissions(&root, Permissions::from_mode(0o755)).unwrap();
         let (home, outside) = (root.path().join("home"), root.path().join("outside"));
         let (project, state) = (home.join("project"), home.join(".local/share/holdpen"));
-        let world = Self { root, user, home, project, outside, state };
+        let mut world = Self { root, user, home, project, outside, state, cgroup: None };
         for folder in [&world.home, &world.project, &world.outside] {
             fs::create_dir(folder).unwrap();
             chown(folder, Some(user), (own_user() == 0).then_some(user)).unwrap();
@@ -61,6 +63,7 @@ impl World {
         fs::create_dir(&bin).unwrap();
         let copy = format!("ln {built} . 2>/dev/null || cp {built} .; ln -s holdpen chainlesschain");
         world.as_tester(&format!("cd {} && {copy}", bin.display())).ok();
+        world.cgroup = cgroups::delegates().then(|| cgroups::delegate(&bin, user));
         world.sh(&format!("echo {SECRET} >$OUT/secret")).ok();
         world
     }
@@ -76,6 +79,16 @@ impl World {
     }
 
     pub fn command(&self, program: &str) -> Command {
+        if let Some(members) = &self.cgroup {
+            let join = format!(
+                "echo $$ >{} && exec setpriv --reuid {1} --regid {1} --clear-groups \"$@\"",
+                members.display(),
+                self.user
+            );
+            let mut command = self.bare_command("sh");
+            command.args(["-c", &join, "sh", program]);
+            return command;
+        }
         let mut command = self.bare_command(program);
         if self.user != own_user() {
             command.uid(self.user).gid(self.user);
