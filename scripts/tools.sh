@@ -1,7 +1,7 @@
 # Shared by the scripts: installs what a fresh machine lacks.
 
 as_root() {
-  if [ "$(id -u)" = 0 ]; then "$@"; else sudo "$@"; fi
+  if [ "$(id -u)" = 0 ]; then "$@"; else sudo --preserve-env env "PATH=$PATH" "$@"; fi
 }
 
 # Takes Debian's names. Elsewhere it can only say what is needed.

@@ -1,6 +1,9 @@
 //! Usage: `holdpen-bench HOLDPEN [NAME…]`. Each ratio comes from one run, with its sides taking turns.
 
+mod inside;
 mod log;
+mod network;
+mod quotas;
 mod scene;
 mod start;
 mod watch;
@@ -11,13 +14,15 @@ use scene::Scene;
 
 type Benchmark = fn(&Scene) -> Result<()>;
 
-const ALL: [(&str, Benchmark); 3] =
-    [("start", start::measure), ("watch", watch::measure), ("log", log::measure)];
+const ALL: [(&str, Benchmark); 6] = [("start", start::measure), ("watch", watch::measure), ("log", log::measure), ("network", network::measure), ("quotas", quotas::measure), ("build", quotas::measure_build)];
 
 fn main() -> Result<()> {
     let mut words = std::env::args().skip(1);
     let holdpen = words.next().context("name the holdpen binary, or use bench/run")?;
     let chosen: Vec<String> = words.collect();
+    if let ("inside", [job, numbers @ ..]) = (holdpen.as_str(), &chosen[..]) {
+        return inside::main(job, &numbers.iter().map(|word| word.parse()).collect::<Result<Vec<_>, _>>()?);
+    }
     let names = ALL.map(|(name, _)| name);
     ensure!(chosen.iter().all(|name| names.contains(&name.as_str())), "choose from {}", names.join(", "));
     for (name, measure) in ALL {

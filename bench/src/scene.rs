@@ -27,6 +27,7 @@ impl Scene {
         let root = tempfile::Builder::new().prefix("holdpen-bench-").tempdir_in("/var/tmp")?;
         let (project, state) = (root.path().join("project"), root.path().join("state"));
         fs::create_dir(&project)?;
+        fs::copy(std::env::current_exe()?, project.join("bench"))?;
         Ok(Self { holdpen: holdpen.canonicalize()?, project, state, root })
     }
 
@@ -85,4 +86,26 @@ impl Scene {
         self.output(&timed, &[])?;
         Ok((start.elapsed().as_secs_f64(), fs::read_to_string(report)?.trim().parse::<f64>()? / 1024.0))
     }
+}
+
+pub fn median(mut values: Vec<f64>) -> f64 {
+    values.sort_by(f64::total_cmp);
+    values[values.len() / 2]
+}
+
+/// In MiB. A page that several processes share is split among them.
+pub fn proportional_memory(pid: u32) -> Result<f64> {
+    let text = fs::read_to_string(format!("/proc/{pid}/smaps_rollup"))?;
+    let line = text.lines().find_map(|line| line.strip_prefix("Pss:")).unwrap_or_default();
+    Ok(line.trim_end_matches("kB").trim().parse::<f64>()? / 1024.0)
+}
+
+/// The processes that keep the scene's live sandboxes.
+pub fn supervisors(scene: &Scene) -> Result<Vec<u32>> {
+    let home = holdpen_store::StateHome::at(&scene.state)?;
+    let owner = |id: &String| {
+        let socket = home.with_socket(id, |path| std::os::unix::net::UnixStream::connect(path))?;
+        Ok(rustix::net::sockopt::socket_peercred(socket)?.pid.as_raw_pid().cast_unsigned())
+    };
+    home.leased_ids().iter().map(owner).collect()
 }

@@ -19,6 +19,7 @@ const SIDES: [(&str, &str); 4] = [
 ];
 
 pub fn measure(scene: &Scene) -> Result<()> {
+    fs::remove_file(scene.project.join("bench"))?;
     let (files, bytes) = copy_sources(&scene.project)?;
     ensure!(files > FILES / 2, "only {files} source files were found in {SOURCES:?}");
     let title = format!("grep -r over {files} files, {} MiB", bytes >> 20);
