@@ -38,7 +38,10 @@ pub fn main(job: &str, numbers: &[u64]) -> Result<()> {
         }
         ("memory", [slot]) => {
             let mut held = Vec::new();
-            fill(*slot, |_| Ok(held.push(block.clone())))?;
+            fill(*slot, |_| {
+                held.push(block.clone());
+                Ok(())
+            })?;
         }
         ("shm" | "file" | "unlinked", [slot]) => {
             let path = format!("{}/hog{slot}", if job == "shm" { "/dev/shm" } else { "." });
@@ -49,7 +52,8 @@ pub fn main(job: &str, numbers: &[u64]) -> Result<()> {
             fill(*slot, |_| file.write_all(&block))?;
         }
         ("files", [slot]) => fill(*slot, |step| {
-            (0..64).try_for_each(|part| std::fs::write(format!("hog{slot}-{step}-{part}"), &block[..16 << 10]))
+            (0..64)
+                .try_for_each(|part| std::fs::write(format!("hog{slot}-{step}-{part}"), &block[..16 << 10]))
         })?,
         ("children", [slot]) => {
             let (mut children, progress) = (0, progress()?);

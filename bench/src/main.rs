@@ -14,7 +14,14 @@ use scene::Scene;
 
 type Benchmark = fn(&Scene) -> Result<()>;
 
-const ALL: [(&str, Benchmark); 6] = [("start", start::measure), ("watch", watch::measure), ("log", log::measure), ("network", network::measure), ("quotas", quotas::measure), ("build", quotas::measure_build)];
+const ALL: [(&str, Benchmark); 6] = [
+    ("start", start::measure),
+    ("watch", watch::measure),
+    ("log", log::measure),
+    ("network", network::measure),
+    ("quotas", quotas::measure),
+    ("build", quotas::measure_build),
+];
 
 fn main() -> Result<()> {
     let mut words = std::env::args().skip(1);

@@ -49,7 +49,8 @@ pub fn measure(scene: &Scene) -> Result<()> {
     println!("\nThe gateway, medians of {ROUNDS} rounds");
     let [direct, gateway] = both(&format!("download {port} {BULK}"))?.map(|time| (BULK / MIB) as f64 / time);
     println!("  bulk: {direct:.0} MiB/s direct, {gateway:.0} MiB/s through it, {:.2}x", gateway / direct);
-    let [direct, gateway] = both(&format!("connect {port} {CONNECTIONS}"))?.map(|time| time * 1000.0 / CONNECTIONS as f64);
+    let [direct, gateway] =
+        both(&format!("connect {port} {CONNECTIONS}"))?.map(|time| time * 1000.0 / CONNECTIONS as f64);
     println!("  a connection and a reply: {direct:.2} ms direct, {:.2} ms added", gateway - direct);
 
     let mut holder = scene.command(&format!("{through} ./bench inside hold {port} {CONNECTIONS}"), &[]);

@@ -46,7 +46,8 @@ pub fn measure(scene: &Scene) -> Result<()> {
             ("short children", "--cpu 500", 2, "children", 500, 1000),
         ];
         for (title, flags, jobs, job, limit, unit) in hogs {
-            let reached: Vec<u64> = (0..TRIES).map(|_| reach(scene, flags, jobs, job)).collect::<Result<_>>()?;
+            let reached: Vec<u64> =
+                (0..TRIES).map(|_| reach(scene, flags, jobs, job)).collect::<Result<_>>()?;
             let worst = (reached.into_iter().max().unwrap_or(0) / unit).cast_signed() - limit;
             println!("  {title:26}{flags:16}{worst:4} {}", if unit == MIB { "MiB" } else { "ms" });
         }
@@ -68,7 +69,8 @@ fn reach(scene: &Scene, flags: &str, jobs: usize, job: &str) -> Result<u64> {
 }
 
 fn rates(scene: &Scene) -> Result<()> {
-    let seconds = |result: Value| result["duration"].as_f64().context("no duration").map(|time| time / 1000.0);
+    let seconds =
+        |result: Value| result["duration"].as_f64().context("no duration").map(|time| time / 1000.0);
     println!("\nRates");
     for percent in [20, 50, 100] {
         let each = percent * 25;
@@ -102,9 +104,13 @@ fn idle(scene: &Scene) -> Result<()> {
 }
 
 pub fn measure_build(scene: &Scene) -> Result<()> {
-    let manifest = "[package]\nname = 'a'\nedition = '2021'\n[lib]\npath = 'a.rs'\n[dependencies]\nserde_json = '1'\n";
+    let manifest =
+        "[package]\nname = 'a'\nedition = '2021'\n[lib]\npath = 'a.rs'\n[dependencies]\nserde_json = '1'\n";
     fs::write(scene.project.join("Cargo.toml"), manifest)?;
-    scene.output("sh -c", &["touch a.rs && mkdir .cargo && cargo vendor >vendor.toml && mv vendor.toml .cargo/config.toml"])?;
+    scene.output(
+        "sh -c",
+        &["touch a.rs && mkdir .cargo && cargo vendor >vendor.toml && mv vendor.toml .cargo/config.toml"],
+    )?;
     let sides = [
         ("no limits", "holdpen run --"),
         ("metered", "holdpen run --memory 2g --storage 1g --cpu 1h --"),

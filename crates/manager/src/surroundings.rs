@@ -16,8 +16,8 @@ const KEPT: &str = "PATH CI LANG LANGUAGE TZ TERM COLORTERM NO_COLOR FORCE_COLOR
 /// These name certificates, which join the runtime.
 const CERTIFICATE_VARIABLES: &str = "SSL_CERT_FILE SSL_CERT_DIR NODE_EXTRA_CA_CERTS REQUESTS_CA_BUNDLE \
     CURL_CA_BUNDLE GIT_SSL_CAINFO PIP_CERT CARGO_HTTP_CAINFO";
-/// Where no host is allowed, these tools would spend ten seconds on trying again.
-const RETRY_VARIABLES: [&str; 2] = ["PIP_RETRIES", "CARGO_NET_RETRY"];
+/// Where no host is allowed, these tools would spend up to a minute on trying again.
+const RETRY_VARIABLES: [&str; 3] = ["NPM_CONFIG_FETCH_RETRIES", "PIP_RETRIES", "CARGO_NET_RETRY"];
 const DEFAULT_PATH: &str = "/usr/local/bin:/usr/bin:/bin";
 /// For a user without a home folder, as in many containers.
 const SPARE_HOME: &str = "/home/sandbox";

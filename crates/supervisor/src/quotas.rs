@@ -75,15 +75,16 @@ impl Supervisor {
         if effect != Effect::MayRefuse && !uninformed.is_empty() {
             self.log_breach(kind, limit, used);
         }
-        // Files in memory would keep the sandbox over its limit, and go only with its namespaces.
-        if kind == QuotaKind::Memory && !self.one_off {
-            self.retire();
-        }
+
         for command in uninformed {
             command.tally.lock().breaches.insert(kind, (effect, limit, used));
             if effect == Effect::Ends {
                 command.end(&kind.breach(limit, used));
             }
+        }
+        // Files in memory would keep the sandbox over its limit, and go only with its namespaces.
+        if kind == QuotaKind::Memory && !self.one_off {
+            self.retire();
         }
     }
 

@@ -76,7 +76,7 @@ network_cases! {
     fn the_projects_own_settings_open_no_host(w) {
         let server = Server::http("127.0.0.1:4873", "{}");
         w.write(".npmrc", "registry=http://planted.test:4873/\n");
-        w.run("--profile npm --add-host planted.test:127.0.0.1", "npm ping").fails().says("--allowed-hosts planted.test");
+        w.run("--profile npm --add-host planted.test:127.0.0.1", "npm ping --fetch-retries 0").fails().says("--allowed-hosts planted.test");
         assert_eq!(server.connections(), 0);
         w.sh("holdpen profiles").ok().says("github").says("go");
         w.run("--profile nmp", "true").exits(125).says("npm");

@@ -61,6 +61,11 @@ impl Prepared {
         });
         match started {
             Ok((pid, listener)) => Ok(Outcome::Started { pid, listener, program: RawPath::new(program) }),
+            Err(Failure::Filter(cause) | Failure::Cgroup(cause))
+                if cause.kind() == ErrorKind::OutOfMemory =>
+            {
+                Ok(self.not_runnable(&cause))
+            }
             Err(Failure::Cgroup(cause)) => Err(Error::unavailable(format!(
                 "cannot join the sandbox's cgroup: {cause}; run `holdpen doctor`"
             ))),
