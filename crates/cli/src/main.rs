@@ -20,6 +20,7 @@ fn main() {
     {
         std::process::exit(daemon::main(&id.to_string_lossy()));
     }
+    daemon::use_this_program();
     let Cli { json, command } = Cli::read(words);
     // These two leave the low statuses to their command.
     let passes_status = !json && matches!(command, Command::Run(_) | Command::Exec(_) | Command::Wait(_));

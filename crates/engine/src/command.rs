@@ -13,9 +13,7 @@ use parking_lot::Mutex;
 
 use crate::init_link::InitLink;
 use crate::orders::{FromStub, GRACE, ToInit, ToStub};
-use crate::survey::Survey;
-use crate::wall::FilterRules;
-use crate::watch::{Shared, Watch};
+use crate::watch::Watch;
 
 pub struct Command {
     id: u64,
@@ -37,21 +35,14 @@ struct State {
 }
 
 impl Command {
-    pub fn new(
-        launch: &Launch<'_>,
-        stub: Channel,
-        init: Arc<InitLink>,
-        shared: Arc<Shared>,
-        survey: Survey,
-        filter: FilterRules,
-    ) -> Self {
+    pub fn new(launch: &Launch<'_>, stub: Channel, init: Arc<InitLink>, watch: Watch) -> Self {
         Self {
             id: launch.command_id,
             argv: launch.invocation.argv.clone(),
             timeout: launch.invocation.timeout,
             stub,
             init,
-            watch: Arc::new(Watch::new(launch.command_id, survey, filter, shared)),
+            watch: Arc::new(watch),
             state: Mutex::default(),
         }
     }
@@ -68,7 +59,9 @@ impl Command {
         }
         self.watch.shared.meter.command_ended(exit.cpu_time.unwrap_or(0));
         exit.guardrails = self.watch.guardrails();
-        exit.warnings = self.watch.survey.changed_git_settings();
+        exit.warnings = self.watch.first_survey.changed_git_settings();
+        exit.warnings.extend(self.watch.troubles.lock().iter().take(5).cloned());
+        self.watch.points.lock().take_if(|_| !exit.leaves_processes);
         if let Some(failure) = self.watch.failure() {
             (exit.code, exit.error) = (FAILED_BY_HOLDPEN, Some(failure));
         }
@@ -78,7 +71,7 @@ impl Command {
 
 impl Process for Command {
     fn warnings(&self) -> Vec<String> {
-        self.watch.survey.warnings.clone()
+        self.watch.first_survey.warnings.clone()
     }
 
     fn start(&self, witness: Arc<dyn Witness>) -> Result<Streams> {
@@ -96,8 +89,10 @@ impl Process for Command {
             Some((FromStub::Started { pid, program, streams }, descriptors)) => {
                 let mut descriptors = descriptors.into_iter();
                 let (listener, root) = descriptors.next().zip(descriptors.next()).ok_or_else(vanished)?;
+                let streams = Streams::unpack(streams, &mut descriptors);
+                self.watch.reach.iter().for_each(|reach| reach.lock().namespace = descriptors.next());
                 watcher.begin(listener, root, pid, &program, &self.argv);
-                Ok(Streams::unpack(streams, &mut descriptors))
+                Ok(streams)
             }
             Some((FromStub::NotRunnable { code, message }, _)) => {
                 self.state.lock().early_exit = Some(Exit { code, error: Some(message), ..Exit::default() });
@@ -133,7 +128,10 @@ impl Process for Command {
         match news {
             Ok(Some(FromStub::Progress(Progress::Exited(exit)))) => self.finish(exit),
             Ok(Some(FromStub::Progress(progress))) => progress,
-            _ if self.state.lock().has_exited => Progress::Gone,
+            _ if self.state.lock().has_exited => {
+                self.watch.points.lock().take();
+                Progress::Gone
+            }
             _ => {
                 self.kill_after(Some(0));
                 let timed_out = self.state.lock().deadline.is_some_and(|deadline| Instant::now() >= deadline);

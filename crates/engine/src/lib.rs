@@ -11,6 +11,7 @@ mod meter;
 mod native;
 mod orders;
 pub mod probe;
+mod reach;
 mod survey;
 mod wall;
 mod watch;

@@ -23,9 +23,10 @@ use crate::identity::Identity;
 use crate::init_link::InitLink;
 use crate::meter::{Cgroup, Meter};
 use crate::orders::{Blueprint, ToInit};
+use crate::reach::Reach;
 use crate::survey::Survey;
-use crate::wall::{FilterRules, Plan};
-use crate::watch::Shared;
+use crate::wall::{FilterRules, Plan, Points};
+use crate::watch::{Shared, Watch};
 use crate::{init, probe};
 
 pub struct NativeEngine {
@@ -93,8 +94,11 @@ impl Engine for NativeEngine {
         let survey = Survey::for_command(launch.policy, &self.site, invocation)?;
         let filter = FilterRules::new(&survey, self.identity, &launch.policy.quota);
         let password = u64::from_ne_bytes(holdpen_sys::random().cannot("draw a random number")?);
+        let plan = Plan::new(&survey, &self.site, self.identity, &invocation.caller);
+        let points = Points::claim(&self.site, &plan).cannot("note the sandbox's mount points")?;
+        let reach = plan.may_widen.then(|| Reach::new(launch, &self.site, &plan, Arc::clone(&self.init)));
         let blueprint = Blueprint {
-            plan: Plan::new(&survey, &self.site, self.identity, &invocation.caller),
+            plan,
             filter: filter.compile(password).into_iter().map(u64::from).collect(),
             password,
             argv: invocation.argv.clone(),
@@ -105,11 +109,12 @@ impl Engine for NativeEngine {
         };
         // A stub that has already failed says why when the command is started.
         let _ = ours.send(&blueprint);
-        if !launch.policy.permissions.network.allowed.is_empty() {
+        if launch.policy.permissions.may_connect() {
             self.shared.gateway.open()?;
         }
-        let (init, shared) = (Arc::clone(&self.init), Arc::clone(&self.shared));
-        Ok(Arc::new(Command::new(launch, ours, init, shared, survey, filter)))
+        let watch = Watch::new(launch.command_id, survey, filter, Arc::clone(&self.shared), reach);
+        *watch.points.lock() = Some(points);
+        Ok(Arc::new(Command::new(launch, ours, Arc::clone(&self.init), watch)))
     }
 
     fn set_limits(&self, limits: Limits) -> Result<()> {

@@ -8,7 +8,8 @@ use holdpen_model::link::{Control, Progress};
 use holdpen_model::{Error, RawPath, RawString};
 use serde::{Deserialize, Serialize};
 
-use crate::wall::Plan;
+use crate::identity::Identity;
+use crate::wall::{Plan, Refit};
 
 /// How long a command has to end by itself after its timeout, in milliseconds.
 pub const GRACE: u64 = 1000;
@@ -50,8 +51,28 @@ pub enum ToInit {
     Mapped,
     /// Comes with the stub's end of the command's channel.
     Fork { command: u64 },
+    /// Comes with a helper's end of a channel, on which it gets one [`Chore`].
+    Help,
     /// Ends the command after this many milliseconds. `None` calls that off.
     KillAfter { command: u64, delay: Option<u64> },
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Chore {
+    /// Comes with the command's mount namespace.
+    Refit(Refit),
+    OnHost {
+        identity: Identity,
+        path: RawPath,
+        change: HostChange,
+    },
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub enum HostChange {
+    MakeFile,
+    MakeFolder { mode: u32 },
+    Delete { is_folder: bool },
 }
 
 /// The first message to a stub.
@@ -81,7 +102,7 @@ pub enum ToStub {
 
 #[derive(Debug, Serialize, Deserialize)]
 pub enum FromStub {
-    /// Comes with the filter's listener, the new root, and then the streams.
+    /// Comes with the filter's listener, the new root, the streams, and the mount namespace of a wall that may widen.
     Started {
         pid: u32,
         program: RawPath,

@@ -4,29 +4,34 @@ use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use holdpen_model::Result;
 use holdpen_model::sandbox::Status;
 use holdpen_model::text::show;
 use holdpen_model::time::Timestamp;
-use holdpen_model::{Context, ErrorCode, Result};
 use serde::Serialize;
 
 use crate::{Manager, tree};
 
+/// What a clean-up did.
 #[derive(Clone, Debug, Default, Serialize)]
 #[serde(rename_all = "camelCase")]
+#[non_exhaustive]
 pub struct Cleaned {
     /// The ids of the idle sandboxes. Their logs stay.
     pub destroyed: Vec<String>,
     /// Finished runs, which go with their logs.
     pub removed_runs: u64,
+    /// What their folders held.
     pub freed_bytes: u64,
+    /// Why some could not be removed.
+    pub errors: Vec<String>,
 }
 
 impl Manager {
-    /// A sandbox with a live process is never idle.
+    /// Destroys the sandboxes that have been unused for so long. One with a live process is never idle.
     pub fn cleanup(&self, unused_for: Duration) -> Result<Cleaned> {
         let (cutoff, mut cleaned) = (Timestamp::now().before(unused_for), Cleaned::default());
-        for sandbox in self.store.sandboxes(true)? {
+        for sandbox in self.list(true)? {
             if sandbox.last_accessed_at > cutoff || self.is_busy(&sandbox.id)? {
                 continue;
             }
@@ -34,13 +39,23 @@ impl Manager {
                 self.store.forget(&sandbox.id)?;
                 cleaned.removed_runs += 1;
             } else if sandbox.status != Status::Destroyed {
-                cleaned.freed_bytes += self.destroy(&sandbox.id)?;
-                cleaned.destroyed.push(sandbox.id);
+                match self.destroy(&sandbox.id) {
+                    Ok(freed) => {
+                        cleaned.freed_bytes += freed;
+                        cleaned.destroyed.push(sandbox.id);
+                    }
+                    Err(error) => cleaned.errors.push(error.message),
+                }
             }
         }
-        for folder in self.orphans(cutoff)? {
-            let step = format!("remove {}", show(&folder));
-            cleaned.freed_bytes += tree::remove(&folder).cannot_as(ErrorCode::CleanupFailed, step)?;
+        // They are nobody's, so only a caller who sees every sandbox removes them.
+        let orphans = if self.owner.is_none() { self.orphans(cutoff)? } else { Vec::new() };
+        for folder in orphans {
+            let _ = std::fs::remove_file(folder.with_extension("points"));
+            match tree::remove(&folder) {
+                Ok(freed) => cleaned.freed_bytes += freed,
+                Err(cause) => cleaned.errors.push(format!("cannot remove {}: {cause}", show(&folder))),
+            }
         }
         self.store.tidy();
         Ok(cleaned)
@@ -57,7 +72,7 @@ impl Manager {
             folder
                 .metadata()
                 .and_then(|facts| facts.modified())
-                .is_ok_and(|time| Timestamp::from(time) <= cutoff)
+                .is_ok_and(|time| Timestamp::from(time) <= cutoff && folder.is_dir())
         };
         // `create` makes its folders within its turn to write.
         self.store.write(|writer| {

@@ -19,9 +19,12 @@ use crate::Manager;
 
 const DEEPEST: usize = 256;
 
+/// Which way a copy goes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Direction {
+    /// From the host to the workspace.
     In,
+    /// From the workspace to the host.
     Out,
 }
 

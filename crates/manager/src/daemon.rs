@@ -13,10 +13,28 @@ use holdpen_sys::{process, signals};
 /// The hidden first argument that makes `holdpen` a supervisor.
 pub const WORD: &str = "__supervise";
 
+static IS_HOLDPEN: std::sync::OnceLock<()> = std::sync::OnceLock::new();
+
+/// Called by `holdpen` itself. Any other program that uses this library has to find one.
+pub fn use_this_program() {
+    let _ = IS_HOLDPEN.set(());
+}
+
+pub(crate) fn program() -> Result<std::path::PathBuf> {
+    if IS_HOLDPEN.get().is_some() {
+        // This name still works when an upgrade has replaced the file.
+        return Ok("/proc/self/exe".into());
+    }
+    let name = std::env::var_os("HOLDPEN_BIN").unwrap_or_else(|| "holdpen".into());
+    let found = crate::Surroundings::of_this_process()?.find_program(&name);
+    found.ok_or_else(|| {
+        Error::unavailable("`holdpen` is not on PATH; install it, or set HOLDPEN_BIN to its path")
+    })
+}
+
 /// Returns once it answers, or with `false` if another process holds the sandbox.
 pub(crate) fn spawn(home: &StateHome, id: &str) -> Result<bool> {
-    // This name still works when an upgrade has replaced the file.
-    let started = Command::new("/proc/self/exe")
+    let started = Command::new(program()?)
         .args([WORD, id])
         .env_clear()
         .env("HOLDPEN_HOME", home.named())

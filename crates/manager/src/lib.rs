@@ -1,13 +1,34 @@
-//! Makes, runs and removes sandboxes. Front ends translate to and from this, and decide nothing.
+//! Runs commands in holdpen sandboxes from a Rust program.
+//!
+//! A [`Manager`] makes sandboxes, runs commands in them, moves files in and out, and answers their
+//! requests. It never forks your process: each live sandbox is kept by a `holdpen` process, which is
+//! `$HOLDPEN_BIN`, or else the `holdpen` on your `PATH`. Its calls block. Open one for each thread.
+//!
+//! ```no_run
+#![doc = include_str!("../examples/embed.rs")]
+//! ```
+//!
+//! What these pages show keeps working in later releases, and hidden items are holdpen's own. A struct may
+//! gain fields and an enum variants, so build them with `..Default::default()`, and match with a `_` arm.
+#![warn(missing_docs)]
 
 mod cleanup;
 mod copy;
+#[doc(hidden)]
 pub mod daemon;
+#[doc(hidden)]
+pub mod doctor;
+mod execution;
+mod files;
 mod git_identity;
+mod layout;
 mod lifecycle;
 mod live;
+#[doc(hidden)]
+pub mod logs;
 mod registries;
 mod repository;
+mod requests;
 mod run;
 mod script;
 mod sources;
@@ -15,41 +36,82 @@ mod surroundings;
 mod tree;
 mod why;
 
-use holdpen_model::Result;
-use holdpen_model::sandbox::Sandbox;
+use std::path::Path;
+
 use holdpen_store::{StateHome, Store};
 
 pub use cleanup::Cleaned;
 pub use copy::Direction;
+pub use execution::{Execution, Finished, Stream};
+pub use files::{FileInfo, Within};
+pub use holdpen_model::command::CommandResult;
+pub use holdpen_model::policy::{Approval, PermissionType};
+pub use holdpen_model::request::{Decision, Request, RequestStatus};
+pub use holdpen_model::sandbox::{Sandbox, Status, Usage};
+pub use holdpen_model::{Error, ErrorCode, Result};
 pub use lifecycle::Change;
-pub use run::OneOff;
 pub use sources::Sources;
-pub use surroundings::{Job, Surroundings};
-pub use why::Answer;
+pub use surroundings::Job;
+pub use why::{Answer, Authority};
+#[doc(hidden)]
+pub use {execution::Captured, layout::Folders as WorkspaceFolders, run::OneOff, surroundings::Surroundings};
 
 /// One caller's access to a state folder.
 pub struct Manager {
+    #[doc(hidden)]
     pub store: Store,
+    #[doc(hidden)]
     pub surroundings: Surroundings,
+    owner: Option<String>,
 }
 
 impl Manager {
-    /// Also repairs the record of every sandbox whose supervisor has died.
+    /// Opens `$HOLDPEN_HOME`, or else the user's own state folder.
     pub fn open() -> Result<Self> {
-        let store = Store::open(&StateHome::from_environment()?)?;
-        store.repair_all()?;
-        Ok(Self { store, surroundings: Surroundings::of_this_process()? })
+        Self::open_home(&StateHome::from_environment()?)
     }
 
+    /// Opens this state folder, and makes it if it is missing.
+    pub fn open_at(folder: &Path) -> Result<Self> {
+        Self::open_home(&StateHome::at(folder)?)
+    }
+
+    fn open_home(home: &StateHome) -> Result<Self> {
+        let store = Store::open(home)?;
+        store.repair_all()?;
+        Ok(Self { store, surroundings: Surroundings::of_this_process()?, owner: None })
+    }
+
+    /// Makes its sandboxes for this owner, and sees no others. `*` sees all.
+    #[must_use]
+    pub fn owned_by(self, owner: &str) -> Self {
+        Self { owner: Some(owner.to_owned()), ..self }
+    }
+
+    #[doc(hidden)]
     pub fn home(&self) -> &StateHome {
         self.store.home()
     }
 
-    /// By its name, its id, a unique start of its id, or `last`.
-    pub fn find(&self, word: &str) -> Result<Sandbox> {
-        self.store.find(word, &self.surroundings.folders.current)
+    #[doc(hidden)]
+    pub fn sees(&self, sandbox: &Sandbox) -> bool {
+        self.owner.as_ref().is_none_or(|owner| owner == "*" || *owner == sandbox.owner)
     }
 
+    /// Oldest first, the destroyed ones too. `with_runs` adds the one-off sandboxes of `holdpen run`.
+    pub fn list(&self, with_runs: bool) -> Result<Vec<Sandbox>> {
+        Ok(self.store.sandboxes(with_runs)?.into_iter().filter(|sandbox| self.sees(sandbox)).collect())
+    }
+
+    /// By its name or its id. Without an owner, also by a unique start of its id, or `last`.
+    pub fn find(&self, word: &str) -> Result<Sandbox> {
+        match &self.owner {
+            Some(owner) => self.store.find_owned(word, owner),
+            None => self.store.find(word, &self.surroundings.folders.current),
+        }
+    }
+
+    /// As [`Manager::find`], where a destroyed sandbox is an error.
     pub fn find_usable(&self, word: &str) -> Result<Sandbox> {
         let sandbox = self.find(word)?;
         sandbox.check_not_destroyed()?;

@@ -5,7 +5,7 @@ use std::io::{ErrorKind, Write};
 use std::os::unix::fs::OpenOptionsExt;
 
 use holdpen_model::audit::{Action, Draft};
-use holdpen_model::policy::{Defaults, EnvValues, PolicyBuilder, QuotaLayer};
+use holdpen_model::policy::{Defaults, EnvValues, Layout, PolicyBuilder, QuotaLayer};
 use holdpen_model::sandbox::{Sandbox, Usage};
 use holdpen_model::text::show;
 use holdpen_model::time::Timestamp;
@@ -14,32 +14,56 @@ use holdpen_supervisor::client::Client;
 use holdpen_supervisor::reserve_ports;
 use serde_json::json;
 
+use crate::layout::{Folders, Python};
 use crate::{Manager, Sources, tree};
 
 const LONGEST_NAME: usize = 1024;
 
+/// What is done with the rules of a [`Sources`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Change {
+    /// They are added.
     Allow,
+    /// They are taken away.
     Revoke,
 }
 
 impl Manager {
+    /// An empty sandbox, as `holdpen create` makes it.
     pub fn create(&self, name: &str, sources: Sources) -> Result<Sandbox> {
+        self.make(name, Defaults::Create, sources)
+    }
+
+    /// A sandbox for an app, as `sandbox:create` makes it. It has wider quotas and folders for packages,
+    /// and reaches the user's npm and PyPI registries.
+    pub fn create_workspace(&self, name: &str, mut sources: Sources) -> Result<Sandbox> {
+        sources.flags.profiles.extend(["npm".into(), "pypi".into()]);
+        self.make(name, Defaults::Workspace, sources)
+    }
+
+    #[doc(hidden)]
+    pub fn make(&self, name: &str, defaults: Defaults, sources: Sources) -> Result<Sandbox> {
         if name.trim().is_empty() || name.len() > LONGEST_NAME {
             return Err(Error::invalid(format!("give the sandbox a name of 1 to {LONGEST_NAME} bytes")));
         }
         let (id, folders) = (uuid::Uuid::new_v4().to_string(), &self.surroundings.folders);
         let own = self.home().sandbox(&id);
-        let mut builder = PolicyBuilder::new(Defaults::Create, &own.join("workspace"), folders.clone());
+        let mut builder = PolicyBuilder::new(defaults, &own.join("workspace"), folders.clone());
         sources.build(&mut builder, &self.surroundings)?;
         let (policy, values) = builder.finish()?;
         let mut sandbox = Sandbox::new(id, name.to_owned(), policy, &own.join("workspace"), &folders.current);
+        sandbox.owner = self.owner.clone().unwrap_or(sandbox.owner);
+        let python = (defaults == Defaults::Workspace).then(|| Python::find(&self.surroundings));
+        sandbox.policy.settings.layout = python.map(|python| Layout { python: python.map(Python::folder) });
         reserve_ports(&mut sandbox)?;
         let made = self.store.write(|writer| {
             ["workspace", "home", "tmp", "logs"]
                 .iter()
                 .try_for_each(|name| self.home().make(&own.join(name)))?;
+            python
+                .map(|python| Folders::of(&sandbox.root_path).make(python))
+                .transpose()
+                .map_err(|cause| self.home().trouble(cause))?;
             self.save_values(&sandbox.id, &values)?;
             writer.insert(&sandbox)
         });
@@ -66,6 +90,7 @@ impl Manager {
     }
 
     /// Takes effect at once. `reset` zeroes the lifetime counters and the peaks.
+    #[doc(hidden)]
     pub fn set_quota(&self, id: &str, changes: &QuotaLayer, reset: bool) -> Result<Sandbox> {
         self.measured(id)?;
         self.edit(id, |sandbox| {

@@ -20,6 +20,7 @@ const START_TIME: Duration = Duration::from_secs(15);
 const PAUSE: Duration = Duration::from_millis(2);
 
 impl Manager {
+    #[doc(hidden)]
     pub fn exec(&self, sandbox: &Sandbox, mut job: Job, detached: bool) -> Result<(Attached, Streams)> {
         if detached {
             job.timeout.get_or_insert(None);
@@ -57,7 +58,21 @@ impl Manager {
         self.store.sandbox(id)
     }
 
+    /// As [`Manager::list`], with the present figures of those that are live.
+    pub fn list_measured(&self, with_runs: bool) -> Result<Vec<Sandbox>> {
+        let live = self.home().leased_ids();
+        let measure = |sandbox: Sandbox| {
+            if !sandbox.one_off && live.contains(&sandbox.id) {
+                self.measured(&sandbox.id)
+            } else {
+                Ok(sandbox)
+            }
+        };
+        self.list(with_runs)?.into_iter().map(measure).collect()
+    }
+
     /// Only a supervisor knows, so one is started. For a destroyed sandbox it is what held them last.
+    #[doc(hidden)]
     pub fn quota_holders(&self, id: &str) -> Result<BTreeMap<QuotaKind, Holder>> {
         let sandbox = self.store.sandbox(id)?;
         if sandbox.status != Status::Destroyed {
@@ -99,6 +114,7 @@ impl Manager {
         Client::connect(self.home(), id)?.map_or(Ok(()), |client| client.kill(command, signal))
     }
 
+    /// Waits for a command's end, by its number.
     pub fn wait(&self, id: &str, command: u64) -> Result<CommandResult> {
         loop {
             let record = self.store.command(id, command)?;

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use holdpen_engine::NativeEngine;
-use holdpen_model::link::Streams;
+
 use holdpen_model::policy::{Defaults, EnvValues, Policy, PolicyBuilder};
 use holdpen_model::sandbox::Sandbox;
 use holdpen_model::text::show;
@@ -14,17 +14,19 @@ use holdpen_supervisor::{Command, Prepared, Server, Supervisor, reserve_ports};
 use crate::repository::Repository;
 use crate::{Job, Sources, Surroundings, git_identity};
 
+#[doc(hidden)]
 pub struct OneOff {
     pub sandbox: Sandbox,
     pub command: Arc<Command>,
     supervisor: Arc<Supervisor>,
     server: Arc<Server>,
     lease: Lease,
+    serving: std::sync::Once,
 }
 
 impl OneOff {
-    /// Call it before this process has a second thread.
-    pub fn start(home: &StateHome, sources: Sources, mut job: Job) -> Result<(Self, Streams)> {
+    /// Does all but start the command. Call it before this process has a second thread.
+    pub fn prepare(home: &StateHome, sources: Sources, mut job: Job) -> Result<Self> {
         let surroundings = Surroundings::of_this_process()?;
         let current = &surroundings.folders.current;
         let (policy, values) = policy(sources, &surroundings)?;
@@ -43,23 +45,24 @@ impl OneOff {
         git_identity::seed(&site.home_store, current, &surroundings);
         job.programs.extend(job.argv.first().and_then(|name| surroundings.find_program(name)));
         let invocation = surroundings.invocation(&sandbox, &values, job);
-        let prepared = Prepared::first(&engine, &sandbox.policy, &invocation)?;
+        let prepared = Prepared::first(&engine, &sandbox.policy, invocation)?;
 
         let store = Store::open(home)?;
         let lease = early_lease.map_or_else(|| Lease::take_new(home, &sandbox.id), Ok)?;
         let server = Server::bind(home, &sandbox.id)?;
         let supervisor = Supervisor::new(&sandbox, store, Box::new(engine))?;
-        let (command, streams) = supervisor.start_first(&sandbox, prepared, &invocation)?;
-        Ok((Self { sandbox, command, supervisor, server, lease }, streams))
+        let command = supervisor.enrol_first(&sandbox, prepared)?;
+        Ok(Self { sandbox, command, supervisor, server, lease, serving: std::sync::Once::new() })
     }
 
     /// Starts to write the log and to answer other callers. A command that has ended needs neither.
     pub fn serve(&self) -> Result<()> {
         let (server, supervisor) = (Arc::clone(&self.server), Arc::clone(&self.supervisor));
-        std::thread::Builder::new()
-            .spawn(move || server.serve(&supervisor))
-            .map(drop)
-            .cannot("start a thread")
+        let mut spawned = Ok(());
+        self.serving.call_once(|| {
+            spawned = std::thread::Builder::new().spawn(move || server.serve(&supervisor)).map(drop)
+        });
+        spawned.cannot("start a thread")
     }
 
     /// Call it once the command has finished. If its result was not saved, the next call repairs that.

@@ -10,18 +10,30 @@ use holdpen_model::{Error, RawPath, Result};
 
 use crate::Surroundings;
 
+/// The rules for a sandbox, as `docs/policy.md` gives them. Later fields win.
 #[derive(Clone, Debug, Default)]
 pub struct Sources {
+    /// A policy file, in TOML or JSON.
     pub file: Option<PathBuf>,
     /// Where the result will be written, so that no command may forge it.
+    #[doc(hidden)]
     pub report: Option<PathBuf>,
+    /// The file's `permissions`, as JSON.
     pub permissions_json: Option<String>,
+    /// The file's `quota`, as JSON.
     pub quota_json: Option<String>,
+    /// Its lists replace, as those of a file do.
+    #[doc(hidden)]
+    pub document: Option<Layer>,
+    #[doc(hidden)]
     pub flags: Layer,
-    /// `Some(None)` lifts it.
+    /// For each command, in milliseconds. `Some(None)` lifts it.
     pub timeout: Option<Option<u64>>,
+    /// How long an operation waits for an answer, in milliseconds.
     pub ask_timeout: Option<u64>,
+    /// A shell line that gets each alert on its standard input.
     pub on_alert: Option<String>,
+    /// Refuses to start a command where a rule would be only a guardrail.
     pub strict: bool,
 }
 
@@ -85,6 +97,7 @@ impl Sources {
             let quota = Format::Json.parse(json).map_err(|error| error.within("--quota"))?;
             layers.push(Layer { quota, ..Layer::default() });
         }
+        layers.extend(self.document.clone());
         Ok(layers)
     }
 }

@@ -10,6 +10,7 @@ use holdpen_model::sandbox::Sandbox;
 use holdpen_model::{Error, RawPath, RawString, Result};
 use rustix::fs::Mode;
 
+use crate::WorkspaceFolders;
 use crate::registries::Registries;
 
 const KEPT: &str = "PATH CI LANG LANGUAGE TZ TERM COLORTERM NO_COLOR FORCE_COLOR COLUMNS LINES RUSTUP_HOME";
@@ -23,6 +24,7 @@ const DEFAULT_PATH: &str = "/usr/local/bin:/usr/bin:/bin";
 const SPARE_HOME: &str = "/home/sandbox";
 
 #[derive(Clone, Debug)]
+#[doc(hidden)]
 pub struct Surroundings {
     pub folders: Folders,
     variables: BTreeMap<String, OsString>,
@@ -32,15 +34,20 @@ pub struct Surroundings {
 /// One command, as its user asks for it.
 #[derive(Clone, Debug, Default)]
 pub struct Job {
+    /// The program and its arguments.
     pub argv: Vec<OsString>,
     /// Relative to the workspace.
     pub cwd: Option<PathBuf>,
-    pub env: Vec<EnvRule>,
-    /// Without one, the sandbox's own applies. `Some(None)` lifts that.
+    /// Variables for this command. A name without a value is read from this process.
+    pub env: Vec<(String, Option<OsString>)>,
+    /// In milliseconds. Without one, the sandbox's own applies. `Some(None)` lifts that.
     pub timeout: Option<Option<u64>>,
     /// Host files that are lent to the command, read-only.
     pub programs: Vec<PathBuf>,
+    #[doc(hidden)]
     pub wiring: Wiring,
+    #[doc(hidden)]
+    pub ticket: Option<String>,
 }
 
 impl Surroundings {
@@ -81,7 +88,19 @@ impl Surroundings {
         self.paths_in("PATH").map(|folder| folder.join(name)).find(|path| path.is_file())
     }
 
-    pub(crate) fn caller(&self, registries: Registries) -> Caller {
+    /// The `PATH` of a command that starts in `cwd`.
+    pub(crate) fn search_path(&self, sandbox: &Sandbox, cwd: &Path) -> impl Iterator<Item = PathBuf> {
+        let own = sandbox
+            .policy
+            .settings
+            .layout
+            .as_ref()
+            .map(|_| WorkspaceFolders::of(&sandbox.root_path).programs(cwd));
+        own.into_iter().flatten().chain(self.paths_in("PATH"))
+    }
+
+    pub(crate) fn caller(&self, sandbox: &Sandbox, registries: Registries) -> Caller {
+        let python = sandbox.policy.settings.layout.iter().filter_map(|layout| layout.python.clone());
         let certificates = CERTIFICATE_VARIABLES.split(' ').flat_map(|name| self.paths_in(name));
         let rustup = self
             .paths_in("RUSTUP_HOME")
@@ -94,7 +113,7 @@ impl Surroundings {
         Caller {
             home: RawPath::new(&self.folders.home),
             user_name: self.variable("USER").and_then(OsStr::to_str).map(str::to_owned),
-            path: self.paths_in("PATH").map(RawPath).collect(),
+            path: self.paths_in("PATH").map(RawPath).chain(python).collect(),
             tool_paths: certificates.chain(rustup).map(RawPath).chain(registries.certificates).collect(),
             logical_folder: logical_folder.filter(is_here).map(RawPath),
             umask: self.umask,
@@ -111,10 +130,10 @@ impl Surroundings {
     pub(crate) fn invocation(&self, sandbox: &Sandbox, values: &EnvValues, job: Job) -> Invocation {
         let mut registries = self.registries(&sandbox.policy.settings.profiles);
         let mut for_tools = std::mem::take(&mut registries.variables);
-        if sandbox.policy.permissions.network.allowed.is_empty() {
+        if !sandbox.policy.permissions.may_connect() {
             for_tools.extend(RETRY_VARIABLES.map(|name| (name, "0".into())));
         }
-        let caller = self.caller(registries);
+        let caller = self.caller(sandbox, registries);
         let is_kept = |name: &str| {
             name.starts_with("LC_")
                 || KEPT.split(' ').chain(CERTIFICATE_VARIABLES.split(' ')).any(|kept| kept == name)
@@ -127,13 +146,20 @@ impl Surroundings {
         let cwd: PathBuf = sandbox.root_path.join(job.cwd.unwrap_or_default()).components().collect();
         let logical = caller.logical_folder.as_deref().filter(|_| cwd == self.folders.current);
         let shown_cwd: &Path = logical.unwrap_or(&cwd);
+        if let Some(layout) = &sandbox.policy.settings.layout {
+            let path = std::env::join_paths(self.search_path(sandbox, &cwd)).map(|path| ("PATH", path));
+            let own = WorkspaceFolders::variables(&sandbox.root_path, layout).into_iter().chain(path);
+            env.extend(own.map(|(name, value)| (name.into(), RawString(value))));
+        }
         env.insert("PWD".into(), RawString::new(shown_cwd));
         env.insert("HOME".into(), RawString::new(&self.folders.home));
 
         let stored = sandbox.policy.permissions.env.iter();
         let stored = stored.map(|name| EnvRule { name: name.clone(), value: values.get(name).cloned() });
         let mut secret_names = Vec::new();
-        for EnvRule { name, value } in stored.chain(job.env) {
+        for EnvRule { name, value } in stored
+            .chain(job.env.into_iter().map(|(name, value)| EnvRule { name, value: value.map(RawString) }))
+        {
             if let Some(value) = value.or_else(|| self.variables.get(&name).map(RawString::new)) {
                 env.insert(name.clone(), value);
                 secret_names.push(name);
@@ -149,6 +175,7 @@ impl Surroundings {
             programs: job.programs.into_iter().map(RawPath).collect(),
             timeout: job.timeout.unwrap_or(sandbox.policy.settings.timeout),
             wiring: job.wiring,
+            ticket: job.ticket.unwrap_or_default(),
         }
     }
 }

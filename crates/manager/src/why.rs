@@ -1,89 +1,210 @@
-//! Says what a policy would do with an operation, by asking the function that enforcement asks.
+//! Says what a policy would do with an operation, by asking the functions that enforcement asks.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use holdpen_engine::Survey;
-use holdpen_model::policy::{Call, CallName, Host, PermissionType};
-use holdpen_model::rules::{Access, Operation};
+use holdpen_model::audit::{Action, Draft};
+use holdpen_model::policy::{Approval, Call, CallName, Host, PermissionType, Permissions};
+use holdpen_model::rules::{Access, Cause, Operation, Verdict};
 use holdpen_model::sandbox::Sandbox;
-use holdpen_model::text::{decode, show};
-use holdpen_model::{Result, line};
+use holdpen_model::text::{decode, encode, show};
+use holdpen_model::{Error, Result, line};
+use schemars::JsonSchema;
 use serde::Serialize;
 
 use crate::Manager;
 
-#[derive(Clone, Debug, Serialize)]
+/// The verdict on one operation.
+#[derive(Clone, Debug, Serialize, JsonSchema)]
+#[non_exhaustive]
 pub struct Answer {
+    /// Whether it would go through now, without a question.
     pub allowed: bool,
+    /// The rule that decides, in words.
     pub reason: String,
     /// The flag that would allow it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub hint: Option<String>,
+    /// The approval that would allow it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub needs: Option<Approval>,
+    /// Whose word it rests on.
+    #[serde(skip)]
+    pub authority: Authority,
+}
+
+/// Who allows an operation.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Authority {
+    /// Every sandbox may.
+    System,
+    /// A person has approved it.
+    User,
+    /// A rule allows it.
+    Policy,
 }
 
 impl Answer {
     fn plain(allowed: bool, reason: impl Into<String>) -> Self {
-        Self { allowed, reason: reason.into(), hint: None }
+        Self { allowed, reason: reason.into(), hint: None, needs: None, authority: Authority::Policy }
     }
 
-    fn of(survey: &Survey, operation: Operation<'_>) -> Self {
-        let verdict = survey.rules.decide(operation);
-        let hint = (!verdict.allowed).then(|| verdict.refusal(operation).hint);
-        Self { allowed: verdict.allowed, reason: verdict.reason(), hint }
+    fn of(verdict: &Verdict, operation: Operation<'_>) -> Self {
+        let is_given =
+            matches!(verdict.cause, Cause::Private | Cause::Runtime | Cause::OnTheWay | Cause::OwnLoopback);
+        Self {
+            hint: (!verdict.allowed).then(|| verdict.refusal(operation).hint),
+            authority: if is_given { Authority::System } else { Authority::Policy },
+            ..Self::plain(verdict.allowed, verdict.reason())
+        }
+    }
+
+    fn approved() -> Self {
+        Self { authority: Authority::User, ..Self::plain(true, "it has been approved") }
+    }
+
+    fn held(wanted: Approval) -> Self {
+        let reason = match wanted.kind {
+            PermissionType::InstallSystem => {
+                "system packages need an approval, and even then the system's folders stay read-only"
+            }
+            _ => "it is held until it is approved",
+        };
+        Self { needs: Some(wanted), ..Self::plain(false, reason) }
+    }
+
+    /// For what the rules allow, and only `--ask=TYPE` may hold.
+    fn unless_held(self, permissions: &Permissions, wanted: Approval) -> Self {
+        match () {
+            () if permissions.holds(&wanted) => Self::held(wanted),
+            () if permissions.is_approved(&wanted) => Self::approved(),
+            () => self,
+        }
     }
 }
 
 impl Manager {
-    /// The sandbox's policy, laid over the host's files as they are now.
+    /// The sandbox's policy as its next command would have it, laid over the host's files as they are now.
+    #[doc(hidden)]
     pub fn survey(&self, sandbox: &Sandbox) -> Result<Survey> {
+        let mut policy = sandbox.policy.clone();
+        policy.permissions.approved.append(&mut policy.settings.approved_once);
         let caller =
-            self.surroundings.caller(self.surroundings.registries(&sandbox.policy.settings.profiles));
-        Survey::new(&sandbox.policy, &self.home().site(sandbox), &caller)
+            self.surroundings.caller(sandbox, self.surroundings.registries(&policy.settings.profiles));
+        Survey::new(&policy, &self.home().site(sandbox), &caller)
     }
 
-    /// `kind` is a permission type, or `system:call`. A relative path starts in the workspace.
+    /// As [`Manager::why`], and logs the question.
+    pub fn check(&self, sandbox: &Sandbox, kind: PermissionType, target: &str) -> Result<Answer> {
+        let answer = self.why(sandbox, kind.word(), target)?;
+        let details = serde_json::json!({ "type": kind, "allowed": answer.allowed, "reason": answer.reason });
+        self.store.write(|writer| {
+            writer.append(&sandbox.id, &[Draft::new(Action::PermissionCheck, target, &details)])
+        })?;
+        Ok(answer)
+    }
+
+    /// The verdict that enforcement would give. `kind` is a [`PermissionType`]'s word, or `system:call`.
+    /// A relative path starts in the workspace.
     pub fn why(&self, sandbox: &Sandbox, kind: &str, target: &str) -> Result<Answer> {
+        if target.trim().is_empty() || target.len() > 128 << 10 || target.contains('\0') {
+            return Err(Error::invalid("the target is empty, longer than 128 KiB or holds NUL; correct it"));
+        }
         let mut survey = self.survey(sandbox)?;
         if kind == "system:call" {
             let call = match target.parse()? {
                 CallName::Single(name) => Call::named(name),
                 CallName::Group(group) => Call::allowable().find(|call| call.group == Some(group)),
             };
-            return Ok(Answer::of(&survey, Operation::Call { name: target, call }));
+            let operation = Operation::Call { name: target, call };
+            return Ok(Answer::of(&survey.rules.decide(operation), operation));
         }
-        let mut file = |access: Access, path: &Path| {
-            survey.follow_globs(&sandbox.policy);
-            let home = &self.surroundings.folders.home;
-            let path = path.strip_prefix("~").map_or_else(|_| path.to_owned(), |rest| home.join(rest));
-            let path = survey.locate(&path, access != Access::Delete);
-            Answer::of(&survey, survey.operation(&self.home().site(sandbox), access, &path))
-        };
-        let raw = decode(target);
-        Ok(match kind.parse()? {
-            PermissionType::FileRead => file(Access::Read, raw.as_ref()),
-            PermissionType::FileWrite => file(Access::Write, raw.as_ref()),
-            PermissionType::FileDelete => file(Access::Delete, raw.as_ref()),
-            PermissionType::CommandExecute => {
-                let name = line::arguments(&raw).into_iter().next().unwrap_or_default();
-                let has_folder = name.as_encoded_bytes().contains(&b'/');
-                match if has_folder {
-                    Some(name.clone().into())
-                } else {
-                    self.surroundings.find_program(&name)
-                } {
-                    Some(program) => file(Access::Read, &program),
-                    None => Answer::plain(false, format!("{} is not on PATH", show(&name))),
-                }
-            }
-            PermissionType::NetworkAccess | PermissionType::NetworkDownload => {
-                let (host, port) = Host::parse_address(target)?;
-                Answer::of(&survey, Operation::Connect { host: &host, port })
-            }
-            PermissionType::InstallNpm | PermissionType::InstallPython => Answer::plain(
+        let kind: PermissionType = kind.parse()?;
+        let permissions = survey.rules.permissions.clone();
+        if let Some(access) = kind.access() {
+            let path = PathBuf::from(decode(target));
+            let path = path
+                .strip_prefix("~")
+                .map_or_else(|_| path.clone(), |rest| self.surroundings.folders.home.join(rest));
+            Ok(self.judge_file(sandbox, &mut survey, access, &path).1)
+        } else if kind.is_network() {
+            let (host, port) = Host::parse_address(target)?;
+            Ok(judge_host(&permissions, &host, port))
+        } else if kind == PermissionType::CommandExecute {
+            Ok(self.judge_command(sandbox, &mut survey, target))
+        } else {
+            let usual = Answer::plain(
                 true,
                 "installs are allowed; the network rules decide which registry is reached",
-            ),
-            PermissionType::InstallSystem => Answer::plain(false, "the system's folders are read-only"),
-        })
+            );
+            Ok(usual.unless_held(&permissions, Approval { kind, target: target.into() }))
+        }
+    }
+
+    /// Also returns the path with its links resolved.
+    pub(crate) fn judge_file(
+        &self,
+        sandbox: &Sandbox,
+        survey: &mut Survey,
+        access: Access,
+        path: &Path,
+    ) -> (PathBuf, Answer) {
+        survey.follow_globs(&sandbox.policy);
+        let path = survey.locate(path, access != Access::Delete);
+        let operation = survey.operation(&self.home().site(sandbox), access, &path);
+        let (answer, permissions) =
+            (Answer::of(&survey.rules.decide(operation), operation), &survey.rules.permissions);
+        let answer = match (!answer.allowed).then(|| survey.opening(access, &path)).flatten() {
+            Some(opening) if permissions.is_approved(&opening.approval) => Answer::approved(),
+            Some(opening) => Answer { needs: Some(opening.approval), ..answer },
+            None if answer.allowed && survey.rules.files.zone(&path).is_granted() => {
+                answer.unless_held(permissions, Approval::of_file(access, &path))
+            }
+            None => answer,
+        };
+        (path, answer)
+    }
+
+    fn judge_command(&self, sandbox: &Sandbox, survey: &mut Survey, target: &str) -> Answer {
+        let words = line::words(&decode(target));
+        let name = words.first().cloned().unwrap_or_default();
+        let program = match name.as_encoded_bytes().contains(&b'/') {
+            true => Some(name.clone().into()),
+            false => self
+                .surroundings
+                .search_path(sandbox, &sandbox.root_path)
+                .map(|folder| folder.join(&name))
+                .find(|path| path.is_file()),
+        };
+        let Some(program) = program else {
+            return Answer::plain(false, format!("{} is not on PATH", show(&name)));
+        };
+        let (path, readable) = self.judge_file(sandbox, survey, Access::Read, &program);
+        // Starting a program is no read that `--ask=file:read` holds.
+        if !readable.allowed && !survey.rules.files.zone(&path).is_granted() {
+            return readable;
+        }
+        let (argv, permissions): (Vec<String>, _) =
+            (words.iter().map(encode).collect(), &survey.rules.permissions);
+        let answer =
+            Answer::plain(true, "commands are allowed").unless_held(permissions, Approval::of_command(&argv));
+        permissions
+            .to_install(&argv)
+            .into_iter()
+            .next()
+            .filter(|_| answer.allowed)
+            .map_or(answer, Answer::held)
+    }
+}
+
+fn judge_host(permissions: &Permissions, host: &Host, port: Option<u16>) -> Answer {
+    let operation = Operation::Connect { host, port };
+    let by_rule = permissions.network.decide(host, port);
+    match permissions.to_connect(host, port, &[]) {
+        Some(wanted) if by_rule.allowed => Answer::held(wanted),
+        None if by_rule.allowed => Answer::of(&by_rule, operation),
+        _ if permissions.reachable(&[]).decide(host, port).allowed => Answer::approved(),
+        needs => Answer { needs, ..Answer::of(&by_rule, operation) },
     }
 }

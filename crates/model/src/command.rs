@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::policy::{Holder, QuotaKind};
@@ -30,6 +31,8 @@ pub struct Invocation {
     /// Host files that the user named to be run. They join the runtime.
     pub programs: Vec<RawPath>,
     pub timeout: Option<u64>,
+    /// Marks the requests that this command waits for, so that its terminal can show them.
+    pub ticket: String,
     pub wiring: Wiring,
 }
 
@@ -77,7 +80,7 @@ pub struct Terminal {
     pub has_keyboard: bool,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct CommandResult {
     pub sandbox_id: String,
@@ -108,7 +111,7 @@ keywords!(CommandStatus, "a command status" {
     Lost = "lost",
 });
 
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct CommandRecord {
     pub command_id: u64,

@@ -9,7 +9,17 @@ const SHELL_WORDS: &str = "! . : [ [[ alias bg break case cd command continue ec
 
 /// A line that is only a program and its words starts directly, so it needs no `exec` or `fork`.
 pub fn arguments(line: &OsStr) -> Vec<OsString> {
-    match line.to_str().and_then(plain_words) {
+    let is_program = |word: &String| !SHELL_WORDS.split(' ').any(|listed| listed == word);
+    or_shell(line, line.to_str().and_then(plain_words).filter(|words| words.iter().take(1).all(is_program)))
+}
+
+/// As [`arguments`], for a caller who uses no shell, and to whom `echo` is a program.
+pub fn words(line: &OsStr) -> Vec<OsString> {
+    or_shell(line, line.to_str().and_then(plain_words))
+}
+
+fn or_shell(line: &OsStr, words: Option<Vec<String>>) -> Vec<OsString> {
+    match words {
         Some(words) => words.into_iter().map(OsString::from).collect(),
         None => vec!["/bin/sh".into(), "-c".into(), "--".into(), line.to_owned()],
     }
@@ -27,8 +37,7 @@ fn plain_words(line: &str) -> Option<Vec<String>> {
         }
     }
     let words = shlex::split(line)?;
-    let program = words.first()?;
-    (!program.contains('=') && !SHELL_WORDS.split(' ').any(|word| word == program)).then_some(words)
+    (!words.first()?.contains('=')).then_some(words)
 }
 
 #[cfg(test)]

@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use crate::Result;
 use crate::audit::{Details, Event};
 use crate::command::Invocation;
-use crate::policy::{Holder, Host, HostName, Policy, QuotaKind};
+use crate::policy::{Approval, Holder, Host, HostName, Policy, QuotaKind};
 use crate::sandbox::Isolation;
 
 pub trait Engine: Send + Sync {
@@ -106,12 +106,16 @@ pub trait Witness: Send + Sync {
 
     /// Decides on a TCP connection, and records it unless it stays inside.
     fn admit(self: Arc<Self>, host: &Host, port: u16, details: Details) -> Admission;
+    /// Waits for a person's answer, for as long as `is_wanted`. One that was given before comes at once.
+    fn ask(&self, wanted: &Approval, reason: &str, is_wanted: &dyn Fn() -> bool) -> bool;
 }
 
 pub enum Admission {
     /// It is for the sandbox's own loopback.
     Inside,
     Refused,
+    /// It is decided again once this has been asked for.
+    Held(Approval),
     Outside(Box<dyn Passage>),
 }
 

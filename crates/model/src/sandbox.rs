@@ -2,6 +2,7 @@
 
 use std::path::Path;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::audit::Traffic;
@@ -20,7 +21,7 @@ keywords!(Isolation, "an isolation" {
     Namespaces = "namespaces",
 });
 
-#[derive(Clone, Debug, PartialEq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Sandbox {
     pub id: String,
@@ -29,6 +30,8 @@ pub struct Sandbox {
     pub status: Status,
     /// Made by `run`, for one command.
     pub one_off: bool,
+    /// Which server's it is. The command line's own are `cli`.
+    pub owner: String,
     #[serde(flatten)]
     pub policy: Policy,
     pub resource_usage: Usage,
@@ -48,6 +51,7 @@ impl Sandbox {
             name,
             status: Status::Active,
             one_off: false,
+            owner: "cli".into(),
             policy,
             resource_usage: Usage::default(),
             ports: Vec::new(),
@@ -69,7 +73,7 @@ impl Sandbox {
 }
 
 /// A port inside, and where the host reaches it.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Port {
     pub port: u16,
@@ -86,7 +90,7 @@ impl Port {
 }
 
 /// What a sandbox or a command has used.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", default)]
 pub struct Usage {
     pub cpu_time: u64,

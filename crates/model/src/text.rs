@@ -139,6 +139,10 @@ raw_type!(RawString, OsString, OsStr);
 /// Gives a type that has `FromStr` and `Display` the same spelling in JSON and TOML.
 macro_rules! serde_as_text {
     ($name:ty) => {
+        $crate::text::schema_as!($name, { "type": "string" });
+        $crate::text::serde_as_text!($name, without_schema);
+    };
+    ($name:ty, without_schema) => {
         impl serde::Serialize for $name {
             fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
                 serializer.collect_str(self)
@@ -154,6 +158,23 @@ macro_rules! serde_as_text {
     };
 }
 pub(crate) use serde_as_text;
+
+/// The JSON Schema of a type that is not read or written field by field.
+macro_rules! schema_as {
+    ($name:ty, $schema:tt) => {
+        impl schemars::JsonSchema for $name {
+            fn schema_name() -> std::borrow::Cow<'static, str> {
+                stringify!($name).into()
+            }
+
+            fn json_schema(_: &mut schemars::SchemaGenerator) -> schemars::Schema {
+                schemars::json_schema!($schema)
+            }
+        }
+    };
+}
+pub(crate) use schema_as;
+schema_as!(RawPath, { "type": "string" });
 
 /// An enum whose variants each have one fixed spelling in flags, files, JSON and the database.
 macro_rules! keywords {
@@ -192,7 +213,8 @@ macro_rules! keywords {
             }
         }
 
-        $crate::text::serde_as_text!($name);
+        $crate::text::serde_as_text!($name, without_schema);
+        $crate::text::schema_as!($name, { "type": "string", "enum": [$($word),+] });
     };
 }
 pub(crate) use keywords;

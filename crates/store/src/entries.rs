@@ -25,8 +25,13 @@ pub struct Filter {
     pub since: Option<Timestamp>,
     /// Keeps only the last so many.
     pub limit: Option<u64>,
+    /// The limit keeps the first so many instead.
+    pub keeps_first: bool,
+    /// Text that the target or the details hold.
+    pub search: Option<String>,
     /// Where an earlier read stopped.
     pub after: i64,
+    pub before: Option<i64>,
 }
 
 /// An entry of an export. The first of each sandbox carries the head, so the export can be verified.
@@ -72,14 +77,18 @@ impl Store {
             format!("{order} > ?2 AND (?3 IS NULL OR timestamp >= ?3)"),
             if actions.is_empty() { "1".into() } else { format!("action IN ({})", actions.join(",")) },
             if filter.denied_only { "result = 'denied'" } else { "1" }.to_owned(),
+            format!(
+                "{order} < {} AND (?4 IS NULL OR instr(target, ?4) OR instr(details, ?4))",
+                filter.before.unwrap_or(i64::MAX)
+            ),
         ];
         let from = format!("FROM sandbox_audit WHERE {} ORDER BY {order}", conditions.join(" AND "));
         let (sandbox_id, since) = (filter.sandbox_id.clone(), filter.since.map(|time| time.to_string()));
 
-        let mut left = filter.limit.take();
-        if let Some(limit) = left {
+        let (mut left, search) = (filter.limit.take(), filter.search.clone());
+        if let Some(limit) = left.filter(|_| !filter.keeps_first) {
             let query = format!("SELECT {order} {from} DESC LIMIT 1 OFFSET {}", limit.min(i64::MAX as u64));
-            let values: [&dyn ToSql; 3] = [&sandbox_id, &filter.after, &since];
+            let values: [&dyn ToSql; 4] = [&sandbox_id, &filter.after, &since, &search];
             let before =
                 self.connection.query_row(&query, values, |row| row.get(0)).optional().in_store(self)?;
             filter.after = before.unwrap_or(filter.after);
@@ -87,7 +96,7 @@ impl Store {
         let mut query =
             self.connection.prepare(&format!("SELECT {COLUMNS} {from} LIMIT {PAGE}")).in_store(self)?;
         loop {
-            let values: [&dyn ToSql; 3] = [&sandbox_id, &filter.after, &since];
+            let values: [&dyn ToSql; 4] = [&sandbox_id, &filter.after, &since, &search];
             let page: Vec<Entry> =
                 query.query_map(values, from_row).and_then(Iterator::collect).in_store(self)?;
             let (is_last, before) = (page.len() < PAGE, filter.after);
@@ -103,6 +112,34 @@ impl Store {
                 return Ok(());
             }
         }
+    }
+
+    /// For a filter with a limit.
+    pub fn entries(&self, mut filter: Filter) -> Result<Vec<Entry>> {
+        let mut entries = Vec::new();
+        self.read_entries(&mut filter, |entry| {
+            entries.push(entry);
+            Ok(())
+        })?;
+        Ok(entries)
+    }
+
+    pub fn newest_entry_id(&self) -> Result<i64> {
+        let query = self.connection.prepare_cached("SELECT coalesce(max(id), 0) FROM sandbox_audit");
+        query.and_then(|mut query| query.query_row([], |row| row.get(0))).in_store(self)
+    }
+
+    /// The entries of all sandboxes that others may want to hear of, since the one with the id `seen`.
+    pub fn news(&self, seen: &mut i64) -> Result<Vec<Entry>> {
+        let newest = self.newest_entry_id()?;
+        let query = format!(
+            "SELECT {COLUMNS} FROM sandbox_audit WHERE id > ? AND id <= ? \
+             AND action IN ('create', 'destroy', 'approval', 'alert') ORDER BY id"
+        );
+        let mut query = self.connection.prepare_cached(&query).in_store(self)?;
+        let news = query.query_map([*seen, newest], from_row).and_then(Iterator::collect).in_store(self)?;
+        *seen = newest;
+        Ok(news)
     }
 
     /// As [`Store::read_entries`]. Where the filter leaves nothing out, each chain gets its seal.

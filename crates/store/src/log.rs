@@ -27,9 +27,7 @@ impl Writer<'_> {
     pub fn append(&mut self, sandbox_id: &str, drafts: &[Draft]) -> Result<()> {
         let store = self.store;
         let head = self.open_head(sandbox_id)?;
-        let newest = store.connection.prepare_cached("SELECT coalesce(max(id), 0) FROM sandbox_audit");
-        let newest: i64 =
-            newest.and_then(|mut query| query.query_row([], |row| row.get(0))).in_store(store)?;
+        let newest = store.newest_entry_id()?;
         let insert = "INSERT INTO sandbox_audit (id, sandbox_id, sequence, action, target, result, details, \
                       timestamp, hash) VALUES (?,?,?,?,?,?,?,?,?)";
         let mut insert = store.connection.prepare_cached(insert).in_store(store)?;

@@ -94,6 +94,7 @@ impl Store {
                 ("sandbox_audit", "sandbox_id"),
                 ("sandbox_commands", "sandbox_id"),
                 ("sandbox_behavior", "sandbox_id"),
+                ("sandbox_requests", "sandbox_id"),
                 ("sandbox_instances", "id"),
             ];
             let delete = |(table, column)| {

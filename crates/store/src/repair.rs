@@ -42,7 +42,8 @@ impl Store {
                 });
                 writer.append(id, &[Draft::new(Action::Execute, command.command, &details)])?;
             }
-            (sandbox.resource_usage.memory, sandbox.resource_usage.processes) = (0, 0);
+            writer.close_requests(id, sandbox.one_off)?;
+(sandbox.resource_usage.memory, sandbox.resource_usage.processes) = (0, 0);
 if sandbox.one_off { writer.mark_destroyed(&mut sandbox, "holdpen was killed") } else { writer.update(&sandbox) }
         })
     }

@@ -42,6 +42,7 @@ fn from_row(row: &Row<'_>) -> rusqlite::Result<Sandbox> {
         name: row.get("agent_id")?,
         status: parsed(row, "status")?,
         one_off: row.get("one_off")?,
+        owner: row.get("owner")?,
         policy: Policy {
             permissions: json(row, "permissions")?,
             quota: json(row, "quota")?,
@@ -90,6 +91,19 @@ impl Store {
         starting.pop().ok_or_else(|| not_found(word))
     }
 
+    /// By its whole id or its name, among those that are not destroyed first. `*` is any owner.
+    pub fn find_owned(&self, word: &str, owner: &str) -> Result<Sandbox> {
+        for condition in
+            ["id = ?1", "agent_id = ?1 AND status != 'destroyed' AND NOT one_off", "agent_id = ?1"]
+        {
+            let condition = format!("{condition} AND ?2 IN (owner, '*') ORDER BY rowid DESC LIMIT 1");
+            if let Some(sandbox) = self.select(&condition, [word, owner])?.pop() {
+                return Ok(sandbox);
+            }
+        }
+        Err(not_found(word))
+    }
+
     fn select(&self, condition: &str, values: impl Params) -> Result<Vec<Sandbox>> {
         let mut query = self
             .connection
@@ -99,7 +113,7 @@ impl Store {
     }
 }
 
-fn not_found(word: &str) -> Error {
+pub fn not_found(word: &str) -> Error {
     let message = format!("Sandbox not found: {}; `holdpen list --runs` shows them all", printable(word));
     Error::new(ErrorCode::WorkspaceNotFound, message)
 }
@@ -110,7 +124,7 @@ impl Writer<'_> {
         let Policy { permissions, quota, settings } = &sandbox.policy;
         let inserted = self.connection.execute(
             "INSERT INTO sandbox_instances (id, agent_id, status, one_off, permissions, quota, settings, \
-             resource_usage, ports, root_path, origin, created_at, last_accessed_at) VALUES (?,?,?,?,?,?,?,?,?,?,?,?,?)",
+             resource_usage, ports, root_path, origin, created_at, last_accessed_at, owner) VALUES (?,?,?,?,?,?,?,?,?,?,?,?,?,?)",
             params![
                 sandbox.id,
                 sandbox.name,
@@ -122,8 +136,7 @@ impl Writer<'_> {
                 to_json(&sandbox.resource_usage),
                 to_json(&sandbox.ports), encode(&sandbox.root_path),
                 encode(&sandbox.origin),
-                sandbox.created_at.to_string(),
-                sandbox.last_accessed_at.to_string(),
+                sandbox.created_at.to_string(), sandbox.last_accessed_at.to_string(), sandbox.owner,
             ],
         );
         if inserted
@@ -163,6 +176,9 @@ impl Writer<'_> {
     /// Saves the sandbox as destroyed, and logs that unless it already was.
     pub fn mark_destroyed(&mut self, sandbox: &mut Sandbox, reason: &str) -> Result<()> {
         if std::mem::replace(&mut sandbox.status, Status::Destroyed) != Status::Destroyed {
+            if !sandbox.one_off || sandbox.policy.permissions.ask.is_on() {
+                self.close_requests(&sandbox.id, true)?;
+            }
             let details = serde_json::json!({ "reason": reason });
             self.append(&sandbox.id, &[Draft::new(Action::Destroy, &sandbox.name, &details)])?;
         }

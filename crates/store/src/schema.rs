@@ -16,6 +16,7 @@ INSERT INTO holdpen_meta VALUES (1);
 
 CREATE TABLE sandbox_instances (
   id TEXT NOT NULL PRIMARY KEY, agent_id TEXT NOT NULL, status TEXT NOT NULL, one_off INTEGER NOT NULL,
+        owner TEXT NOT NULL,
   permissions TEXT NOT NULL, quota TEXT NOT NULL, settings TEXT NOT NULL, resource_usage TEXT NOT NULL,
   ports TEXT NOT NULL, root_path TEXT NOT NULL, origin TEXT NOT NULL, created_at TEXT NOT NULL,
   last_accessed_at TEXT NOT NULL);
@@ -30,7 +31,16 @@ CREATE TABLE sandbox_audit (
   target TEXT NOT NULL, result TEXT NOT NULL, details TEXT NOT NULL, timestamp TEXT NOT NULL, hash TEXT NOT NULL);
 CREATE INDEX sandbox_audit_chain ON sandbox_audit (sandbox_id, sequence);
 
-CREATE TABLE sandbox_behavior (
+CREATE TABLE sandbox_requests (
+        id TEXT NOT NULL PRIMARY KEY,
+        sandbox_id TEXT NOT NULL,
+        status TEXT NOT NULL,
+        request TEXT NOT NULL,
+        logged_as TEXT NOT NULL,
+        tickets TEXT NOT NULL);
+    CREATE INDEX sandbox_requests_pending ON sandbox_requests (sandbox_id) WHERE status = 'pending';
+
+    CREATE TABLE sandbox_behavior (
   id INTEGER PRIMARY KEY, sandbox_id TEXT NOT NULL, pattern TEXT NOT NULL, risk_score INTEGER NOT NULL,
   details TEXT NOT NULL, timestamp TEXT NOT NULL);
 "];

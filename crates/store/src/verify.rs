@@ -5,6 +5,7 @@ use std::io::{BufRead, Read};
 
 use holdpen_model::audit::Entry;
 use holdpen_model::{Context, Result};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::Store;
@@ -14,7 +15,7 @@ use crate::entries::{COLUMNS, bytes};
 
 const LONGEST_LINE: u64 = 64 << 20;
 
-#[derive(Clone, Debug, Default, Serialize)]
+#[derive(Clone, Debug, Default, Serialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Verification {
     pub ok: bool,
@@ -25,7 +26,7 @@ pub struct Verification {
     pub first_bad: Option<BadEntry>,
 }
 
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct BadEntry {
     pub sandbox_id: String,

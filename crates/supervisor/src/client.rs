@@ -115,6 +115,13 @@ fn died() -> Error {
     )
 }
 
+/// It is readable when there is news.
+impl std::os::fd::AsFd for Attached {
+    fn as_fd(&self) -> std::os::fd::BorrowedFd<'_> {
+        self.channel.as_fd()
+    }
+}
+
 impl Running for Attached {
     fn warnings(&self) -> Vec<String> {
         self.warnings.clone()

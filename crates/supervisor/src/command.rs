@@ -5,17 +5,18 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
-use holdpen_model::Result;
 use holdpen_model::audit::{Details, Event};
-use holdpen_model::command::{CommandResult, CommandStatus, FAILED_BY_HOLDPEN, Proxies};
+use holdpen_model::command::{CommandResult, CommandStatus, FAILED_BY_HOLDPEN, Invocation};
 use holdpen_model::link::{Admission, Control, Effect, Exit, Process, Progress, Streams, Witness};
-use holdpen_model::policy::{AuditLevel, Host, HostName, Policy, QuotaKind};
+use holdpen_model::policy::{Approval, AuditLevel, Host, HostName, Policy, QuotaKind};
 use holdpen_model::rules::Refusal;
 use holdpen_model::sandbox::Usage;
 use holdpen_model::time::Timestamp;
+use holdpen_model::{Error, ErrorCode, Result};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
+use crate::approvals::Answers;
 use crate::{Prepared, Supervisor};
 
 /// The log has every refusal. A result keeps the last so many different ones.
@@ -50,7 +51,8 @@ pub trait Running: Send + Sync {
 pub struct Command {
     pub(crate) id: u64,
     pub(crate) policy: Policy,
-    pub(crate) proxies: Proxies,
+    pub(crate) invocation: Invocation,
+    pub(crate) answers: Mutex<Answers>,
     pub(crate) supervisor: Arc<Supervisor>,
     pub(crate) tally: Mutex<Tally>,
     process: Arc<dyn Process>,
@@ -76,16 +78,13 @@ pub(crate) struct Tally {
 }
 
 impl Command {
-    pub(crate) fn start(
-        supervisor: &Arc<Supervisor>,
-        prepared: Prepared,
-        line: String,
-    ) -> Result<(Arc<Self>, Streams)> {
+    pub(crate) fn new(supervisor: &Arc<Supervisor>, prepared: Prepared, line: String) -> Arc<Self> {
         supervisor.recorder.reopen(prepared.policy.quota.get(QuotaKind::Audit));
         let command = Arc::new(Self {
             id: prepared.id,
             policy: prepared.policy,
-            proxies: prepared.proxies,
+            invocation: prepared.invocation,
+            answers: Mutex::new(Answers { approved: prepared.approved, ..Answers::default() }),
             supervisor: Arc::clone(supervisor),
             tally: Mutex::default(),
             process: prepared.process,
@@ -96,17 +95,30 @@ impl Command {
         });
         supervisor.commands.lock().insert(command.id, Arc::clone(&command));
         supervisor.commands_changed.notify_all();
-        match command.process.start(Arc::clone(&command) as Arc<dyn Witness>) {
-            Ok(streams) => Ok((command, streams)),
-            Err(error) => {
-                command.finish(Exit {
-                    code: FAILED_BY_HOLDPEN,
-                    error: Some(error.message.clone()),
-                    ..Exit::default()
-                });
-                Err(error)
-            }
-        }
+        command
+    }
+
+    /// Waits for the approvals that its start needs. Without them, the command is over.
+    pub fn await_approvals(&self, is_wanted: &dyn Fn() -> bool) -> Result<()> {
+        let Some(Refusal { message, target, reason, .. }) = self.clear_start(is_wanted) else {
+            return Ok(());
+        };
+        self.process.control(Control::Kill);
+        let target: String = target.chars().take(200).collect();
+        Err(self.fail(Error::new(ErrorCode::PermissionDenied, format!("{message}: {target} ({reason})"))))
+    }
+
+    pub fn start(self: &Arc<Self>) -> Result<Streams> {
+        self.process.start(Arc::clone(self) as Arc<dyn Witness>).map_err(|error| self.fail(error))
+    }
+
+    fn fail(&self, error: Error) -> Error {
+        self.finish(Exit { code: FAILED_BY_HOLDPEN, error: Some(error.message.clone()), ..Exit::default() });
+        error
+    }
+
+    pub(crate) fn is_ending(&self) -> bool {
+        self.tally.lock().ending.is_some()
     }
 
     pub(crate) fn end(&self, reason: &str) {
@@ -275,7 +287,7 @@ impl Running for Command {
             Progress::Stopped(signal) => Update::Stopped(signal),
             Progress::WantsKeyboard => Update::WantsKeyboard,
             Progress::Exited(exit) => self.finish(exit),
-            Progress::Gone => return Err(holdpen_model::Error::failed("the command has already finished")),
+            Progress::Gone => return Err(Error::failed("the command has already finished")),
         })
     }
 
@@ -302,6 +314,10 @@ impl Witness for Command {
             }
         }
         self.policy.permissions.audit == AuditLevel::Off || self.supervisor.recorder.push(event)
+    }
+
+    fn ask(&self, wanted: &Approval, reason: &str, is_wanted: &dyn Fn() -> bool) -> bool {
+        self.seek_approval(wanted, reason, is_wanted)
     }
 
     fn look_up(&self, name: &str, details: Details) -> Option<HostName> {

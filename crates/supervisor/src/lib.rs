@@ -1,6 +1,7 @@
 //! One live sandbox: it starts commands through an engine, records what they do, and answers callers.
 
 mod account;
+mod approvals;
 pub mod client;
 mod command;
 mod network;

@@ -106,7 +106,7 @@ impl Server {
         let running = |id: u64| supervisor.commands.lock().get(&id).cloned();
         match channel.receive().cannot("read the request")? {
             Some(Request::Start { invocation, detached }) => {
-                return self.start(supervisor, channel, &invocation, detached);
+                return self.start(supervisor, channel, *invocation, detached);
             }
             Some(Request::Stop) => self.stop(),
             Some(Request::Measure) => {
@@ -142,10 +142,16 @@ impl Server {
         &self,
         supervisor: &Arc<Supervisor>,
         channel: &Channel,
-        invocation: &Invocation,
+        invocation: Invocation,
         detached: bool,
     ) -> Result<()> {
-        let (command, streams) = supervisor.start(invocation, detached).inspect_err(|error| {
+        let is_wanted =
+            || wait::readable([channel.as_fd()], Some(Instant::now())).is_ok_and(|[has_gone]| !has_gone);
+        let started = supervisor.enrol(invocation, detached).and_then(|command| {
+            command.await_approvals(&is_wanted)?;
+            command.start().map(|streams| (command, streams))
+        });
+        let (command, streams) = started.inspect_err(|error| {
             // The engine may be dead. The next caller gets a fresh one.
             if error.code == ErrorCode::SandboxUnavailable && supervisor.commands.lock().is_empty() {
                 self.stop();

@@ -7,9 +7,9 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use holdpen_model::audit::Event;
-use holdpen_model::command::{Invocation, Proxies};
-use holdpen_model::link::{Engine, Launch, Process, Streams};
-use holdpen_model::policy::{AuditLevel, Policy, QuotaKind};
+use holdpen_model::command::Invocation;
+use holdpen_model::link::{Engine, Launch, Process};
+use holdpen_model::policy::{Approval, AuditLevel, Policy, QuotaKind};
 use holdpen_model::sandbox::{Port, Sandbox};
 use holdpen_model::time::Timestamp;
 use holdpen_model::{Error, Result};
@@ -51,19 +51,25 @@ pub struct Supervisor {
 pub struct Prepared {
     pub(crate) id: u64,
     pub(crate) policy: Policy,
-    pub(crate) proxies: Proxies,
+    pub(crate) invocation: Invocation,
+    /// The approvals that are this command's alone.
+    pub(crate) approved: Vec<Approval>,
     pub(crate) process: Arc<dyn Process>,
 }
 
 impl Prepared {
     /// The one command of a one-off sandbox. Its wall is built while the store is opened.
-    pub fn first(engine: &dyn Engine, policy: &Policy, invocation: &Invocation) -> Result<Self> {
+    pub fn first(engine: &dyn Engine, policy: &Policy, invocation: Invocation) -> Result<Self> {
         Self::new(engine, 1, policy.clone(), invocation)
     }
 
-    fn new(engine: &dyn Engine, id: u64, policy: Policy, invocation: &Invocation) -> Result<Self> {
-        let process = engine.prepare(&Launch { command_id: id, policy: &policy, invocation })?;
-        Ok(Self { id, policy, proxies: invocation.caller.proxies.clone(), process })
+    fn new(engine: &dyn Engine, id: u64, mut policy: Policy, invocation: Invocation) -> Result<Self> {
+        let approved = std::mem::take(&mut policy.settings.approved_once);
+        let lasting = policy.permissions.approved.len();
+        policy.permissions.approved.extend(approved.iter().cloned());
+        let process = engine.prepare(&Launch { command_id: id, policy: &policy, invocation: &invocation })?;
+        policy.permissions.approved.truncate(lasting);
+        Ok(Self { id, policy, invocation, approved, process })
     }
 }
 
@@ -97,7 +103,7 @@ impl Supervisor {
     /// Takes up the sandbox's host rules and published ports.
     fn open_network(self: &Arc<Self>, sandbox: &Sandbox) -> Result<()> {
         let permissions = &sandbox.policy.permissions;
-        self.gateway.set_rules(&permissions.network);
+        self.gateway.set_rules(permissions);
         self.keeps_events.store(permissions.audit != AuditLevel::Off, Ordering::Relaxed);
         let mut published = self.published.lock();
         published.retain(|open| sandbox.ports.iter().any(|port| port.mapping == open.port.mapping));
@@ -130,26 +136,17 @@ impl Supervisor {
         self.recorder.write_batches(|failure| self.end_commands(&failure.message));
     }
 
-    /// Records a one-off sandbox together with its command, and starts that.
-    pub fn start_first(
-        self: &Arc<Self>,
-        sandbox: &Sandbox,
-        prepared: Prepared,
-        invocation: &Invocation,
-    ) -> Result<(Arc<Command>, Streams)> {
-        let line = self.admit(invocation);
+    /// Records a one-off sandbox together with its command.
+    pub fn enrol_first(self: &Arc<Self>, sandbox: &Sandbox, prepared: Prepared) -> Result<Arc<Command>> {
+        let line = self.admit(&prepared.invocation);
         self.recorder.store().write(|writer| {
             writer.insert(sandbox).and_then(|()| writer.begin_command(&self.id, prepared.id, &line, false))
         })?;
-        Command::start(self, prepared, line)
+        Ok(Command::new(self, prepared, line))
     }
 
-    /// Starts a command under the policy as it is stored now.
-    pub fn start(
-        self: &Arc<Self>,
-        invocation: &Invocation,
-        detached: bool,
-    ) -> Result<(Arc<Command>, Streams)> {
+    /// Records a command under the policy as it is stored now.
+    pub(crate) fn enrol(self: &Arc<Self>, invocation: Invocation, detached: bool) -> Result<Arc<Command>> {
         if self.one_off {
             return Err(Error::invalid(
                 "a sandbox of `run` holds only its one command; use `holdpen create`",
@@ -160,10 +157,17 @@ impl Supervisor {
         sandbox.check_not_destroyed()?;
         let id = self.last_command_id.fetch_add(1, Ordering::Relaxed) + 1;
         let prepared = Prepared::new(&*self.engine, id, sandbox.policy, invocation)?;
-        let line = self.admit(invocation);
+        let line = self.admit(&prepared.invocation);
         self.recorder.commit(|writer| {
-            let sandbox =
+            let mut sandbox =
                 Sandbox { last_accessed_at: Timestamp::now(), ports: self.ports(), ..self.balance(writer)? };
+            let unspent = &mut sandbox.policy.settings.approved_once;
+            if prepared.approved.iter().any(|given| !unspent.contains(given)) {
+                return Err(Error::failed(
+                    "another command has just used up an approval of this one; try again",
+                ));
+            }
+            unspent.retain(|given| !prepared.approved.contains(given));
             writer.update(&sandbox)?;
             // The figures are saved even where they refuse the command.
             match self.check_room(&sandbox, writer.log_size(&self.id)?) {
@@ -171,7 +175,7 @@ impl Supervisor {
                 refused => Ok(refused),
             }
         })??;
-        Command::start(self, prepared, line)
+        Ok(Command::new(self, prepared, line))
     }
 
     /// Returns the command's line as the log may hold it.
@@ -190,7 +194,19 @@ impl Supervisor {
         self.recorder.reopen(policy.quota.get(QuotaKind::Audit));
         let resolve = |path: &Path| path.canonicalize().unwrap_or_else(|_| path.to_owned());
         let mut too_wide = self.running();
-        too_wide.retain(|command| policy.is_narrower_than(&command.policy, resolve));
+        too_wide.retain(|command| {
+            // An approval may be newer than the policy that was read above.
+            let lasting = command.answers.lock().lasting.clone();
+            let is_revoked = |given: &Approval| {
+                !policy.permissions.is_approved(given)
+                    && !self
+                        .recorder
+                        .store()
+                        .sandbox(&self.id)
+                        .is_ok_and(|now| now.policy.permissions.is_approved(given))
+            };
+            policy.is_narrower_than(&command.policy, resolve) || lasting.iter().any(is_revoked)
+        });
         too_wide.iter().for_each(|command| command.end("a permission that it had was revoked"));
         self.wait_until(|commands| !too_wide.iter().any(|command| commands.contains_key(&command.id)));
         opened

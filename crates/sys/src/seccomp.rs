@@ -131,6 +131,21 @@ impl Listener {
         while send().is_err_and(|error| error.kind() == io::ErrorKind::Interrupted) {}
     }
 
+    /// Answers an `open` with a copy of this descriptor.
+    pub fn answer_with(&self, id: u64, file: impl AsFd, closes_on_exec: bool) -> rustix::io::Result<()> {
+        let addition = libc::seccomp_notif_addfd {
+            id,
+            flags: libc::SECCOMP_ADDFD_FLAG_SEND as u32,
+            srcfd: file.as_fd().as_raw_fd().cast_unsigned(),
+            newfd: 0,
+            newfd_flags: if closes_on_exec { libc::O_CLOEXEC as u32 } else { 0 },
+        };
+        // SAFETY: this request reads one `seccomp_notif_addfd`.
+        let added =
+            checked(unsafe { libc::ioctl(self.raw(), libc::SECCOMP_IOCTL_NOTIF_ADDFD, &raw const addition) });
+        added.map(drop).map_err(|cause| Errno::from_io_error(&cause).unwrap_or(Errno::IO))
+    }
+
     fn raw(&self) -> libc::c_int {
         self.descriptor.as_fd().as_raw_fd()
     }

@@ -89,6 +89,26 @@ pub enum Command {
         kind: String,
         target: OsString,
     },
+    /// List the requests that wait for an answer
+    Pending { id: Option<String> },
+    /// Say yes to a request, for its sandbox's life
+    Approve {
+        request: String,
+        /// Only for the command that waits for it, or else for the next one
+        #[arg(long)]
+        once: bool,
+    },
+    /// Say no to a request
+    Deny {
+        request: String,
+        /// Why, for the log
+        #[arg(long, default_value = "a person denied it")]
+        reason: String,
+    },
+    /// Answer JSON-RPC, for apps that embed sandboxes
+    Serve(ServeArgs),
+    /// Give an MCP client a sandbox, on standard input and output
+    Mcp(Box<McpArgs>),
     /// List the profiles, or show the hosts of one
     Profiles { name: Option<String> },
     /// Remove finished runs, and destroy idle sandboxes, that have long been unused
@@ -112,6 +132,38 @@ pub enum Command {
 pub enum DbCommand {
     /// Create or upgrade it; every other command does so too
     Init,
+}
+
+#[derive(Args)]
+#[command(group = ArgGroup::new("where").required(true).multiple(true).args(["stdio", "socket", "listen", "schema"]))]
+pub struct ServeArgs {
+    /// One message a line, on standard input and output; it ends with its input
+    #[arg(long)]
+    pub stdio: bool,
+    /// One message a line, on a Unix socket that only you can use
+    #[arg(long, value_name = "PATH")]
+    pub socket: Option<PathBuf>,
+    /// HTTP and WebSocket at /rpc, behind $HOLDPEN_TOKEN or a token that is printed
+    #[arg(long, value_name = "127.0.0.1:PORT")]
+    pub listen: Option<std::net::SocketAddr>,
+    /// Whose sandboxes it makes and sees; '*' sees all
+    #[arg(long, default_value = "rpc")]
+    pub owner: String,
+    /// Only print the JSON Schema of the methods and notifications
+    #[arg(long, exclusive = true)]
+    pub schema: bool,
+}
+
+#[derive(Args)]
+pub struct McpArgs {
+    /// Keep the sandbox under this name; otherwise it is destroyed when the client leaves
+    #[arg(long, conflicts_with = "sandbox")]
+    pub name: Option<String>,
+    /// Use this sandbox, with the policy that it has
+    #[arg(long, value_name = "ID", exclusive = true)]
+    pub sandbox: Option<String>,
+    #[command(flatten)]
+    pub policy: PolicyArgs,
 }
 
 #[derive(Args)]

@@ -73,10 +73,10 @@ pub struct PolicyArgs {
     /// Pass a variable; its value is never logged
     #[arg(long, value_name = "NAME[=VALUE]")]
     env: Vec<OsString>,
-    /// Hold operations for approval (not enforced: they are refused or allowed as without it)
+    /// Hold what the policy does not allow until a person answers; with types, such as file:delete, those too
     #[arg(long, value_name = "TYPES", num_args = 0..=1, require_equals = true, value_delimiter = ',')]
     ask: Option<Vec<String>>,
-    /// How long to wait for an answer (not enforced)
+    /// How long to wait for an answer; 60s by default
     #[arg(long, value_name = "DURATION", value_parser = super::duration)]
     ask_timeout: Option<u64>,
     /// What to log: full, changes (no reads) or off (only the lifecycle)
@@ -184,6 +184,7 @@ impl PolicyArgs {
         Ok(Sources {
             file: self.policy,
             report: None,
+            document: None,
             permissions_json: self.permissions,
             quota_json: self.quota,
             flags: Layer { profiles: self.profile, permissions, quota: self.limits.layer() },

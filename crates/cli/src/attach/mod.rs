@@ -2,6 +2,7 @@
 
 mod input;
 mod output;
+mod prompt;
 mod signals;
 mod terminal;
 
@@ -17,12 +18,17 @@ use holdpen_supervisor::{Running, Update};
 use rustix::fs::{FileType, fstat};
 use rustix::stdio::{stderr, stdin, stdout};
 
-pub use output::Captured;
+use holdpen_manager::Captured;
 use output::Sink;
+pub use prompt::Prompter;
 use signals::Signals;
 use terminal::Terminal;
 
+/// Held to use the user's terminal. While a prompt holds it, the command can neither draw nor read there.
+static TERMINAL: parking_lot::ReentrantMutex<()> = parking_lot::ReentrantMutex::new(());
+
 pub struct Attachment {
+    pub prompter: Option<Prompter>,
     /// Whether the outputs are collected, in place of being passed through.
     captures: bool,
     terminal: Option<Terminal>,
@@ -45,12 +51,20 @@ impl Attachment {
         let identity = |stream| fstat(stream).ok().map(|facts| (facts.st_dev, facts.st_ino));
         let joined_output = !captures && identity(stdout()) == identity(stderr());
         let signals = Signals::new().cannot("take over the signals")?;
-        Ok((Self { captures, terminal, signals }, Wiring { terminal: wanted, joined_output }))
+        Ok((Self { prompter: None, captures, terminal, signals }, Wiring { terminal: wanted, joined_output }))
+    }
+
+    /// For a wait before the start, when there is no command to pass signals to. It must start no thread.
+    pub fn interruptibly<T>(&self, wait: impl FnOnce() -> T) -> T {
+        self.signals.release();
+        let outcome = wait();
+        self.signals.retake();
+        outcome
     }
 
     /// Whether a command can go without us for a moment, since there is no input to feed it.
     pub fn can_wait(&self) -> bool {
-        self.terminal.is_none() && !input::may_have_data()
+        self.prompter.is_none() && self.terminal.is_none() && !input::may_have_data()
     }
 
     fn sink(&self, stream: BorrowedFd<'static>) -> Sink {
@@ -98,6 +112,7 @@ impl Attachment {
         let inputs = [feed.transpose()?, keys.transpose()?];
 
         let finished = wait(&*command, &signals, terminal.as_deref());
+        drop(self.prompter);
         signals.stop_forwarding();
         drop(running);
         inputs.into_iter().flatten().for_each(|thread| drop(thread.join()));

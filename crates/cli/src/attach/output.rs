@@ -3,11 +3,11 @@
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::time::Instant;
 
+use holdpen_manager::Captured;
 use holdpen_sys::wait;
 use rustix::buffer::spare_capacity;
 use rustix::io::Errno;
 
-const MOST_CAPTURED: usize = 16 << 20;
 /// The most that a pipe can hold. What comes after that is from processes left in the background.
 const MOST_LEFT: usize = 1 << 20;
 
@@ -16,24 +16,11 @@ pub enum Sink {
     Capture,
 }
 
-#[derive(Default)]
-pub struct Captured {
-    pub bytes: Vec<u8>,
-    pub is_cut: bool,
-}
-
-impl Captured {
-    pub fn push(&mut self, bytes: &[u8]) {
-        let room = MOST_CAPTURED - self.bytes.len();
-        self.is_cut |= bytes.len() > room;
-        self.bytes.extend(&bytes[..bytes.len().min(room)]);
-    }
-}
-
 /// Also returns the source, if something may still write to it.
 /// Without `ended`, it reads until every writer has gone.
 pub fn relay(source: OwnedFd, sink: Sink, ended: Option<BorrowedFd<'_>>) -> (Captured, Option<OwnedFd>) {
     let (mut captured, mut buffer, mut left) = (Captured::default(), Vec::with_capacity(64 << 10), MOST_LEFT);
+    let is_terminal = matches!(sink, Sink::Stream(stream) if rustix::termios::isatty(stream));
     while let Ok([has_data, has_ended]) =
         wait::readable([source.as_fd(), ended.unwrap_or(source.as_fd())], None)
     {
@@ -52,6 +39,7 @@ pub fn relay(source: OwnedFd, sink: Sink, ended: Option<BorrowedFd<'_>>) -> (Cap
         match sink {
             Sink::Capture => captured.push(&buffer),
             Sink::Stream(stream) => {
+                let _turn = is_terminal.then(|| super::TERMINAL.lock());
                 // Closing the source gives the command the broken pipe that we got.
                 if let Err(cause) = wait::write_all(stream, &buffer) {
                     captured.is_cut = cause.kind() != std::io::ErrorKind::BrokenPipe;

@@ -15,7 +15,7 @@ use rustix::process::{Signal, kill_current_process_group};
 
 use super::terminal::Joined;
 
-pub struct Signals(SignalReader);
+pub struct Signals(SignalReader, Vec<i32>);
 
 #[derive(Default)]
 pub struct Forwarder {
@@ -31,12 +31,16 @@ impl Signals {
         // What our caller ignores, as `nohup` does, must not reach the command either.
         let mut wanted = vec![SIGINT, SIGQUIT, SIGHUP, SIGTSTP, SIGTERM, SIGUSR1, SIGUSR2, SIGWINCH, SIGCONT];
         wanted.retain(|signal| !signals::is_ignored(*signal));
-        SignalReader::new(&wanted).map(Self)
+        SignalReader::new(&wanted).map(|reader| Self(reader, wanted))
     }
 
     /// Lets them act on us again.
     pub fn release(&self) {
         signals::unblock_all();
+    }
+
+    pub fn retake(&self) {
+        signals::block(&self.1);
     }
 
     pub fn forward(self, command: Arc<dyn Running>, terminal: Option<Arc<Joined>>) -> Result<Arc<Forwarder>> {

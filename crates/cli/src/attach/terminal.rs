@@ -90,6 +90,7 @@ impl Joined {
     pub fn take_keyboard(&self) {
         self.wants_keyboard.store(true, Ordering::Release);
         let keyboard = self.outer.keyboard;
+        let _turn = super::TERMINAL.lock();
         let mut saved = self.saved.lock();
         // From the background this waits for `fg`, after which the shell has put its own modes back.
         if saved.is_none() && termios::tcdrain(keyboard).is_ok() {
@@ -137,7 +138,14 @@ impl Joined {
                 Ok([_, false]) => continue,
                 _ => return,
             }
-            match rustix::io::read(keyboard, &mut keys) {
+            let turn = super::TERMINAL.lock();
+            // A prompt may have taken the keys meanwhile.
+            if !matches!(wait::readable([keyboard], Some(Instant::now())), Ok([true])) {
+                continue;
+            }
+            let typed = rustix::io::read(keyboard, &mut keys);
+            drop(turn);
+            match typed {
                 Ok(length @ 1..) if self.type_keys(&keys[..length], ended) => {}
                 Err(Errno::AGAIN | Errno::INTR) => {}
                 _ => return,

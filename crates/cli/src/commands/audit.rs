@@ -71,7 +71,8 @@ fn report(found: &Verification, printer: Printer) -> Result<i32> {
 fn print_entries(manager: &Manager, query: AuditQuery, printer: Printer) -> Result<i32> {
     let sandbox_id = query.id.map(|id| manager.find(&id).map(|sandbox| sandbox.id)).transpose()?;
     let AuditQuery { action: actions, denied: denied_only, since, limit, follow, .. } = query;
-    let mut filter = Filter { sandbox_id: sandbox_id.clone(), actions, denied_only, since, limit, after: 0 };
+    let mut filter =
+        Filter { sandbox_id: sandbox_id.clone(), actions, denied_only, since, limit, ..Filter::default() };
     // An array could not be read until it ended.
     let format = query.format.or((printer.json && follow).then_some(AuditFormat::Jsonl));
     let is_array = printer.json && format.is_none();

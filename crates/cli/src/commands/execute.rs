@@ -15,7 +15,7 @@ use serde_json::json;
 
 use super::{outcome, sandboxes};
 use crate::args::{ExecArgs, RunArgs, env_rules};
-use crate::attach::Attachment;
+use crate::attach::{Attachment, Prompter};
 use crate::print::{self, Printer};
 
 /// Starting and ending the relays' threads would add a tenth to a command that is over this soon.
@@ -26,9 +26,25 @@ pub fn run(args: RunArgs, printer: Printer) -> Result<i32> {
     // Made first, so that the wall can protect it.
     let report = args.report.map(|path| File::create(&path).cannot(format_args!("write {}", show(&path))));
     let report = report.transpose()?;
-    let (attachment, wiring) = Attachment::prepare(printer.json)?;
-    let job = Job { argv: args.argv, wiring, ..Job::default() };
-    let (run, streams) = OneOff::start(&StateHome::from_environment()?, sources, job)?;
+    let (mut attachment, wiring) = Attachment::prepare(printer.json)?;
+    let ticket = Prompter::ticket()?;
+    let job = Job { argv: args.argv, wiring, ticket: Some(ticket.clone()), ..Job::default() };
+    let run = OneOff::prepare(&StateHome::from_environment()?, sources, job)?;
+    let mut cleared = || {
+        if !run.sandbox.policy.permissions.ask.is_on() {
+            return run.command.await_approvals(&|| true);
+        }
+        run.serve()?;
+        attachment.prompter = Some(Prompter::start(ticket.clone())?);
+        attachment.interruptibly(|| run.command.await_approvals(&|| true))
+    };
+    let streams = match cleared().and_then(|()| run.command.start()) {
+        Ok(streams) => streams,
+        Err(error) => {
+            run.finish();
+            return Err(error);
+        }
+    };
     sandboxes::warn_of_unenforced(&run.sandbox);
     sandboxes::tell_ports(&run.sandbox);
     let said = say_warnings(&*run.command, printer);
@@ -53,16 +69,21 @@ pub fn exec(manager: &Manager, args: ExecArgs, printer: Printer) -> Result<i32> 
         (.., Some(file)) => manager.surroundings.file_job(&file)?,
         _ => Job { argv: args.argv, ..Job::default() },
     };
-    let job =
-        Job { cwd: args.cwd, env: env_rules(&args.env)?, timeout: args.timeout.map(|limit| limit.0), ..job };
+    let env =
+        env_rules(&args.env)?.into_iter().map(|rule| (rule.name, rule.value.map(|value| value.0))).collect();
+    let job = Job { cwd: args.cwd, env, timeout: args.timeout.map(|limit| limit.0), ..job };
     if args.detach {
         let (command, _) = manager.exec(&sandbox, job, true)?;
         command.warnings().iter().for_each(|warning| print::warn(warning));
         let id = command.command_id;
         return printer.result(&json!({ "commandId": id, "sandboxId": sandbox.id }), || id.to_string());
     }
-    let (attachment, wiring) = Attachment::prepare(printer.json)?;
-    let (command, streams) = manager.exec(&sandbox, Job { wiring, ..job }, false)?;
+    let (mut attachment, wiring) = Attachment::prepare(printer.json)?;
+    let ticket = Prompter::ticket()?;
+    attachment.prompter =
+        sandbox.policy.permissions.ask.is_on().then(|| Prompter::start(ticket.clone())).transpose()?;
+    let job = Job { wiring, ticket: Some(ticket), ..job };
+    let (command, streams) = attachment.interruptibly(|| manager.exec(&sandbox, job, false))?;
     let said = say_warnings(&command, printer);
     outcome::conclude(&attachment.follow(Arc::new(command), streams)?, said, printer)
 }

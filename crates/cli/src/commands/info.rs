@@ -38,12 +38,9 @@ struct Detailed<'a> {
 }
 
 pub fn list(manager: &Manager, status: Option<Status>, runs: bool, printer: Printer) -> Result<i32> {
-    let mut sandboxes = manager.store.sandboxes(runs)?;
+    let mut sandboxes = manager.list_measured(runs)?;
     sandboxes.retain(|sandbox| status.is_none_or(|status| sandbox.status == status));
-    let live = manager.home().leased_ids();
-    for sandbox in sandboxes.iter_mut().filter(|sandbox| !sandbox.one_off && live.contains(&sandbox.id)) {
-        *sandbox = manager.measured(&sandbox.id)?;
-    }
+
     printer.result(&sandboxes.iter().map(Shown::new).collect::<Vec<_>>(), || {
         let row = |sandbox: &Sandbox| {
             let (files, network) =
@@ -108,6 +105,7 @@ fn describe(detailed: &Detailed<'_>) -> String {
         ("id", each(&[&sandbox.id])),
         ("name", each(&[&sandbox.name])),
         ("status", each(&[sandbox.status])),
+        ("owner", each(&[&sandbox.owner])),
         ("workspace", each(&[&sandbox.root_path])),
         ("created", each(&[sandbox.created_at])),
         ("last used", each(&[sandbox.last_accessed_at])),
@@ -128,6 +126,10 @@ fn describe(detailed: &Detailed<'_>) -> String {
         ("systemCalls.denied", line(&permissions.system_calls.denied)),
         ("env", line(&permissions.env)),
         ("ask", ask),
+        (
+            "approved",
+            permissions.approved.iter().map(|given| format!("{} {}", given.kind, given.target)).collect(),
+        ),
         ("audit", each(&[permissions.audit])),
         ("monitor", each(&[permissions.monitor])),
         ("onAlert", each(settings.on_alert.as_slice())),

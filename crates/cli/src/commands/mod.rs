@@ -7,10 +7,12 @@ mod info;
 mod machine;
 mod outcome;
 mod quota;
+mod requests;
 mod sandboxes;
+mod servers;
 
 use clap::CommandFactory;
-use holdpen_manager::{Change, Manager};
+use holdpen_manager::{Change, Decision, Manager};
 use holdpen_model::Result;
 
 use crate::args::{Cli, Command, DbCommand};
@@ -42,6 +44,18 @@ pub fn dispatch(command: Command, printer: Printer) -> Result<i32> {
         Command::Cleanup { older_than } => sandboxes::cleanup(&manager()?, older_than, printer),
         Command::Audit(args) => audit::audit(args, printer),
         Command::Profiles { name } => info::profiles(name.as_deref(), printer),
+        Command::Pending { id } => requests::pending(&manager()?, id.as_deref(), printer),
+        Command::Approve { request, once } => requests::answer(
+            &manager()?,
+            &request,
+            &if once { Decision::ApproveOnce } else { Decision::Approve },
+            printer,
+        ),
+        Command::Deny { request, reason } => {
+            requests::answer(&manager()?, &request, &Decision::Deny(reason), printer)
+        }
+        Command::Serve(args) => servers::serve(args),
+        Command::Mcp(args) => servers::mcp(*args),
         Command::Status => machine::status(&manager()?, printer),
         Command::Doctor => machine::doctor(printer),
         Command::Db(DbCommand::Init) => machine::init_database(&manager()?, printer),

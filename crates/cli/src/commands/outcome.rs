@@ -1,39 +1,22 @@
 //! What is said when a command has ended.
 
-use std::borrow::Cow;
+use holdpen_manager::Finished;
 
 use holdpen_model::Result;
 use holdpen_model::command::{CommandResult, FAILED_BY_HOLDPEN};
 use holdpen_model::rules::Refusal;
-
-use serde::Serialize;
 
 use crate::attach::Outcome;
 use crate::print::{Printer, say, warn};
 
 const MOST_SHOWN: usize = 5;
 
-#[derive(Serialize)]
-#[serde(rename_all = "camelCase")]
-struct Shown<'a> {
-    #[serde(flatten)]
-    result: &'a CommandResult,
-    stdout: &'a str,
-    stderr: Cow<'a, str>,
-    output: &'a str,
-    /// Whether a stream was longer than what is shown.
-    truncated: bool,
-}
-
 /// Returns our exit status. The first `warnings_said` warnings came before the command's output.
 pub fn conclude(outcome: &Outcome, warnings_said: usize, printer: Printer) -> Result<i32> {
     let Outcome { result, output, errors } = outcome;
     let truncated = output.is_cut || errors.is_cut;
     if printer.json {
-        let (stdout, stderr) =
-            (String::from_utf8_lossy(&output.bytes), String::from_utf8_lossy(&errors.bytes));
-        return printer
-            .result(&Shown { result, stdout: &stdout, stderr, output: &stdout, truncated }, String::new);
+        return printer.result(&Finished::new(result.clone(), output, errors), String::new);
     }
     result.warnings.iter().skip(warnings_said).for_each(|warning| warn(warning));
     explain_refusals(result);

@@ -94,9 +94,11 @@ fn inside(manager: &Manager, word: &OsStr) -> Option<Result<(Sandbox, PathBuf)>>
 
 pub fn cleanup(manager: &Manager, older_than: u64, printer: Printer) -> Result<i32> {
     let cleaned = manager.cleanup(Duration::from_millis(older_than))?;
+    cleaned.errors.iter().for_each(|error| say(error));
     printer.result(&cleaned, || {
         let (sandboxes, runs) = (cleaned.destroyed.len(), cleaned.removed_runs);
         let freed = Unit::Size(1).format(cleaned.freed_bytes);
         format!("Destroyed {sandboxes} idle sandboxes, removed {runs} finished runs, and freed {freed}")
-    })
+    })?;
+    Ok(i32::from(!cleaned.errors.is_empty()))
 }

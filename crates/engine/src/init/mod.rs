@@ -2,6 +2,7 @@
 //! commands. It has one thread, and no command can signal or read it.
 
 mod errands;
+mod helper;
 mod program;
 pub mod stage;
 mod strays;
@@ -62,6 +63,12 @@ pub fn main(engine: &Channel, identity: Identity) -> i32 {
                         ready.clone().and_then(|()| errands::run(errand).cannot("reach into the sandbox"));
                     let _ =
                         engine.send_with(&opened.as_ref().map(drop), opened.as_deref().unwrap_or_default());
+                }
+                Ok(Some((ToInit::Help, descriptors))) => {
+                    descriptors
+                        .into_iter()
+                        .map(Channel::new)
+                        .for_each(|channel| drop(process::fork(|| helper::main(&channel))));
                 }
                 Ok(Some((ToInit::Mapped, _))) => {}
                 Ok(None) | Err(_) => return 0,

@@ -50,6 +50,9 @@ fn start(engine: &Channel) -> Result<Option<Running>> {
     process::unshare_namespaces(UnshareFlags::NEWNS).cannot("create a mount namespace")?;
 
     let Some(blueprint) = engine.receive::<Blueprint>().cannot("read the plan")? else { return Ok(None) };
+    let namespace =
+        blueprint.plan.may_widen.then(|| std::fs::File::open(super::stage::path("proc/self/ns/mnt")));
+    let namespace = namespace.transpose().cannot("open the mount namespace")?.map(OwnedFd::from);
     let root = wall::build(&blueprint.plan)?;
     rustix::process::umask(Mode::from_raw_mode(blueprint.umask));
     std::env::set_current_dir(&blueprint.cwd).map_err(|cause| {
@@ -81,7 +84,7 @@ fn start(engine: &Channel) -> Result<Option<Running>> {
             }
         };
     let (streams, outer) = outer.pack();
-    let descriptors: Vec<OwnedFd> = [listener, root].into_iter().chain(outer).collect();
+    let descriptors: Vec<OwnedFd> = [listener, root].into_iter().chain(outer).chain(namespace).collect();
     let started = FromStub::Started { pid: pid.as_raw_pid().cast_unsigned(), program, streams };
     engine.send_with(&started, &descriptors).cannot("hand over the streams")?;
     // Our copies would hide the end of each stream from the other side.

@@ -37,7 +37,8 @@ const DOZING: u64 = 200;
 const ASLEEP: u64 = 1000;
 /// About the most that one core fills in a millisecond, and how far it may get past a limit unseen.
 const FILL_RATE: u64 = 3 * MIB;
-const LEEWAY: u64 = 20 * MIB;
+const LEEWAY: u64 = 10 * MIB;
+const NEGLIGIBLE: u64 = 2 * MIB;
 
 pub struct Meter {
     init: Arc<InitLink>,
@@ -150,14 +151,10 @@ impl Meter {
         let mut breaches = Vec::new();
         let (storage, in_memory_files) = self.weigh_storage(is_empty, &mut breaches);
         let sampled_memory = || {
-            let sum = |exactly| tree.map_or(0, |tree| tree.memory(&census, exactly)) + in_memory_files;
-            let rough = sum(false);
-            // Only forks share pages.
-            if census.members.len() > 1 && limits.memory.is_some_and(|limit| rough > limit / 5 * 4) {
-                sum(true)
-            } else {
-                rough
-            }
+            let sum = |exactly| tree.map_or((0, 0), |tree| tree.memory(&census, exactly));
+            let (rough, doubt) = sum(false);
+            let is_near = limits.memory.is_some_and(|limit| rough + in_memory_files > limit / 5 * 4);
+            in_memory_files + if is_near && doubt > NEGLIGIBLE { sum(true).0 } else { rough }
         };
         let threads = || census.members.iter().map(|member| member.threads).sum();
         let cpu_time = cgroup

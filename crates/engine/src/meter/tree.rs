@@ -11,6 +11,7 @@ use rustix::process::{Signal, pidfd_send_signal};
 
 /// `/proc` counts CPU time in these, on every architecture that we support.
 const TICK: u64 = 10;
+const FORK_WITHOUT_EXEC: u64 = 0x40;
 
 pub struct Tree {
     pub proc: OwnedFd,
@@ -23,6 +24,8 @@ pub struct Member {
     pub pid: u32,
     pub is_stopped: bool,
     pub threads: u64,
+    /// It has started no program since its fork, so it may share pages with its parent.
+    pub is_fork: bool,
 }
 
 #[derive(Default)]
@@ -78,18 +81,23 @@ impl Tree {
                 1 => census.stubs += 1,
                 _ => {
                     census.cpu_time += (field(14) + field(15)) * TICK;
-                    census.members.push(Member { pid, is_stopped: *state == "T", threads: field(20) });
+                    census.members.push(Member {
+                        pid,
+                        is_stopped: *state == "T",
+                        threads: field(20),
+                        is_fork: field(9) & FORK_WITHOUT_EXEC != 0,
+                    });
                 }
             }
         }
         census
     }
 
-    /// Resident, shared and swapped bytes. Unless `exactly`, which is slow, a page counts for each
-    /// process that shares it.
-    pub fn memory(&self, census: &Census, exactly: bool) -> u64 {
-        let (mut private, mut shared) = (0, 0);
-        for Member { pid, .. } in &census.members {
+    /// Resident, shared and swapped bytes. Unless `exactly`, which is slow, a page counts for each process
+    /// that shares it. The second figure is the most that can have been counted twice.
+    pub fn memory(&self, census: &Census, exactly: bool) -> (u64, u64) {
+        let (mut private, mut shared, mut of_forks) = (0, 0, 0);
+        for Member { pid, is_fork, .. } in &census.members {
             let exact = exactly
                 .then(|| self.read(*pid, "smaps_rollup"))
                 .flatten()
@@ -98,7 +106,10 @@ impl Tree {
             for (key, value) in text.lines().filter_map(|line| line.split_once(':')) {
                 let bytes = || value.trim_end_matches("kB").trim().parse::<u64>().unwrap_or(0) << 10;
                 match key {
-                    "RssAnon" | "VmSwap" | "Pss_Anon" | "SwapPss" => private += bytes(),
+                    "RssAnon" | "VmSwap" | "Pss_Anon" | "SwapPss" => {
+                        (private, of_forks) =
+                            (private + bytes(), of_forks + if *is_fork { bytes() } else { 0 })
+                    }
                     "RssShmem" | "Pss_Shmem" => shared += bytes(),
                     _ => {}
                 }
@@ -107,7 +118,7 @@ impl Tree {
         let in_files = fs::fstatvfs(&self.in_memory)
             .map_or(0, |facts| (facts.f_blocks - facts.f_bfree) * facts.f_frsize);
         // Mapped files are among both.
-        private + shared.max(in_files)
+        (private + shared.max(in_files), of_forks + shared)
     }
 
     /// Once the first thread has ended, only the others show the process's memory.

@@ -1,6 +1,7 @@
 //! Lays a policy over the host's files as they are now. The result is the rules that decide, and the
 //! landmarks at which their verdict may change.
 
+mod approvals;
 mod denials;
 mod git_settings;
 mod grants;
@@ -61,6 +62,7 @@ pub struct Survey {
     pub(crate) pins: HashSet<PathBuf>,
     pub(crate) glob_matches: HashSet<PathBuf>,
     pub(crate) has_denials: bool,
+    pub(crate) is_stored: bool,
     /// Whether the wall refuses every socket that the command did not bind, whenever it appears.
     pub(crate) landlock_refuses_sockets: bool,
     home: PathBuf,
@@ -73,12 +75,14 @@ pub struct Survey {
 impl Survey {
     /// Enough to answer questions about the policy. It walks no folder.
     pub fn new(policy: &Policy, site: &Site, caller: &Caller) -> Result<Self> {
-        let mut survey = Self::default();
+        let mut survey = Self { is_stored: site.owns_workspace(), ..Self::default() };
         survey.rules.permissions = policy.permissions.clone();
         survey.add_own_folders(site, caller)?;
         survey.add_grants(policy, caller);
         survey.add_denials(&policy.permissions.file_system.denied)?;
         survey.add_private_folders();
+        survey.add_approvals(policy);
+        survey.add_held_types(policy);
         survey.add_protections(policy);
         survey.add_runtime(caller);
         survey.add_granted_sockets(&policy.permissions.network.sockets);
@@ -98,8 +102,8 @@ impl Survey {
         }
         if let Some(rule) = survey.guardrails.first().filter(|_| policy.settings.strict) {
             return Err(Error::invalid(format!(
-                "--strict: only the watch could uphold `{rule}`, because the wall cannot cover a path that does \
-                 not exist yet; deny a path that exists, or leave out --strict"
+                "--strict: only the watch could uphold `{rule}`, and a racing thread may get past it; remove that \
+                 rule, deny only paths that exist, or leave out --strict"
             )));
         }
         Ok(survey)

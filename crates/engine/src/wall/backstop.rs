@@ -34,9 +34,9 @@ pub fn apply(plan: &Plan) -> Result<()> {
         .handle_access(all)
         .and_then(Ruleset::create)
         .cannot("create a Landlock ruleset")?;
-    for (path, rights) in
-        [(Path::new("/"), AccessFs::from_read(NEWEST))].into_iter().chain(writable).chain(sockets)
-    {
+    // A ruleset cannot grow, so it must leave room for what an approval mounts.
+    let everywhere = if plan.may_widen { write } else { AccessFs::from_read(NEWEST) };
+    for (path, rights) in [(Path::new("/"), everywhere)].into_iter().chain(writable).chain(sockets) {
         let place = PathFd::new(path).cannot("open a path for Landlock")?;
         ruleset = ruleset.add_rule(PathBeneath::new(place, rights)).cannot("add a Landlock rule")?;
     }

@@ -85,7 +85,7 @@ pub struct FilterRules {
     calls: SystemCalls,
     started_by_root: bool,
     watches_reads: bool,
-    watches_starts: bool,
+    watches_looks: bool,
     weighs_allocations: bool,
 }
 
@@ -104,8 +104,10 @@ impl FilterRules {
             calls: permissions.system_calls.clone(),
             started_by_root: identity.started_by_root,
             weighs_allocations: quota.get(QuotaKind::Storage).is_some(),
-            watches_reads: survey.has_denials || permissions.audit == AuditLevel::Full,
-            watches_starts: survey.has_denials || permissions.audit != AuditLevel::Off,
+            watches_reads: survey.has_denials
+                || permissions.may_widen()
+                || permissions.audit == AuditLevel::Full,
+            watches_looks: permissions.may_widen(),
         }
     }
 
@@ -143,7 +145,11 @@ impl FilterRules {
                 treatment.cases.push((vec![Test::AnyBit(flags, WRITING)], NOTIFY));
             }
             Some(Shape::Allocate) if !self.weighs_allocations => {}
-            Some(Shape::Start { .. }) if !self.watches_starts => {}
+            Some(Shape::Look { .. }) if !self.watches_looks => {}
+            // C libraries make `fstat` so, and its path is then empty.
+            Some(Shape::Look { flags: Some(flags), .. }) => {
+                treatment.cases.push((vec![Test::NoBit(flags, libc::AT_EMPTY_PATH as u32)], NOTIFY));
+            }
             Some(Shape::Socket(SocketCall::SendTo)) => {
                 treatment = Treatment { cases: vec![(vec![Test::Is(4, 0)], ALLOW)], otherwise: NOTIFY };
             }

@@ -4,8 +4,10 @@ mod backstop;
 mod bpf;
 mod filter;
 mod generated;
+mod grafts;
 mod mounts;
 mod plan;
+mod points;
 
 use std::os::fd::OwnedFd;
 
@@ -14,7 +16,10 @@ use rustix::process::{DumpableBehavior, Gid, Uid, set_dumpable_behavior};
 use rustix::thread::{self, CapabilitySet, CapabilitySets};
 
 pub use filter::{FilterRules, Refused, call_name};
-pub use plan::Plan;
+pub use grafts::{Refit, refit};
+pub use mounts::{open, open_parent};
+pub use plan::{Plan, Source};
+pub use points::Points;
 
 use crate::identity::Identity;
 
@@ -27,7 +32,7 @@ pub fn build(plan: &Plan) -> Result<OwnedFd> {
     Ok(root)
 }
 
-fn drop_privileges(identity: Identity) -> rustix::io::Result<()> {
+pub fn drop_privileges(identity: Identity) -> rustix::io::Result<()> {
     if identity.switches {
         let (user, group) = (Uid::from_raw(identity.user), Gid::from_raw(identity.group));
         // A container may have forbidden `setgroups`, and then there may be none to drop.

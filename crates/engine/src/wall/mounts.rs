@@ -6,7 +6,7 @@ use std::io::{self, Write};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::path::Path;
 
-use holdpen_model::{Context, Result};
+use holdpen_model::{Context, RawPath, Result};
 use holdpen_sys::mount::restrict;
 use rustix::fs::{self, AtFlags, CWD, FileType, Gid, Mode, OFlags, ResolveFlags, Uid};
 use rustix::io::Errno;
@@ -22,19 +22,21 @@ use crate::init::stage;
 const READ_ONLY: MountAttrFlags = MountAttrFlags::MOUNT_ATTR_RDONLY;
 const PLAIN: MountAttrFlags = MountAttrFlags::MOUNT_ATTR_NOSUID.union(MountAttrFlags::MOUNT_ATTR_NODEV);
 
-struct Builder {
+pub(super) struct Builder {
     identity: Identity,
-    root: OwnedFd,
+    pub root: OwnedFd,
+    /// The copies that carry the pins, each beneath its grant.
+    pub hidden: Vec<(RawPath, OwnedFd)>,
     /// They become read-only once everything has been put into them.
     scaffolds: Vec<OwnedFd>,
 }
 
-pub fn enter_new_root(plan: &Plan) -> Result<OwnedFd> {
+pub(super) fn lay_out(plan: &Plan) -> Result<Builder> {
     // Otherwise a mount that the host makes later would appear, writable, in a read-only grant.
     mount::mount_change("/", MountPropagationFlags::PRIVATE | MountPropagationFlags::REC)
         .cannot("part from the host's mounts")?;
     let root = open(CWD, &stage::path(stage::NEW_ROOT)).cannot("open the new root")?;
-    let mut builder = Builder { identity: plan.identity, root, scaffolds: Vec::new() };
+    let mut builder = Builder::new(plan.identity, root);
     for step in &plan.steps {
         builder.take(step).cannot(format_args!("set up {} in the sandbox", step.path))?;
     }
@@ -43,6 +45,11 @@ pub fn enter_new_root(plan: &Plan) -> Result<OwnedFd> {
         .iter()
         .try_for_each(|scaffold| restrict(scaffold, READ_ONLY, false))
         .cannot("seal the new root")?;
+    Ok(builder)
+}
+
+pub fn enter_new_root(plan: &Plan) -> Result<OwnedFd> {
+    let builder = lay_out(plan)?;
     // This stacks the old root on the new one, from where it is detached.
     rustix::process::fchdir(&builder.root)
         .and_then(|()| rustix::process::pivot_root(".", "."))
@@ -52,6 +59,11 @@ pub fn enter_new_root(plan: &Plan) -> Result<OwnedFd> {
 }
 
 impl Builder {
+    pub fn new(identity: Identity, root: OwnedFd) -> Self {
+        Self { identity, root, hidden: Vec::new(), scaffolds: Vec::new() }
+    }
+
+    /// Puts one step in place.
     fn take(&mut self, step: &Step) -> io::Result<()> {
         let path = step.path.strip_prefix("/").map_err(io::Error::other)?;
         let point = match (&step.source, step.ground) {
@@ -95,6 +107,7 @@ impl Builder {
                 )?;
             }
             attach(&tree, &hidden)?;
+            self.hidden.push((step.path.clone(), hidden));
         }
         if matches!(step.source, Source::Scaffold { .. }) {
             self.scaffolds.push(tree.try_clone()?);
@@ -140,7 +153,7 @@ impl Builder {
         }
     }
 
-    fn link(&self, path: &Path, target: &Path, ground: Ground) -> io::Result<()> {
+    pub fn link(&self, path: &Path, target: &Path, ground: Ground) -> io::Result<()> {
         let (folder, name) = self.make_parent(path, ground)?;
         match fs::symlinkat(target, &folder, name) {
             // What a command has kept in its private folder stays, unless it is a stale link.
@@ -156,14 +169,13 @@ impl Builder {
     }
 
     fn make_parent<'a>(&self, path: &'a Path, ground: Ground) -> io::Result<(OwnedFd, &'a Path)> {
-        let (parent, name) = path.parent().zip(path.file_name()).ok_or(io::ErrorKind::InvalidInput)?;
-        let parent = if parent.as_os_str().is_empty() { Path::new(".") } else { parent };
-        let flags = OFlags::PATH | OFlags::DIRECTORY | OFlags::CLOEXEC;
-        let folder = fs::openat2(&self.root, parent, flags, Mode::empty(), ResolveFlags::NO_SYMLINKS);
-        Ok((folder.or_else(|_| self.make_point(parent, true, ground))?, name.as_ref()))
+        open_parent(&self.root, path).or_else(|cause| {
+            let (parent, name) = path.parent().zip(path.file_name()).ok_or(cause)?;
+            Ok((self.make_point(parent, true, ground)?, name.as_ref()))
+        })
     }
 
-    fn make_point(&self, path: &Path, is_folder: bool, ground: Ground) -> io::Result<OwnedFd> {
+    pub fn make_point(&self, path: &Path, is_folder: bool, ground: Ground) -> io::Result<OwnedFd> {
         let (folder, name) = self.make_parent(path, ground)?;
         let wanted = if is_folder { FileType::Directory } else { FileType::RegularFile };
         for _ in 0..3 {
@@ -201,8 +213,16 @@ fn make(folder: &OwnedFd, name: &Path, is_folder: bool) -> rustix::io::Result<()
     }
 }
 
+/// The folder that holds the path, reached through no link, and the path's last name.
+pub fn open_parent(start: impl AsFd, path: &Path) -> io::Result<(OwnedFd, &Path)> {
+    let (parent, name) = path.parent().zip(path.file_name()).ok_or(io::ErrorKind::InvalidInput)?;
+    let parent = if parent.as_os_str().is_empty() { Path::new(".") } else { parent };
+    let flags = OFlags::PATH | OFlags::DIRECTORY | OFlags::CLOEXEC;
+    Ok((fs::openat2(start, parent, flags, Mode::empty(), ResolveFlags::NO_SYMLINKS)?, name.as_ref()))
+}
+
 /// A handle on the path itself, even if it is a link.
-fn open(folder: impl AsFd, path: &Path) -> rustix::io::Result<OwnedFd> {
+pub fn open(folder: impl AsFd, path: &Path) -> rustix::io::Result<OwnedFd> {
     let flags = OFlags::PATH | OFlags::NOFOLLOW | OFlags::CLOEXEC;
     fs::openat2(folder, path, flags, Mode::empty(), ResolveFlags::NO_SYMLINKS)
 }
@@ -227,7 +247,7 @@ fn cover(is_folder: bool) -> io::Result<OwnedFd> {
     copy(&stage::path(if is_folder { stage::COVER_FOLDER } else { stage::COVER_FILE }), READ_ONLY)
 }
 
-fn attach(tree: &OwnedFd, point: &OwnedFd) -> io::Result<()> {
+pub(super) fn attach(tree: &OwnedFd, point: &OwnedFd) -> io::Result<()> {
     let flags = MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH | MoveMountFlags::MOVE_MOUNT_T_EMPTY_PATH;
     Ok(mount::move_mount(tree, "", point, "", flags)?)
 }

@@ -20,6 +20,8 @@ pub struct Plan {
     pub steps: Vec<Step>,
     /// Where a command may reach Unix sockets that it did not bind itself.
     pub socket_places: Vec<RawPath>,
+    /// Whether approvals may add mounts while the command runs.
+    pub may_widen: bool,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -120,7 +122,7 @@ impl Plan {
             above.push(steps.len());
             steps.push(Step::new(path, landmark.is_folder(), source, ground));
         }
-        Self { identity, steps, socket_places }
+        Self { identity, steps, socket_places, may_widen: survey.rules.permissions.may_widen() }
     }
 }
 

@@ -153,6 +153,19 @@ impl Caller {
         pidfd_getfd(process, descriptor, PidfdGetfdFlags::empty())
     }
 
+    /// Its process and the ancestors of that, each as its id on the host and its start time.
+    pub fn lineage(&self) -> impl Iterator<Item = (u32, u64)> {
+        let mut next = process_ids(self.thread).first().copied();
+        std::iter::from_fn(move || {
+            let pid = next?;
+            let stat = std::fs::read(format!("/proc/{pid}/stat")).ok()?;
+            let fields: Vec<&str> =
+                str::from_utf8(stat.rsplit(|byte| *byte == b')').next()?).ok()?.split_whitespace().collect();
+            next = fields.get(1)?.parse().ok();
+            Some((pid, fields.get(19)?.parse().ok()?))
+        })
+    }
+
     pub fn was_started_with(&self, word: &[u8]) -> bool {
         let line = std::fs::read(format!("/proc/{}/cmdline", self.thread)).unwrap_or_default();
         !word.is_empty() && line.windows(word.len()).any(|window| window == word)

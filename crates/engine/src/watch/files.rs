@@ -29,6 +29,8 @@ pub enum Judgement {
     Allowed,
     /// Not allowed, but there is nothing to be refused.
     Missing,
+    /// It is judged again once a person has answered.
+    Held,
     Refused {
         refusal: Refusal,
         is_probe: bool,
@@ -77,7 +79,20 @@ impl Trap<'_> {
             }
             Shape::Symlink { to } => self.symlink(to),
             Shape::Allocate => self.allocate(),
+            Shape::Look { path, .. } => Ok(self.look(path).unwrap_or(Answer::Proceed)),
             Shape::Socket(_) => Err(Errno::NOSYS),
+        }
+    }
+
+    /// Logged only where it has led to a question.
+    fn look(&self, path: PathAt) -> Option<Answer> {
+        let located = self.locate(path, true).ok()??;
+        match self.judge(&located, Intent::Use(Access::Read)) {
+            Judgement::Held => Some(Answer::Later),
+            refused @ Judgement::Refused { answer: Answer::Proceed, .. } if !self.settled.is_empty() => {
+                Some(self.conclude(&located, refused, Action::FileRead, self.details("stat")))
+            }
+            _ => None,
         }
     }
 
@@ -123,6 +138,13 @@ impl Trap<'_> {
         action: Action,
         details: Details,
     ) -> Answer {
+        let judgement = judgement.then(|| match action {
+            Action::FileRead => self.want_inside(located, Access::Read),
+            Action::FileWrite | Action::FileRename => self.want_inside(located, Access::Write),
+            Action::FileDelete => self.want_inside(located, Access::Delete),
+            Action::Spawn => self.want_start(located, &details.argv),
+            _ => Judgement::Allowed,
+        });
         let details = Details { resolved: located.resolved().map(encode), ..details };
         let mut event = Event::new(action, encode(&located.given), details);
         match judgement {
@@ -131,6 +153,7 @@ impl Trap<'_> {
                 self.record(event, answer)
             }
             Judgement::Allowed => self.record(event, Answer::Proceed),
+            Judgement::Held => Answer::Later,
             Judgement::Missing => {
                 event.details.missing = true;
                 self.record(event, Answer::Proceed)
@@ -185,7 +208,12 @@ impl Trap<'_> {
         let was_named =
             || self.caller.was_started_with(path.file_name().unwrap_or_default().as_encoded_bytes());
         let is_probe = could_be_probe && is_optional_setting(path) && !was_named();
-        Judgement::Refused { refusal: verdict.refusal(operation), is_probe, answer: Answer::Proceed }
+        let held = (!is_probe).then(|| self.want_outside(located, access)).flatten();
+        held.unwrap_or_else(|| Judgement::Refused {
+            refusal: verdict.refusal(operation),
+            is_probe,
+            answer: Answer::Proceed,
+        })
     }
 
     /// Refuses by a denial or a protection, which the wall may not cover.

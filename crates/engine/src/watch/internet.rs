@@ -44,6 +44,7 @@ impl Trap<'_> {
         };
         Ok(match admission {
             Admission::Inside => self.record(event(details), Answer::Proceed),
+            Admission::Held(approval) => self.want_host(approval),
             Admission::Refused => Answer::Fail(Errno::NETUNREACH),
             Admission::Outside(passage) => {
                 let (listener, id) = (Arc::clone(self.listener), self.trapped.id);

@@ -1,40 +1,47 @@
 //! The watch: it records what a command tries, explains refusals, and upholds the guardrails.
 //!
-//! It never opens the wall. Its only answers are a failure, or that the kernel may go on.
+//! It opens the wall only for what a person has approved.
 
 mod caller;
 mod files;
+mod holds;
 mod internet;
 mod moves;
 mod shapes;
 mod sockets;
 mod view;
+mod wants;
 mod weights;
 
+use std::cell::Cell;
 use std::collections::{BTreeSet, HashSet};
 use std::os::fd::OwnedFd;
 use std::path::PathBuf;
+use std::sync::OnceLock;
+use std::sync::atomic::AtomicUsize;
 use std::sync::{Arc, mpsc};
 use std::{io, thread};
 
 use holdpen_model::audit::{Action, Actor, Details, Event};
 use holdpen_model::link::Witness;
-use holdpen_model::policy::{AuditLevel, Call};
+use holdpen_model::policy::{Approval, AuditLevel, Call, PermissionType};
 use holdpen_model::rules::{Operation, Rules};
 use holdpen_model::text::encode;
 use holdpen_model::{RawPath, RawString};
 use holdpen_sys::seccomp::{Answer, Listener, Trapped};
-use parking_lot::Mutex;
+use parking_lot::{Mutex, RwLock};
 use rustix::io::Errno;
 
 use caller::{Caller, Callers};
 pub use shapes::{Shape, SocketCall};
 use view::View;
+use wants::Want;
 
 use crate::gateway::Gateway;
 use crate::meter::Meter;
+use crate::reach::Reach;
 use crate::survey::Survey;
-use crate::wall::{FilterRules, Refused, call_name};
+use crate::wall::{FilterRules, Points, Refused, call_name};
 
 /// What all commands of one sandbox have in common.
 pub struct Shared {
@@ -45,13 +52,33 @@ pub struct Shared {
 }
 
 pub struct Watch {
-    pub survey: Survey,
+    /// As at the command's start.
+    pub first_survey: Arc<Survey>,
+    /// With the approvals since.
+    survey: RwLock<Arc<Survey>>,
+    /// `None` where no approval can widen the wall.
+    pub reach: Option<Mutex<Reach>>,
+    pub points: Mutex<Option<Points>>,
+    /// Whether each program start waits for an approval. In a stored sandbox, the command's own covers them.
+    holds_starts: bool,
+    held: AtomicUsize,
+    first_pid: OnceLock<u32>,
+    /// The processes whose start was approved.
+    trusted: Mutex<HashSet<(u32, u64)>>,
+    pub troubles: Mutex<BTreeSet<String>>,
     command_id: u64,
     filter: FilterRules,
     pub shared: Arc<Shared>,
     /// The rules that it has had to uphold where the wall would not have.
     upheld: Mutex<BTreeSet<String>>,
     failure: Mutex<Option<String>>,
+}
+
+/// What every trapped call of one command is heard and answered through.
+struct Post {
+    listener: Arc<Listener>,
+    view: View,
+    witness: Arc<dyn Witness>,
 }
 
 /// A watch thread that waits for its command to start.
@@ -65,6 +92,7 @@ impl Watcher {
     /// Records the command's own start, which no filter traps.
     pub fn begin(self, listener: OwnedFd, root: OwnedFd, pid: u32, program: &RawPath, argv: &[RawString]) {
         let program = encode(program);
+        let _ = self.watch.first_pid.set(pid);
         let details = Details {
             operation: "exec".into(),
             command_id: self.watch.command_id,
@@ -78,8 +106,33 @@ impl Watcher {
 }
 
 impl Watch {
-    pub fn new(command_id: u64, survey: Survey, filter: FilterRules, shared: Arc<Shared>) -> Self {
-        Self { survey, command_id, filter, shared, upheld: Mutex::default(), failure: Mutex::default() }
+    pub fn new(
+        command_id: u64,
+        survey: Survey,
+        filter: FilterRules,
+        shared: Arc<Shared>,
+        reach: Option<Reach>,
+    ) -> Self {
+        let survey = Arc::new(survey);
+        let holds_starts = !survey.is_stored
+            && survey.rules.permissions.ask.types().contains(&PermissionType::CommandExecute);
+        let (points, held, first_pid, trusted, troubles, upheld, failure) = Default::default();
+        Self {
+            first_survey: Arc::clone(&survey),
+            survey: RwLock::new(survey),
+            reach: reach.map(Mutex::new),
+            points,
+            holds_starts,
+            held,
+            first_pid,
+            trusted,
+            troubles,
+            command_id,
+            filter,
+            shared,
+            upheld,
+            failure,
+        }
     }
 
     pub fn spawn(self: &Arc<Self>, witness: Arc<dyn Witness>) -> io::Result<Watcher> {
@@ -89,7 +142,7 @@ impl Watch {
         thread::Builder::new().name("watch".into()).spawn(move || {
             let Ok((listener, view)) = started.recv() else { return };
             // Once the listener closes, every trapped call fails.
-            if let Err(cause) = watch.serve(&Arc::new(listener), &view, &witness) {
+            if let Err(cause) = watch.serve(&Arc::new(Post { listener: Arc::new(listener), view, witness })) {
                 *watch.failure.lock() = Some(format!("the watch failed: {cause}"));
             }
         })?;
@@ -97,54 +150,84 @@ impl Watch {
     }
 
     pub fn guardrails(&self) -> Vec<String> {
-        self.survey.guardrails.union(&self.upheld.lock()).cloned().collect()
+        self.first_survey.guardrails.union(&self.upheld.lock()).cloned().collect()
     }
 
     pub fn failure(&self) -> Option<String> {
         self.failure.lock().clone()
     }
 
-    fn serve(&self, listener: &Arc<Listener>, view: &View, witness: &Arc<dyn Witness>) -> io::Result<()> {
+    fn serve(self: &Arc<Self>, post: &Arc<Post>) -> io::Result<()> {
         let mut callers = Callers::new();
-        let mut known: Vec<(i32, Option<Call>, Option<Shape>)> = Vec::new();
-        while let Some(trapped) = listener.receive()? {
-            let seen = known.iter().find(|(number, ..)| *number == trapped.number).copied();
-            let (_, call, shape) = seen.unwrap_or_else(|| {
-                let call = call_name(trapped.number).and_then(Call::named);
-                let entry = (trapped.number, call, call.and_then(|call| Shape::of(call.name)));
-                known.extend(call.map(|_| entry));
-                entry
-            });
+        while let Some(trapped) = post.listener.receive()? {
             self.shared.meter.stir();
             let caller = callers.get(trapped.thread);
-            let trap = Trap {
-                watch: self,
-                rules: &self.survey.rules,
-                view,
-                witness,
-                listener,
-                caller: &caller,
-                trapped: &trapped,
-            };
-            let answer = match (self.filter.refusal(&trapped, call), shape) {
+            match self.examine(post, &caller, &trapped, &[]) {
+                (_, Some(want)) => self.hold(post, trapped, want),
+                (answer, None) => post.listener.answer(trapped.id, answer),
+            }
+            if matches!(shapes::known(trapped.number).1, Some(Shape::Start { .. })) {
+                callers.forget(&caller);
+            }
+        }
+        Ok(())
+    }
+
+    /// Also returns the approval that the call must wait for, if any.
+    fn examine(
+        &self,
+        post: &Post,
+        caller: &Caller,
+        trapped: &Trapped,
+        settled: &[(Approval, bool)],
+    ) -> (Answer, Option<Want>) {
+        let (call, shape) = shapes::known(trapped.number);
+        self.with_trap(post, caller, trapped, settled, |trap| {
+            let answer = match (self.filter.refusal(trapped, call), shape) {
                 (Some(refused), _) => trap.refuse_call(&refused, shape),
                 (None, Some(shape)) => {
                     trap.look_into(shape).unwrap_or_else(|errno| trap.unreadable(errno, call))
                 }
                 (None, None) => Answer::Fail(Errno::NOSYS),
             };
-            listener.answer(trapped.id, answer);
-            if matches!(shape, Some(Shape::Start { .. })) {
-                callers.forget(&caller);
-            }
-        }
-        Ok(())
+            (answer, trap.wanted.take())
+        })
+    }
+
+    fn with_trap<T>(
+        &self,
+        post: &Post,
+        caller: &Caller,
+        trapped: &Trapped,
+        settled: &[(Approval, bool)],
+        work: impl FnOnce(&Trap<'_>) -> T,
+    ) -> T {
+        let (survey, Post { listener, view, witness }) = (Arc::clone(&self.survey.read()), post);
+        let (rules, shape, wanted) = (&survey.rules, shapes::known(trapped.number).1, Cell::new(None));
+        work(&Trap {
+            watch: self,
+            survey: &survey,
+            shape,
+            settled,
+            wanted,
+            rules,
+            view,
+            witness,
+            listener,
+            caller,
+            trapped,
+        })
     }
 }
 
 /// One trapped call.
 struct Trap<'a> {
     watch: &'a Watch,
+    survey: &'a Survey,
+    shape: Option<Shape>,
+    /// The answers that it has had.
+    settled: &'a [(Approval, bool)],
+    wanted: Cell<Option<Want>>,
     rules: &'a Rules,
     view: &'a View,
     witness: &'a Arc<dyn Witness>,

@@ -1,5 +1,23 @@
 //! The calls that the watch looks into, and where each keeps its arguments.
 
+use std::sync::OnceLock;
+
+use holdpen_model::policy::Call;
+
+use crate::wall::call_name;
+
+type Known = (Option<Call>, Option<Shape>);
+
+/// A call by its number. Its name is looked up only once.
+pub fn known(number: i32) -> Known {
+    static KNOWN: [OnceLock<Box<Known>>; 512] = [const { OnceLock::new() }; 512];
+    let find = || {
+        let call = call_name(number).and_then(Call::named);
+        (call, call.and_then(|call| Shape::of(call.name)))
+    };
+    KNOWN.get(number as usize).map_or_else(find, |place| **place.get_or_init(|| Box::new(find())))
+}
+
 /// The indexes of a path's arguments. Without a folder it starts from the current one, and without
 /// a name it is the folder's descriptor itself.
 #[derive(Clone, Copy, Debug)]
@@ -57,6 +75,11 @@ pub enum Shape {
     },
     Socket(SocketCall),
     Allocate,
+    /// It only learns whether a path is there. `cp` and `ls` give up on that before they open.
+    Look {
+        path: PathAt,
+        flags: Option<usize>,
+    },
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -113,6 +136,10 @@ impl Shape {
             "symlinkat" => Self::Symlink { to: at(1) },
             "execve" => Self::Start { path: plain(0), argv: 1 },
             "execveat" => Self::Start { path: at(0), argv: 2 },
+            "stat" | "lstat" | "access" | "readlink" | "chdir" => Self::Look { path: plain(0), flags: None },
+            "faccessat" | "faccessat2" | "readlinkat" => Self::Look { path: at(0), flags: None },
+            "newfstatat" => Self::Look { path: at(0), flags: Some(3) },
+            "statx" => Self::Look { path: at(0), flags: Some(2) },
             "fallocate" => Self::Allocate,
             "connect" => Self::Socket(SocketCall::Connect),
             "bind" => Self::Socket(SocketCall::Bind),

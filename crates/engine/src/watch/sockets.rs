@@ -111,7 +111,7 @@ impl Trap<'_> {
                 Judgement::Refused { refusal: verdict.refusal(operation), is_probe, answer: Answer::Proceed }
             }
             Some(kind) => {
-                if kind == FileType::Socket && !self.watch.survey.landlock_refuses_sockets {
+                if kind == FileType::Socket && !self.survey.landlock_refuses_sockets {
                     self.watch.upheld.lock().insert("host sockets".into());
                 }
                 Judgement::Refused {

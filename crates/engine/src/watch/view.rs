@@ -26,6 +26,7 @@ pub struct Located {
     resolved: Option<PathBuf>,
     /// `None` where nobody has had to look yet.
     exists: Option<bool>,
+    pub is_descriptor: bool,
 }
 
 impl Located {
@@ -68,12 +69,17 @@ impl View {
             return Ok(None);
         }
         if bytes.is_empty() {
-            return Ok(Some(Located { given: path, resolved: None, exists: Some(true) }));
+            return Ok(Some(Located {
+                given: path,
+                resolved: None,
+                exists: Some(true),
+                is_descriptor: true,
+            }));
         }
         path.push(name);
         // The kernel gave the folder's path, so only the name itself could be a link.
         if !follow && !bytes.contains(&b'/') && bytes != b"." && bytes != b".." {
-            return Ok(Some(Located { given: path, resolved: None, exists: None }));
+            return Ok(Some(Located { given: path, resolved: None, exists: None, is_descriptor: false }));
         }
         let follow = follow || bytes.ends_with(b"/");
         Ok(Some(match self.open(&path, follow) {
@@ -81,12 +87,18 @@ impl View {
                 let by_steps = || links::resolve(&path, follow, |step| self.read_link(caller, step));
                 let real = self.resolve_at_once(&path, follow).unwrap_or_else(by_steps);
                 let given: PathBuf = path.components().collect();
-                Located { exists: None, resolved: (real != given).then_some(real), given }
+                Located {
+                    exists: None,
+                    resolved: (real != given).then_some(real),
+                    given,
+                    is_descriptor: false,
+                }
             }
             opened => Located {
                 given: links::resolve(&path, false, |_| None),
                 resolved: None,
                 exists: Some(opened.is_ok()),
+                is_descriptor: false,
             },
         }))
     }
@@ -134,7 +146,7 @@ impl View {
     }
 
     /// Fails with `ELOOP` at a link on the way, and at a last one if `refuse_last`.
-    fn open(&self, path: &Path, refuse_last: bool) -> Result<OwnedFd> {
+    pub fn open(&self, path: &Path, refuse_last: bool) -> Result<OwnedFd> {
         let flags =
             OFlags::PATH | OFlags::CLOEXEC | if refuse_last { OFlags::empty() } else { OFlags::NOFOLLOW };
         match fs::openat2(

@@ -15,6 +15,8 @@ use crate::{Error, RawPath, Result};
 pub enum Defaults {
     Run,
     Create,
+    /// A workspace of an app that embeds agents.
+    Workspace,
 }
 
 impl Defaults {
@@ -27,6 +29,11 @@ impl Defaults {
             quota.set(QuotaKind::Storage, Some(100 * MIB));
             quota.set(QuotaKind::CpuRate, Some(100));
             quota.set(QuotaKind::Connections, Some(1000));
+        }
+        if self == Self::Workspace {
+            quota.set(QuotaKind::Memory, Some(2 * GIB));
+            quota.set(QuotaKind::Storage, Some(10 * GIB));
+            quota.set(QuotaKind::CpuRate, Some(200));
         }
         quota
     }
@@ -110,6 +117,7 @@ impl PolicyBuilder {
         let mut policy = Policy { quota: defaults.quota(), ..Policy::default() };
         policy.permissions.file_system.write = vec![RawPath::new(workspace)];
         policy.permissions.file_system.denied = system_denials();
+        policy.settings.timeout = (defaults == Defaults::Workspace).then_some(300_000);
         Self::from_stored(policy, EnvValues::new(), folders)
     }
 
@@ -153,6 +161,10 @@ impl PolicyBuilder {
                 files.denied.retain(|other| *other != denial);
             }
         }
+        self.policy
+            .settings
+            .restated_denials
+            .retain(|folder| files.denied.contains(&Denial::Path(folder.0.clone())));
         let names: HashSet<&String> = permissions.env.iter().collect();
         self.values.retain(|name, _| names.contains(name));
         Ok((self.policy, self.values))
@@ -162,7 +174,11 @@ impl PolicyBuilder {
         let (given, kept) = (layer.permissions, &mut self.policy.permissions);
 
         let files = self.folders.absolute_files(given.file_system)?;
-        self.implied_denials.retain(|implied| !files.denied.iter().flatten().any(|denial| denial == implied));
+        let is_given = |denial: &Denial| files.denied.iter().flatten().any(|given| given == denial);
+        self.implied_denials.retain(|implied| !is_given(implied));
+        let restated = SYSTEM_FOLDERS.iter().filter(|folder| is_given(&Denial::Path(folder.into())));
+        Merge::Add
+            .lists(&mut self.policy.settings.restated_denials, Some(restated.map(RawPath::new).collect()));
         self.keeps_default_grant &= merge == Merge::Add || files.write.is_none();
         merge.lists(&mut kept.file_system.read, files.read);
         merge.lists(&mut kept.file_system.write, files.write);

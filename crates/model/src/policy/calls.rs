@@ -3,6 +3,7 @@
 use std::fmt;
 use std::str::FromStr;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use syscalls::{aarch64, x86_64};
 
@@ -167,7 +168,7 @@ impl fmt::Display for CallName {
 
 serde_as_text!(CallName);
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct SystemCalls {
     pub allowed: Vec<CallName>,

@@ -4,6 +4,7 @@ use std::ffi::OsStr;
 use std::fmt;
 use std::path::Path;
 
+use schemars::JsonSchema;
 use serde::de::{self, DeserializeOwned};
 use serde::{Deserialize, Deserializer};
 use serde_json::Value;
@@ -24,7 +25,7 @@ pub struct Layer {
     pub quota: QuotaLayer,
 }
 
-#[derive(Clone, Debug, Default, Deserialize)]
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, default, rename_all = "camelCase", expecting = "a table of permissions")]
 pub struct PermissionsLayer {
     pub file_system: FilesLayer,
@@ -37,7 +38,7 @@ pub struct PermissionsLayer {
     pub monitor: Option<MonitorMode>,
 }
 
-#[derive(Clone, Debug, Default, Deserialize)]
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, default, expecting = "a table with read, write, denied or unprotected")]
 pub struct FilesLayer {
     pub read: Option<Vec<RawPath>>,
@@ -46,7 +47,7 @@ pub struct FilesLayer {
     pub unprotected: Option<Vec<RawPath>>,
 }
 
-#[derive(Clone, Debug, Default, Deserialize)]
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, default, expecting = "a table with allowed, denied, hosts, publish or sockets")]
 pub struct NetworkLayer {
     pub allowed: Option<Vec<HostRule>>,
@@ -57,7 +58,7 @@ pub struct NetworkLayer {
     pub sockets: Option<Vec<RawPath>>,
 }
 
-#[derive(Clone, Debug, Default, Deserialize)]
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, default, expecting = "a table with allowed or denied")]
 pub struct CallsLayer {
     pub allowed: Option<Vec<CallName>>,
@@ -66,7 +67,7 @@ pub struct CallsLayer {
 }
 
 // Read by hand because an untagged enum would hide which word was wrong.
-fn switch_or_types<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Ask>, D::Error> {
+pub fn switch_or_types<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Ask>, D::Error> {
     match Value::deserialize(deserializer)? {
         Value::Bool(on) => Ok(Some(Ask::Outside(on))),
         other => Option::deserialize(other).map(|types| types.map(Ask::Types)).map_err(de::Error::custom),
@@ -100,6 +101,8 @@ impl EnvRule {
         Ok(Self { name: name.to_owned(), value: value.map(|value| RawString(decode(value))) })
     }
 }
+
+crate::text::schema_as!(EnvRule, { "type": "string" });
 
 impl fmt::Debug for EnvRule {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

@@ -6,6 +6,7 @@ use std::hash::Hash;
 use std::path::{Path, PathBuf};
 
 use super::{Ask, Call, Layer, Policy, PolicyBuilder, Profile};
+use crate::text::encode;
 use crate::{Error, RawPath, Result};
 
 impl PolicyBuilder {
@@ -23,7 +24,21 @@ impl PolicyBuilder {
             return Err(Error::invalid("a limit or a level cannot be revoked; set a new one with `allow`"));
         }
 
-        let files = self.folders.absolute_files(given.file_system)?;
+        let mut files = self.folders.absolute_files(given.file_system)?;
+        // The flag that would have granted a path or a host also takes back its approvals.
+        let mut take_back =
+            |target: String| kept.approved.extract_if(.., |one| one.target == target).count() > 0;
+        for (named, listed) in
+            [(&mut files.read, &kept.file_system.read), (&mut files.write, &kept.file_system.write)]
+        {
+            named
+                .iter_mut()
+                .for_each(|paths| paths.retain(|path| !take_back(encode(path)) || listed.contains(path)));
+        }
+        let mut hosts = given.network.allowed;
+        hosts.iter_mut().for_each(|rules| {
+            rules.retain(|rule| !take_back(rule.to_string()) || kept.network.allowed.contains(rule))
+        });
         let kept_files = &mut kept.file_system;
         // Write includes read, so taking away read takes away write.
         let read = files.read.unwrap_or_default();
@@ -38,7 +53,7 @@ impl PolicyBuilder {
         remove(&mut kept_files.unprotected, files.unprotected, "fileSystem.unprotected")?;
 
         let (network, sockets) = (&mut kept.network, self.folders.absolute_all(given.network.sockets)?);
-        remove(&mut network.allowed, given.network.allowed, "network.allowed")?;
+        remove(&mut network.allowed, hosts, "network.allowed")?;
         remove(&mut network.denied, given.network.denied, "network.denied")?;
         remove(&mut network.hosts, given.network.hosts, "network.hosts")?;
         remove(&mut network.publish, given.network.publish, "network.publish")?;
@@ -108,6 +123,8 @@ impl Policy {
             || missing(&old_files.write, &files.write).next().is_some()
             || missing(&old_files.unprotected, &files.unprotected).next().is_some()
             || missing(&then.network.sockets, &now.network.sockets).next().is_some()
+            || missing(&then.approved, &now.approved).any(|given| !given.kind.is_network())
+            || missing(now.ask.types(), then.ask.types()).any(|kind| !kind.is_network())
             || missing(&files.denied, &old_files.denied).next().is_some()
             || missing(&files.read, &old_files.read).any(hides_a_write)
             || Call::allowable().any(|call| then.system_calls.allows(call) && !now.system_calls.allows(call))

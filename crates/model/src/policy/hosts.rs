@@ -133,6 +133,10 @@ pub struct HostRule {
 }
 
 impl HostRule {
+    pub fn only(host: Host, port: Option<u16>) -> Self {
+        Self { pattern: Pattern::Exact(host), port }
+    }
+
     /// How closely the rule names `host`, if it matches at all. `*` is 0.
     pub fn closeness(&self, host: &Host) -> Option<u16> {
         match (&self.pattern, host) {
@@ -296,6 +300,8 @@ impl fmt::Display for PortMapping {
         self.port.fmt(f)
     }
 }
+
+crate::text::schema_as!(PortMapping, { "type": ["string", "integer"] });
 
 impl Serialize for PortMapping {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {

@@ -1,5 +1,6 @@
 //! A policy as its user wrote it: complete and checked, with paths absolute but not yet resolved.
 
+mod approvals;
 mod builder;
 mod calls;
 mod denial;
@@ -11,13 +12,16 @@ mod quota;
 
 use std::collections::BTreeMap;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+pub use approvals::Approval;
 pub use builder::{Defaults, Folders, PolicyBuilder};
 pub use calls::{Call, CallName, SystemCalls};
 pub use denial::{Denial, Glob};
 pub use document::{
     CallsLayer, EnvRule, FilesLayer, Format, Layer, MAX_POLICY_BYTES, NetworkLayer, PermissionsLayer,
+    switch_or_types,
 };
 pub use hosts::{Host, HostAlias, HostName, HostRule, PortMapping};
 pub use profiles::Profile;
@@ -35,7 +39,7 @@ pub const SYSTEM_FOLDERS: [&str; 3] = ["/etc", "/usr", "/sys"];
 /// The values of `--env NAME=VALUE`. They stay out of [`Policy`], which is printed and logged.
 pub type EnvValues = BTreeMap<String, RawString>;
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct Policy {
     pub permissions: Permissions,
@@ -43,7 +47,7 @@ pub struct Policy {
     pub settings: Settings,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", default)]
 pub struct Permissions {
     pub file_system: FileSystem,
@@ -53,9 +57,11 @@ pub struct Permissions {
     pub ask: Ask,
     pub audit: AuditLevel,
     pub monitor: MonitorMode,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub approved: Vec<Approval>,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct FileSystem {
     pub read: Vec<RawPath>,
@@ -64,7 +70,7 @@ pub struct FileSystem {
     pub unprotected: Vec<RawPath>,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct Network {
     pub allowed: Vec<HostRule>,
@@ -74,8 +80,8 @@ pub struct Network {
     pub sockets: Vec<RawPath>,
 }
 
-/// What only flags can set.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+/// What no policy file can set.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", default)]
 pub struct Settings {
     pub profiles: Vec<String>,
@@ -85,10 +91,26 @@ pub struct Settings {
     pub ask_timeout: Option<u64>,
     pub on_alert: Option<String>,
     pub strict: bool,
+    /// The approvals that the next command gets.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub approved_once: Vec<Approval>,
+    /// The system folders that the user has denied too. Nothing in them can be approved.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub restated_denials: Vec<RawPath>,
+    /// Set where the workspace has folders for installed packages.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub layout: Option<Layout>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct Layout {
+    /// The folder of the host's Python, on which the workspace's environment rests.
+    pub python: Option<RawPath>,
 }
 
 /// `true` holds what the policy does not allow. A list also holds allowed operations of its types.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(untagged)]
 pub enum Ask {
     Outside(bool),
@@ -143,12 +165,9 @@ keywords!(#[derive(Default)] MonitorMode, "a monitor mode" {
 impl Policy {
     /// The keys of the rules that are set here, and that this version stores without enforcing.
     pub fn not_enforced(&self) -> Vec<String> {
-        let Permissions { ask, monitor, .. } = &self.permissions;
-        let rules = [
-            ("ask", ask.is_on()),
-            ("monitor", *monitor != MonitorMode::Off),
-            ("onAlert", self.settings.on_alert.is_some()),
-        ];
+        let Permissions { monitor, .. } = &self.permissions;
+        let rules =
+            [("monitor", *monitor != MonitorMode::Off), ("onAlert", self.settings.on_alert.is_some())];
         rules.into_iter().filter(|(_, set)| *set).map(|(key, _)| key.to_owned()).collect()
     }
 

@@ -1,5 +1,6 @@
 //! Ready-made sets of hosts, kept as data files.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{Format, Host, HostRule};
@@ -14,7 +15,7 @@ const BUILT_IN: [(&str, &str); 5] = [
     ("pypi", include_str!("../../profiles/pypi.toml")),
 ];
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Profile {
     #[serde(default)]

@@ -129,6 +129,13 @@ impl Quota {
     }
 }
 
+crate::text::schema_as!(Quota, { "type": "object", "additionalProperties": { "type": ["integer", "null"] } });
+crate::text::schema_as!(QuotaLayer, {
+    "type": "object",
+    "propertyNames": { "enum": QuotaKind::WORDS },
+    "additionalProperties": { "type": ["number", "string", "null"] },
+});
+
 impl Serialize for Quota {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         serializer.collect_map(QuotaKind::ALL.map(|kind| (kind, self.get(kind))))

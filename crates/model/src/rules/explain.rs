@@ -2,6 +2,7 @@
 
 use std::path::Path;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{Access, AddressKind, Cause, Operation, Verdict, credential};
@@ -12,7 +13,7 @@ const HOST_BLOCKED: &str = "Network blocked: host not allowed";
 const NO_FLAG: &str = "no flag allows this";
 
 /// One refused operation, as a result's `denials` shows it.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Refusal {
     #[serde(rename = "type")]
     pub kind: String,
@@ -49,6 +50,7 @@ impl Verdict {
             Cause::CallRule => "systemCalls does not allow it".into(),
             Cause::OpensTheWall => "it could open the wall".into(),
             Cause::NoRule => "no rule allows it".into(),
+            Cause::NotApproved => "--ask holds it, and it is not approved".into(),
         }
     }
 
@@ -82,6 +84,7 @@ impl Verdict {
                 return NO_FLAG.into();
             }
             (Cause::NotTcp | Cause::TooManyOpen(_) | Cause::Unreadable(_), _) => return NO_FLAG.into(),
+            (Cause::NotApproved, _) => "approve its request".into(),
             (Cause::Denial(rule), _) => format!("remove {}", flag("--deny", rule)),
             (Cause::HostDenial(rule), _) => format!("remove {}", flag("--denied-hosts", &rule.to_string())),
             (Cause::Protected(rule), _) => path_flag("--unprotect", rule),

@@ -32,6 +32,8 @@ pub enum Mark {
     Own,
     /// Only makes the folders above it exist.
     Link,
+    /// Only keeps approvals out.
+    Sealed,
 }
 
 /// Where a path stands once all the marks above it are weighed.
@@ -197,7 +199,7 @@ impl FileRules {
         let hooks = [(".git", "hooks/pre-commit"), (".git/hooks", "pre-commit")];
         let mut found: Vec<PathBuf> =
             hooks.iter().filter(|(end, _)| path.ends_with(end)).map(|(_, hook)| path.join(hook)).collect();
-        let start = path.iter().skip(1).try_fold(&self.root, |node, name| node.children.get(name));
+        let start = self.existing(path);
         let mut waiting: Vec<(PathBuf, &Node)> =
             start.map(|node| (path.to_owned(), node)).into_iter().collect();
         while let Some((folder, node)) = waiting.pop() {
@@ -210,6 +212,35 @@ impl FileRules {
             }
         }
         found
+    }
+
+    /// Whether a denial or a protection covers the path, wherever it lies. Then no approval opens it.
+    pub fn is_closed(&self, access: Access, path: &Path) -> bool {
+        let writes = access != Access::Read;
+        let closing = bit(Mark::Denied)
+            | bit(Mark::DeniedWidely)
+            | bit(Mark::Sealed)
+            | if writes { bit(Mark::Protected) } else { 0 };
+        let matches = |globs: &Globs, base: &Path| {
+            let beneath = path.strip_prefix(base).into_iter().flat_map(Path::ancestors);
+            beneath
+                .map(|part| part.as_os_str().as_bytes())
+                .any(|part| !part.is_empty() && globs.matching(part).is_some())
+        };
+        let is_marked = |up: &Path| {
+            let own = closing | if up == path { bit(Mark::SystemFolder) } else { 0 };
+            self.existing(up).is_some_and(|node| {
+                node.marks & own != 0 || node.globs.iter().any(|globs| matches(globs, up))
+            })
+        };
+        path.ancestors().any(is_marked)
+            || self.floating_globs.iter().any(|globs| matches(globs, "/".as_ref()))
+            || self.zone(path) == Zone::State
+            || (writes && hook_of(path).is_some())
+    }
+
+    fn existing(&self, path: &Path) -> Option<&Node> {
+        path.iter().skip(1).try_fold(&self.root, |node, name| node.children.get(name))
     }
 
     pub(super) fn decide(&self, access: Access, path: &Path, host_only: bool) -> Verdict {

@@ -62,6 +62,7 @@ pub enum Cause {
     CallRule,
     OpensTheWall,
     NoRule,
+    NotApproved,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -7,7 +7,7 @@ use std::sync::{Arc, OnceLock};
 
 use holdpen_model::audit::{Action, Details, Event, Traffic};
 use holdpen_model::link::{Admission, Passage, Witness};
-use holdpen_model::policy::{Host, HostName, HostRule};
+use holdpen_model::policy::{Approval, Host, HostName, HostRule};
 use holdpen_model::rules::{Cause, Operation, Verdict};
 use parking_lot::Mutex;
 
@@ -24,6 +24,8 @@ pub struct Wire {
     pub command_id: u64,
     pub host: Host,
     pub port: u16,
+    /// What its command had been approved for when it was made.
+    pub approved: Vec<Approval>,
     pub address: OnceLock<SocketAddr>,
     pub sent: AtomicU64,
     received: AtomicU64,
@@ -72,11 +74,17 @@ struct Connection {
 
 impl Command {
     pub(crate) fn judge_name(&self, text: &str, details: Details) -> Option<HostName> {
-        let verdict = self.supervisor.gateway.rules.read().decide_name(text);
+        let (permissions, own) =
+            (self.supervisor.gateway.rules.read().clone(), self.answers.lock().approved.clone());
+        let mut verdict = permissions.reachable(&own).decide_name(text);
         let name = text.parse::<HostName>().ok();
         let target = name.as_ref().map_or(text.to_owned(), HostName::to_string);
         // Programs ask for the names of addresses, and do without them.
         let probe = target.ends_with(".arpa");
+        // A stand-in gives nothing away, and lets the `connect` come that a person is asked about.
+        let may_be_approved =
+            |name: &HostName| permissions.to_connect(&Host::Name(name.clone()), None, &own).is_some();
+        verdict.allowed |= permissions.ask.is_on() && !probe && name.as_ref().is_some_and(may_be_approved);
         let mut event =
             Event::new(Action::Dns, target, Details { operation: "lookup".into(), probe, ..details });
         if !verdict.allowed {
@@ -91,7 +99,22 @@ impl Command {
         let gateway = &self.supervisor.gateway;
         // Held until the wire is listed, so that no revocation can miss it.
         let rules = gateway.rules.read();
-        let rule = match rules.decide(host, Some(port)) {
+        let answers = self.answers.lock();
+        let approved: Vec<Approval> =
+            answers.approved.iter().filter(|given| given.kind.is_network()).cloned().collect();
+        let lacking = rules.to_connect(host, Some(port), &approved);
+        if let Some(wanted) =
+            lacking.as_ref().filter(|wanted| rules.ask.is_on() && !answers.denied.contains(wanted))
+        {
+            return Admission::Held(wanted.clone());
+        }
+        drop(answers);
+        let verdict = rules.reachable(&approved).decide(host, Some(port));
+        let rule = match if verdict.allowed && lacking.is_some() {
+            Verdict::deny(Cause::NotApproved)
+        } else {
+            verdict
+        } {
             Verdict { cause: Cause::OwnLoopback, .. } => return Admission::Inside,
             Verdict { cause: Cause::HostRule(rule), .. } => rule,
             verdict => {
@@ -112,6 +135,7 @@ impl Command {
             command_id: self.id,
             host: host.clone(),
             port,
+            approved,
             address,
             sent,
             received,
@@ -133,7 +157,13 @@ impl Passage for Connection {
     fn dial(&mut self) -> io::Result<()> {
         let Self { command, wire, rule, details, .. } = &*self;
         let rules = command.supervisor.gateway.rules.read().clone();
-        match dial::dial(&rules, rule, &wire.host, wire.port, &command.proxies) {
+        match dial::dial(
+            &rules.reachable(&wire.approved),
+            rule,
+            &wire.host,
+            wire.port,
+            &command.invocation.caller.proxies,
+        ) {
             Ok(route) => {
                 route.address.map(|address| wire.address.set(address));
                 self.route = Some(route);
@@ -162,7 +192,12 @@ impl Passage for Connection {
             ends => ends.sockets = Some(Arc::clone(&sockets)),
         }
         // Many sites share an address, so the name that the client asks of it must be allowed too.
-        let check = |named: &Host| match gateway.rules.read().decide(named, Some(wire.port)) {
+        let check = |named: &Host| match gateway
+            .rules
+            .read()
+            .reachable(&wire.approved)
+            .decide(named, Some(wire.port))
+        {
             Verdict { cause: Cause::HostRule(_), .. } => Ok(()),
             Verdict { cause: Cause::OwnLoopback, .. } if wire.host.is_loopback() => Ok(()),
             verdict => Err(Fault::Name(named.clone(), Verdict { allowed: false, ..verdict })),

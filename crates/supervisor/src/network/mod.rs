@@ -12,7 +12,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
-use holdpen_model::policy::Network;
+use holdpen_model::policy::Permissions;
 use holdpen_model::rules::Cause;
 use parking_lot::{Condvar, Mutex, RwLock};
 
@@ -26,7 +26,7 @@ const LAST_BYTES: Duration = Duration::from_secs(2);
 #[derive(Default)]
 pub struct Gateway {
     /// As they are now, not as they were when a command started.
-    rules: RwLock<Network>,
+    pub rules: RwLock<Arc<Permissions>>,
     wires: Mutex<Vec<Arc<Wire>>>,
     wires_changed: Condvar,
     pub pace: Pace,
@@ -34,15 +34,18 @@ pub struct Gateway {
 
 impl Gateway {
     /// Also cuts the connections that the new rules do not allow.
-    pub fn set_rules(&self, rules: &Network) {
+    pub fn set_rules(&self, permissions: &Permissions) {
         let mut current = self.rules.write();
-        current.clone_from(rules);
-        let is_revoked = |wire: &&Arc<Wire>| match rules.decide(&wire.host, Some(wire.port)).cause {
-            Cause::HostRule(rule) => wire
-                .address
-                .get()
-                .is_some_and(|address| !dial::may_reach(rules, &rule, &wire.host, *address).allowed),
-            _ => true,
+        *current = Arc::new(permissions.clone());
+        let is_revoked = |wire: &&Arc<Wire>| {
+            let rules = permissions.reachable(&wire.approved);
+            match rules.decide(&wire.host, Some(wire.port)).cause {
+                Cause::HostRule(rule) => wire
+                    .address
+                    .get()
+                    .is_some_and(|address| !dial::may_reach(&rules, &rule, &wire.host, *address).allowed),
+                _ => true,
+            }
         };
         self.wires.lock().iter().filter(is_revoked).for_each(|wire| wire.cut("its rule was revoked"));
     }

@@ -1,0 +1,22 @@
+//! `serve` and `mcp`.
+
+use holdpen_model::Result;
+use holdpen_server::{McpSandbox, Transports};
+
+use crate::args::{McpArgs, ServeArgs};
+use crate::print::{Printer, say};
+
+pub fn serve(ServeArgs { stdio, socket, listen, owner, schema }: ServeArgs) -> Result<i32> {
+    if schema {
+        return Printer { json: true }.result(&holdpen_server::schema(), String::new);
+    }
+    holdpen_server::serve(&owner, Transports { stdio, socket, listen }, &say).map(|()| 0)
+}
+
+pub fn mcp(McpArgs { name, sandbox, policy }: McpArgs) -> Result<i32> {
+    let sandbox = match sandbox {
+        Some(id) => McpSandbox::Existing(id),
+        None => McpSandbox::New { name, sources: Box::new(policy.sources()?) },
+    };
+    holdpen_server::mcp(sandbox).map(|()| 0)
+}

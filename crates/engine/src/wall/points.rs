@@ -1,0 +1,94 @@
+//! A grant beneath a lasting private folder is mounted on an empty file or folder there. Left behind, that
+//! would pass for the host's file in a later command that has no such grant. So each is noted, and removed.
+
+use std::collections::BTreeSet;
+use std::ffi::OsStr;
+use std::fs::File;
+use std::io::{self, Write};
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+use holdpen_model::sandbox::Site;
+use rustix::fs::{self, AtFlags, CWD, FileType};
+
+use super::mounts::open_parent;
+use super::plan::{Ground, Plan, Source};
+
+/// A shared lock on the note. Removing a point would unmount it under any command that still runs.
+pub struct Points(File);
+
+impl Points {
+    pub fn claim(site: &Site, plan: &Plan) -> io::Result<Self> {
+        let note = File::options()
+            .read(true)
+            .append(true)
+            .create(true)
+            .open(site.home_store.with_extension("points"))?;
+        let (points, wanted) = (Self(note), in_stores(plan));
+        let is_alone = points.0.try_lock().is_ok();
+        let mut noted = points.read()?;
+        if is_alone && !noted.is_subset(&wanted) {
+            noted.difference(&wanted).for_each(|point| remove(site, point));
+            points.0.set_len(0)?;
+            noted.clear();
+        }
+        points.0.lock_shared()?;
+        points.write(wanted.difference(&noted)).map(|()| points)
+    }
+
+    pub fn add(&self, plan: &Plan) -> io::Result<()> {
+        self.write(in_stores(plan).difference(&self.read()?))
+    }
+
+    fn read(&self) -> io::Result<BTreeSet<PathBuf>> {
+        let mut bytes = vec![0; self.0.metadata()?.len() as usize];
+        let length = rustix::io::pread(&self.0, &mut bytes, 0)?;
+        let paths = bytes[..length].split(|byte| *byte == 0).filter(|path| !path.is_empty());
+        Ok(paths.map(|path| OsStr::from_bytes(path).into()).collect())
+    }
+
+    fn write<'a>(&self, points: impl Iterator<Item = &'a PathBuf>) -> io::Result<()> {
+        let bytes: Vec<u8> =
+            points.flat_map(|point| point.as_os_str().as_bytes().iter().copied().chain([0])).collect();
+        (&self.0).write_all(&bytes)
+    }
+}
+
+/// Where the plan's points lie on the host.
+fn in_stores(plan: &Plan) -> BTreeSet<PathBuf> {
+    let stores = plan.steps.iter().filter_map(|step| match &step.source {
+        Source::Stored(store) => Some((&step.path, store)),
+        _ => None,
+    });
+    let stores: Vec<_> = stores.collect();
+    let on_host = |path: &Path| {
+        stores.iter().rev().find_map(|(top, store)| {
+            Some(store.join(path.strip_prefix(top).ok().filter(|rest| *rest != "")?))
+        })
+    };
+    plan.steps
+        .iter()
+        .filter(|step| step.ground == Ground::Private)
+        .filter_map(|step| on_host(&step.path))
+        .collect()
+}
+
+/// With the folders that held only it. Whatever a command has put in its place stays.
+fn remove(site: &Site, point: &Path) {
+    let Some(store) = site.tmp_store.iter().chain([&site.home_store]).find(|store| point.starts_with(store))
+    else {
+        return;
+    };
+    let unlink = |path: &Path| -> io::Result<()> {
+        let (folder, name) = open_parent(CWD, path)?;
+        let facts = fs::statat(&folder, name, AtFlags::SYMLINK_NOFOLLOW)?;
+        match FileType::from_raw_mode(facts.st_mode) {
+            FileType::Directory => Ok(fs::unlinkat(folder, name, AtFlags::REMOVEDIR)?),
+            kind if kind == FileType::Symlink || facts.st_size == 0 => {
+                Ok(fs::unlinkat(folder, name, AtFlags::empty())?)
+            }
+            _ => Err(io::ErrorKind::AlreadyExists.into()),
+        }
+    };
+    let _ = point.ancestors().take_while(|up| *up != store.0).try_for_each(unlink);
+}

@@ -1,0 +1,83 @@
+//! Whether this machine can run sandboxes, and the fix for what it lacks.
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::process::{Command, Stdio};
+
+use holdpen_engine::probe::{Check, kernel_checks};
+use holdpen_model::command::CommandResult;
+use holdpen_model::policy::{Holder, QuotaKind};
+use holdpen_model::sandbox::Isolation;
+use holdpen_model::text::show;
+use holdpen_model::{Context, Error, Result};
+use serde::Serialize;
+
+use crate::Manager;
+
+const CGROUP_FIX: &str = "run in a systemd login with dbus-user-session, or alone in a delegated cgroup";
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Diagnosis {
+    pub ok: bool,
+    pub isolation: Option<Isolation>,
+    pub checks: Vec<Check>,
+    pub quota_held_by: BTreeMap<QuotaKind, Holder>,
+}
+
+/// Without starting a sandbox.
+pub fn looks_fit() -> bool {
+    kernel_checks().iter().all(|check| check.ok || !check.required)
+}
+
+pub fn diagnose() -> Diagnosis {
+    let from = |name, outcome: Result<String>| match outcome {
+        Ok(detail) => Check::new(name, true, true, detail, ""),
+        Err(error) => Check::new(name, true, false, "it failed", &error.message),
+    };
+    let state = Manager::open().and_then(|manager| {
+        manager.store.write(|_| Ok(()))?;
+        Ok(show(manager.home().root()))
+    });
+    let mut checks = kernel_checks();
+    let trial = trial_run();
+    let holders = trial.as_ref().map(|result| result.quota_held_by.clone()).unwrap_or_default();
+    checks.extend([
+        from("state folder", state),
+        from("trial run", trial.map(|_| "a shell ran behind the wall".into())),
+    ]);
+    let has_cgroup = matches!(holders.get(&QuotaKind::Memory), Some(Holder::CgroupV1 | Holder::CgroupV2));
+    checks.push(Check::new(
+        "cgroup",
+        false,
+        has_cgroup,
+        "lets the kernel hold memory and CPU limits; otherwise they are sampled",
+        CGROUP_FIX,
+    ));
+    let ok = checks.iter().all(|check| check.ok || !check.required);
+    let isolation = ok.then_some(Isolation::Namespaces);
+    Diagnosis { ok, isolation, checks, quota_held_by: holders }
+}
+
+/// Settings can mislead, so a real sandbox is started too, with a state folder of its own.
+fn trial_run() -> Result<CommandResult> {
+    let scratch = tempfile::tempdir().cannot("make a temporary folder; set TMPDIR")?;
+    let project = scratch.path().join("project");
+    fs::create_dir(&project).cannot("make a temporary folder")?;
+    let trial = Command::new(crate::daemon::program()?)
+        .args(["run", "--json", "--memory", "1g", "--", "/bin/sh", "-c", ":"])
+        .env("HOLDPEN_HOME", scratch.path().join("state"))
+        .current_dir(project)
+        .stdin(Stdio::null())
+        .output()
+        .cannot("start holdpen")?;
+    match serde_json::from_slice::<CommandResult>(&trial.stdout) {
+        Ok(result) if result.exit_code == 0 => Ok(result),
+        Ok(result) => {
+            Err(Error::unavailable(result.error.unwrap_or_else(|| "/bin/sh failed in the sandbox".into())))
+        }
+        Err(_) => Err(Error::unavailable(
+            String::from_utf8_lossy(&trial.stderr).trim().trim_start_matches("holdpen: "),
+        )),
+    }
+}

@@ -1,0 +1,101 @@
+//! The folders of an app's workspace, and the variables that make installs land in them.
+
+use std::ffi::OsString;
+use std::fs;
+use std::io;
+use std::os::unix::fs::{PermissionsExt, symlink};
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+use std::sync::OnceLock;
+
+use holdpen_model::RawPath;
+use holdpen_model::policy::Layout;
+use schemars::JsonSchema;
+use serde::Serialize;
+
+use crate::Surroundings;
+
+const ASK_PYTHON: &str = "import json, os, sys; \
+    print(json.dumps([os.path.realpath(sys._base_executable), '%d.%d' % sys.version_info[:2]]))";
+/// Takes the host's pip, or where it has none, installs Python's own copy on first use.
+const PIP: &str = r#"#!/bin/sh
+python=${0%/*}/python
+"$python" -c 'import pip' 2>/dev/null || "$python" -m ensurepip --default-pip >&2
+exec "$python" -m pip "$@"
+"#;
+
+#[derive(Clone, Debug, Serialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+#[doc(hidden)]
+pub struct Folders {
+    projects_path: RawPath,
+    node_modules_path: RawPath,
+    python_env_path: RawPath,
+    bin_path: RawPath,
+}
+
+impl Folders {
+    pub fn of(root: &Path) -> Self {
+        let [projects_path, node_modules_path, python_env_path, bin_path] =
+            ["projects", "node_modules", "python-env", "bin"].map(|name| RawPath(root.join(name)));
+        Self { projects_path, node_modules_path, python_env_path, bin_path }
+    }
+
+    /// They come before the caller's own `PATH`.
+    pub(crate) fn programs(&self, cwd: &Path) -> Vec<PathBuf> {
+        let mut folders = vec![cwd.join("node_modules/.bin"), self.node_modules_path.join(".bin")];
+        folders.dedup();
+        folders.into_iter().chain([self.bin_path.0.clone(), self.python_env_path.join("bin")]).collect()
+    }
+
+    pub(crate) fn variables(root: &Path, layout: &Layout) -> Vec<(&'static str, OsString)> {
+        let environment =
+            layout.python.as_ref().map(|_| ("VIRTUAL_ENV", Self::of(root).python_env_path.0.into()));
+        let of_npm =
+            [("NPM_CONFIG_PREFIX", root.into()), ("NODE_PATH", root.join("lib/node_modules").into())];
+        of_npm.into_iter().chain(environment).collect()
+    }
+
+    /// Only for a workspace in which no command has run yet.
+    pub(crate) fn make(&self, python: Option<&Python>) -> io::Result<()> {
+        [&self.projects_path, &self.node_modules_path, &self.python_env_path, &self.bin_path]
+            .iter()
+            .try_for_each(fs::create_dir)?;
+        let Some(Python { program, version }) = python else { return Ok(()) };
+        // As PEP 405 lays it out. `python -m venv` would take seconds.
+        let (environment, programs) = (&self.python_env_path, self.python_env_path.join("bin"));
+        fs::create_dir_all(environment.join(format!("lib/python{version}/site-packages")))?;
+        fs::create_dir(&programs)?;
+        let home = program.with_file_name("");
+        let settings =
+            format!("home = {}\ninclude-system-site-packages = true\nversion = {version}\n", home.display());
+        fs::write(environment.join("pyvenv.cfg"), settings)?;
+        ["python", "python3"].iter().try_for_each(|name| symlink(program, programs.join(name)))?;
+        ["pip", "pip3"].map(|name| programs.join(name)).iter().try_for_each(|pip| {
+            fs::write(pip, PIP).and_then(|()| fs::set_permissions(pip, PermissionsExt::from_mode(0o755)))
+        })
+    }
+}
+
+pub(crate) struct Python {
+    program: PathBuf,
+    version: String,
+}
+
+impl Python {
+    /// The interpreter behind the `python3` on `PATH`, which may be a shim or another environment's.
+    pub fn find(surroundings: &Surroundings) -> Option<&'static Self> {
+        static FOUND: OnceLock<Option<Python>> = OnceLock::new();
+        let ask = || {
+            let mut python = Command::new(surroundings.find_program("python3".as_ref())?);
+            let said =
+                python.args(["-I", "-c", ASK_PYTHON]).current_dir("/").stdin(Stdio::null()).output().ok()?;
+            serde_json::from_slice(&said.stdout).ok().map(|(program, version)| Self { program, version })
+        };
+        FOUND.get_or_init(ask).as_ref()
+    }
+
+    pub fn folder(&self) -> RawPath {
+        RawPath::new(self.program.parent().unwrap_or(&self.program))
+    }
+}

@@ -1,0 +1,149 @@
+//! HTTP and WebSocket on loopback. Any web page can send requests there, so each must carry the token,
+//! name this server in `Host`, and come from no other origin.
+
+use std::net::{SocketAddr, TcpListener};
+use std::sync::Arc;
+
+use axum::Router;
+use axum::body::{Body, to_bytes};
+use axum::extract::ws::{Message, WebSocket, WebSocketUpgrade};
+use axum::extract::{Request, State};
+use axum::http::{HeaderName, StatusCode, header};
+use axum::middleware::{self, Next};
+use axum::response::{IntoResponse, Response};
+use axum::routing::post;
+use holdpen_model::{Context, Error, ErrorCode, Result};
+use serde_json::Value;
+use subtle::ConstantTimeEq;
+use tokio::task::spawn_blocking;
+
+use crate::envelope::{self, Fault, LONGEST_MESSAGE};
+use crate::service::Service;
+
+#[derive(Clone)]
+pub struct Door {
+    pub address: SocketAddr,
+    pub token: String,
+    pub made_token: bool,
+}
+
+pub fn listen(service: &Arc<Service>, address: SocketAddr) -> Result<Door> {
+    if !address.ip().is_loopback() {
+        return Err(Error::invalid(
+            "the server has no TLS, so it listens on loopback only; use 127.0.0.1:PORT",
+        ));
+    }
+    let step = format!("listen on {address}; choose another port, or 0 for a free one");
+    let listener = TcpListener::bind(address).cannot_as(ErrorCode::ConfigInvalid, &step)?;
+    let address = listener.set_nonblocking(true).and_then(|()| listener.local_addr()).cannot(&step)?;
+    let given = std::env::var("HOLDPEN_TOKEN").ok().filter(|token| !token.trim().is_empty());
+    let random = u128::from_ne_bytes(holdpen_sys::random().cannot("draw a token")?);
+    let door = Door {
+        address,
+        made_token: given.is_none(),
+        token: given.map_or(format!("{random:032x}"), |token| token.trim().into()),
+    };
+    let routes = Router::new()
+        .route("/rpc", post(call).get(upgrade))
+        .layer(middleware::from_fn_with_state(door.clone(), guard))
+        .with_state(Arc::clone(service));
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .max_blocking_threads(4096)
+        .build()
+        .cannot("start the server")?;
+    let listener = runtime.block_on(async { tokio::net::TcpListener::from_std(listener) }).cannot(&step)?;
+    let listener = axum::serve::ListenerExt::tap_io(listener, |stream| drop(stream.set_nodelay(true)));
+    crate::spawn(move || drop(runtime.block_on(async { axum::serve(listener, routes).await })))?;
+    Ok(door)
+}
+
+fn reply(status: StatusCode, json: String) -> Response {
+    (status, [(header::CONTENT_TYPE, "application/json"), (header::CACHE_CONTROL, "no-store")], json)
+        .into_response()
+}
+
+async fn guard(State(door): State<Door>, request: Request, next: Next) -> Response {
+    let refusal = {
+        let header =
+            |name: HeaderName| request.headers().get(name).map(|value| value.to_str().unwrap_or("?"));
+        let host = header(header::HOST).unwrap_or_default();
+        let is_ours =
+            host == door.address.to_string() || host == format!("localhost:{}", door.address.port());
+        let token = header(header::AUTHORIZATION)
+            .and_then(|value| value.split_once(' '))
+            .filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"));
+        if !is_ours || header(header::ORIGIN).is_some_and(|origin| origin != format!("http://{host}")) {
+            Some((StatusCode::FORBIDDEN, format!("Host and Origin must name this server, {}", door.address)))
+        } else if !token.is_some_and(|(_, token)| token.as_bytes().ct_eq(door.token.as_bytes()).into()) {
+            Some((
+                StatusCode::UNAUTHORIZED,
+                "send the server's token as `Authorization: Bearer TOKEN`".into(),
+            ))
+        } else {
+            None
+        }
+    };
+    match refusal {
+        Some((status, message)) => {
+            reply(status, Fault::from(Error::new(ErrorCode::PermissionDenied, message)).reply(&Value::Null))
+        }
+        None => next.run(request).await,
+    }
+}
+
+async fn call(State(service): State<Arc<Service>>, body: Body) -> Response {
+    let Ok(message) = to_bytes(body, LONGEST_MESSAGE).await else {
+        return reply(StatusCode::PAYLOAD_TOO_LARGE, Fault::too_long().reply(&Value::Null));
+    };
+    match spawn_blocking(move || envelope::answer(&service, None, &message)).await {
+        Ok(Some(json)) => reply(StatusCode::OK, json),
+        Ok(None) => StatusCode::NO_CONTENT.into_response(),
+        Err(_) => StatusCode::INTERNAL_SERVER_ERROR.into_response(),
+    }
+}
+
+async fn upgrade(State(service): State<Arc<Service>>, upgrade: WebSocketUpgrade) -> Response {
+    upgrade
+        .max_message_size(LONGEST_MESSAGE)
+        .max_frame_size(LONGEST_MESSAGE)
+        .on_upgrade(|socket| converse(service, socket))
+}
+
+async fn converse(service: Arc<Service>, mut socket: WebSocket) {
+    let session = service.join();
+    let ((to_client, mut unsent), (to_server, mut unread)) =
+        (tokio::sync::mpsc::channel(1), tokio::sync::mpsc::channel(1));
+    let (writer, reader, own_service) = (Arc::clone(&session), Arc::clone(&session), Arc::clone(&service));
+    spawn_blocking(
+        move || while writer.next().is_some_and(|message| to_client.blocking_send(message).is_ok()) {},
+    );
+    spawn_blocking(move || {
+        std::iter::from_fn(|| unread.blocking_recv())
+            .for_each(|message| reader.receive(&own_service, message))
+    });
+    // A message is read only when there is room for it, and replies go out meanwhile.
+    let mut room = None;
+    loop {
+        tokio::select! {
+            permit = to_server.reserve(), if room.is_none() => room = permit.ok(),
+            message = unsent.recv() => match message {
+                Some(message) => if socket.send(Message::text(message)).await.is_err() { break },
+                None => break,
+            },
+            message = socket.recv(), if room.is_some() => match message {
+                Some(Ok(message @ (Message::Text(_) | Message::Binary(_)))) => {
+                    room.take().into_iter().for_each(|room| room.send(message.clone().into_data().to_vec()));
+                }
+                Some(Ok(Message::Ping(_) | Message::Pong(_))) => {}
+                // The rest of an oversized frame cannot be skipped, so this connection ends.
+                Some(Err(_)) => {
+                    let _ = socket.send(Message::text(Fault::too_long().reply(&Value::Null))).await;
+                    break;
+                }
+                Some(Ok(Message::Close(_))) | None => break,
+            },
+        }
+    }
+    spawn_blocking(move || service.leave(&session));
+}

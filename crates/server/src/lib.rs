@@ -1,0 +1,63 @@
+//! JSON-RPC and MCP. They translate to and from the manager, and decide nothing.
+
+mod envelope;
+mod http;
+mod lines;
+mod mcp;
+mod methods;
+mod news;
+mod service;
+mod session;
+
+use std::net::SocketAddr;
+use std::os::fd::AsFd;
+use std::path::PathBuf;
+use std::sync::{Arc, mpsc};
+
+use holdpen_model::{Context, Result};
+use holdpen_sys::signals::SignalReader;
+
+pub use mcp::{McpSandbox, mcp};
+pub use methods::schema;
+use service::Service;
+
+pub struct Transports {
+    pub stdio: bool,
+    pub socket: Option<PathBuf>,
+    pub listen: Option<SocketAddr>,
+}
+
+/// Returns when standard input has ended, or a signal asks for it. `say` is told where it listens.
+pub fn serve(owner: &str, transports: Transports, say: &dyn Fn(&str)) -> Result<()> {
+    let (finish, finished) = mpsc::channel();
+    on_signal(finish.clone())?;
+    let service = Service::start(owner)?;
+    let socket = transports.socket.map(|path| lines::Socket::listen(&service, &path)).transpose()?;
+    socket.iter().for_each(|socket| say(&format!("listening on {}", socket.path.display())));
+    if let Some(address) = transports.listen {
+        let door = http::listen(&service, address)?;
+        let token = if door.made_token { format!(" with the token {}", door.token) } else { String::new() };
+        say(&format!("listening on http://{}/rpc{token}", door.address));
+    }
+    if transports.stdio {
+        lines::serve_stdio(Arc::clone(&service), finish)?;
+    }
+    let _ = finished.recv();
+    service.close();
+    Ok(())
+}
+
+/// Call it before this process has a second thread.
+fn on_signal(finish: mpsc::Sender<()>) -> Result<()> {
+    let mut wanted = vec![libc::SIGINT, libc::SIGTERM, libc::SIGHUP];
+    wanted.retain(|signal| !holdpen_sys::signals::is_ignored(*signal));
+    let signals = SignalReader::new(&wanted).cannot("take over the signals")?;
+    spawn(move || {
+        let _ = holdpen_sys::wait::readable([signals.as_fd()], None);
+        let _ = finish.send(());
+    })
+}
+
+fn spawn(work: impl FnOnce() + Send + 'static) -> Result<()> {
+    std::thread::Builder::new().spawn(work).map(drop).cannot("start a thread")
+}

@@ -1,0 +1,241 @@
+//! One sandbox as MCP tools. The model behind the client is not trusted, so no tool approves or widens.
+
+use std::sync::{Arc, mpsc};
+
+use holdpen_manager::{Finished, Job, Manager, Sandbox, Sources, Within};
+use holdpen_model::policy::Defaults;
+use holdpen_model::{Context, Error, Result, line};
+use holdpen_store::Filter;
+use rmcp::model::{
+    CallToolRequestParams, CallToolResponse, CallToolResult, ContentBlock, Implementation, ListToolsResult,
+    PaginatedRequestParams, ServerCapabilities, ServerConfig, Tool, ToolAnnotations,
+};
+use rmcp::service::RequestContext;
+use rmcp::{ErrorData, RoleServer, ServerHandler, ServiceExt};
+use schemars::JsonSchema;
+use serde::de::DeserializeOwned;
+use serde_json::{Value, json};
+use tokio::sync::oneshot;
+use tokio::task::spawn_blocking;
+
+use crate::methods::{ReadDir, ReadFile, WriteFile, params};
+use crate::service::Service;
+
+/// A model's context is small, so a longer text keeps its start and its end.
+const LONGEST_TEXT: usize = 100_000;
+
+pub enum McpSandbox {
+    Existing(String),
+    /// Without a name, it is destroyed when the client leaves.
+    New {
+        name: Option<String>,
+        sources: Box<Sources>,
+    },
+}
+
+params! {
+    pub struct RunCommand {
+        /// A shell line.
+        command: String,
+        /// The folder to start in: relative to the workspace, or absolute.
+        cwd: Option<String>,
+        /// In milliseconds. It cannot be longer than the sandbox's own.
+        timeout: Option<u64>,
+    }
+    pub struct ReadLog {
+        /// The last so many entries; 50 by default.
+        limit: Option<u16>,
+        /// Only what was refused.
+        denied: Option<bool>,
+    }
+}
+
+#[derive(Clone)]
+struct Tools {
+    service: Arc<Service>,
+    sandbox: Arc<Sandbox>,
+}
+
+pub fn mcp(wanted: McpSandbox) -> Result<()> {
+    let (finish, finished) = mpsc::channel();
+    crate::on_signal(finish.clone())?;
+    let (manager, service) = (Manager::open()?, Service::start("*")?);
+    let is_temporary = matches!(wanted, McpSandbox::New { name: None, .. });
+    let sandbox = match wanted {
+        McpSandbox::Existing(word) => manager.find_usable(&word)?,
+        McpSandbox::New { name, sources } => {
+            let number = u32::from_ne_bytes(holdpen_sys::random().cannot("draw a random number")?);
+            let name = name.unwrap_or_else(|| format!("mcp-{number:08x}"));
+            manager.owned_by("mcp").make(&name, Defaults::Workspace, *sources)?
+        }
+    };
+    service.join().temporary.lock().extend(is_temporary.then(|| sandbox.id.clone()));
+    let tools = Tools { service: Arc::clone(&service), sandbox: Arc::new(sandbox) };
+    let serving = tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .build()
+        .cannot("start the server")
+        .and_then(|runtime| {
+            crate::spawn(move || {
+                runtime.block_on(async {
+                    if let Ok(running) = tools.serve(rmcp::transport::stdio()).await {
+                        let _ = running.waiting().await;
+                    }
+                });
+                let _ = finish.send(());
+            })
+        });
+    let _ = serving.is_ok().then(|| finished.recv());
+    service.close();
+    serving
+}
+
+fn tool<P: JsonSchema>(name: &'static str, only_reads: bool, description: &'static str) -> Tool {
+    let schema = schemars::schema_for!(P).as_object().cloned().unwrap_or_default();
+    Tool::new(name, description, schema).with_annotations(ToolAnnotations::new().read_only(only_reads))
+}
+
+impl ServerHandler for Tools {
+    fn get_info(&self) -> ServerConfig {
+        let files = &self.sandbox.policy.permissions.file_system;
+        let instructions = format!(
+            "Commands run in a holdpen sandbox, and start in the workspace {}. Writable: {}. Readable too: {}. \
+             Hosts: {}. Only the user can change this.",
+            self.sandbox.root_path,
+            json!(files.write),
+            json!(files.read),
+            json!(self.sandbox.policy.permissions.network.allowed),
+        );
+        ServerConfig::new(ServerCapabilities::builder().enable_tools().build())
+            .with_server_info(Implementation::new("holdpen", env!("CARGO_PKG_VERSION")))
+            .with_instructions(instructions)
+    }
+
+    async fn list_tools(
+        &self,
+        _: Option<PaginatedRequestParams>,
+        _: RequestContext<RoleServer>,
+    ) -> Result<ListToolsResult, ErrorData> {
+        Ok(ListToolsResult::with_all_items(vec![
+            tool::<RunCommand>(
+                "run_command",
+                false,
+                "Run a shell line in the sandbox. Gives its exit code, its output and what it was refused.",
+            ),
+            tool::<ReadFile>("read_file", true, "Read a file in the workspace or in a granted folder."),
+            tool::<WriteFile>(
+                "write_file",
+                false,
+                "Create or replace a file in the workspace or in a writable folder.",
+            ),
+            tool::<ReadDir>("list_files", true, "List a folder."),
+            tool::<ReadLog>("read_audit_log", true, "Read the latest entries of the sandbox's audit log."),
+        ]))
+    }
+
+    async fn call_tool(
+        &self,
+        request: CallToolRequestParams,
+        context: RequestContext<RoleServer>,
+    ) -> Result<CallToolResponse, ErrorData> {
+        let (tools, name, (started, command_id)) =
+            (self.clone(), request.name.to_string(), oneshot::channel());
+        let work = spawn_blocking(move || {
+            tools.perform(&request.name, json!(request.arguments.unwrap_or_default()), started)
+        });
+        let outcome = tokio::select! {
+            outcome = work => outcome.cannot("finish the call").flatten(),
+            () = context.ct.cancelled() => {
+                if let Ok(command) = command_id.await {
+                    let Tools { service, sandbox } = self.clone();
+                    spawn_blocking(move || service.with_manager(|manager| manager.kill(&sandbox.id, command, None)));
+                }
+                Err(Error::failed("it was cancelled"))
+            }
+        };
+        match outcome {
+            Ok(Some(result)) => Ok(result.into()),
+            Ok(None) => Err(ErrorData::invalid_params(format!("there is no tool `{name}`"), None)),
+            Err(error) => Ok(CallToolResult::error(vec![ContentBlock::text(error.message)]).into()),
+        }
+    }
+}
+
+fn parse<P: DeserializeOwned>(arguments: Value) -> Result<P> {
+    serde_path_to_error::deserialize(arguments)
+        .map_err(|error| Error::invalid(format!("bad arguments: {error}")))
+}
+
+impl Tools {
+    fn perform(
+        &self,
+        name: &str,
+        arguments: Value,
+        started: oneshot::Sender<u64>,
+    ) -> Result<Option<CallToolResult>> {
+        self.service.with_manager(|manager| {
+            let sandbox = manager.find_usable(&self.sandbox.id)?;
+            let text = |text: String| CallToolResult::success(vec![ContentBlock::text(text)]);
+            Ok(Some(match name {
+                "run_command" => run(manager, &sandbox, parse(arguments)?, started)?,
+                "read_file" => {
+                    text(parse::<ReadFile>(arguments)?.perform(manager, &sandbox, Within::Grants)?)
+                }
+                "write_file" => parse::<WriteFile>(arguments)?
+                    .perform(manager, &sandbox, Within::Grants)
+                    .map(|()| text("written".into()))?,
+                "list_files" => {
+                    let path = parse::<ReadDir>(arguments)?.path.unwrap_or_default();
+                    CallToolResult::structured(
+                        json!({ "files": manager.read_dir(&sandbox, Within::Grants, path.as_ref())? }),
+                    )
+                }
+                "read_audit_log" => {
+                    let ReadLog { limit, denied } = parse(arguments)?;
+                    let (sandbox_id, limit) = (Some(sandbox.id), Some(limit.unwrap_or(50).min(1000).into()));
+                    let filter =
+                        Filter { sandbox_id, limit, denied_only: denied == Some(true), ..Filter::default() };
+                    CallToolResult::structured(json!({ "entries": manager.store.entries(filter)? }))
+                }
+                _ => return Ok(None),
+            }))
+        })
+    }
+}
+
+fn run(
+    manager: &Manager,
+    sandbox: &Sandbox,
+    asked: RunCommand,
+    started: oneshot::Sender<u64>,
+) -> Result<CallToolResult> {
+    let timeout = asked.timeout.into_iter().chain(sandbox.policy.settings.timeout).min();
+    let job = Job {
+        argv: line::arguments(asked.command.as_ref()),
+        cwd: asked.cwd.map(Into::into),
+        timeout: Some(timeout),
+        ..Job::default()
+    };
+    let execution = manager.start(sandbox, job)?;
+    let _ = started.send(execution.command_id());
+    let Finished { result, stdout, stderr, .. } = execution.finish(b"", |_, _| {})?;
+    let mut reply = CallToolResult::structured(json!({
+        "exitCode": result.exit_code,
+        "stdout": shortened(&stdout),
+        "stderr": shortened(&stderr),
+        "timedOut": result.timed_out,
+        "denials": result.denials,
+        "error": result.error,
+    }));
+    reply.is_error = Some(result.exit_code != 0);
+    Ok(reply)
+}
+
+fn shortened(text: &str) -> String {
+    if text.len() <= LONGEST_TEXT {
+        return text.to_owned();
+    }
+    let (start, end) =
+        (text.floor_char_boundary(LONGEST_TEXT / 2), text.ceil_char_boundary(text.len() - LONGEST_TEXT / 2));
+    format!("{}\n[{} bytes left out]\n{}", &text[..start], end - start, &text[end..])
+}

@@ -1,0 +1,192 @@
+//! Running commands.
+
+use std::collections::BTreeMap;
+
+use holdpen_manager::{CommandResult, Finished, Job, Manager, Sandbox, Stream, logs};
+use holdpen_model::command::CommandRecord;
+use holdpen_model::{Error, RawPath, Result};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::{Call, Named, SUCCESS, Success, params, results};
+use crate::envelope::notification;
+
+#[derive(Clone, Copy, PartialEq, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+enum Stdio {
+    Pipe,
+    /// The output goes to the server's standard error.
+    Inherit,
+}
+
+params! {
+    pub struct Execute {
+        session_id: String,
+        /// A program. No shell is used.
+        command: String,
+        args: Option<Vec<String>>,
+        options: Option<Options>,
+    }
+    #[derive(Default)]
+    pub struct Options {
+        /// In the workspace. It is made if it is missing.
+        cwd: Option<RawPath>,
+        env: Option<BTreeMap<String, String>>,
+        /// In milliseconds; 0 is no limit.
+        timeout: Option<u64>,
+        stdio: Option<Stdio>,
+        /// Its standard input.
+        input: Option<String>,
+        /// Any text. The caller then gets this command's notifications, with it, even without a subscription.
+        execution_id: Option<String>,
+    }
+    pub struct Numbered {
+        session_id: String,
+        command_id: u64,
+    }
+    pub struct Kill {
+        session_id: String,
+        command_id: u64,
+        /// Only send this signal to its process group.
+        signal: Option<u8>,
+    }
+}
+
+results! {
+    pub struct Running {
+        session_id: String,
+        sandbox_id: String,
+        command_id: u64,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        execution_id: Option<String>,
+    }
+    pub struct Logs {
+        stdout: String,
+        stderr: String,
+        truncated: bool,
+    }
+}
+
+#[derive(Serialize, JsonSchema)]
+pub struct Output<'a> {
+    #[serde(flatten)]
+    of: &'a Running,
+    stream: Stream,
+    data: &'a str,
+}
+
+#[derive(Serialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Complete<'a> {
+    session_id: &'a str,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    execution_id: Option<&'a str>,
+    #[serde(flatten)]
+    result: &'a CommandResult,
+}
+
+fn job(manager: &Manager, sandbox: &Sandbox, asked: &Execute, options: &Options) -> Result<Job> {
+    let env = options.env.iter().flatten();
+    if asked.command.is_empty() || env.clone().any(|(name, _)| name.is_empty() || name.contains('=')) {
+        return Err(Error::invalid("the command or the name of a variable is empty, or that name holds `=`"));
+    }
+    Ok(Job {
+        argv: [&asked.command].into_iter().chain(asked.args.iter().flatten()).map(Into::into).collect(),
+        cwd: options.cwd.as_ref().map(|cwd| manager.working_folder(sandbox, cwd)).transpose()?,
+        env: env.map(|(name, value)| (name.clone(), Some(value.into()))).collect(),
+        timeout: options.timeout.map(|timeout| (timeout > 0).then_some(timeout)),
+        ..Job::default()
+    })
+}
+
+/// The caller's own notifications wait for it, so that a slow reader slows its command and loses nothing.
+fn tell(call: &Call<'_>, of: &Running, event: &str, params: &impl Serialize) {
+    if let Some(session) = call.session.filter(|session| of.execution_id.is_some() || session.wants(event)) {
+        session.send(notification(event, params));
+    }
+    call.service.announce(event, params, call.session);
+}
+
+pub fn execute(call: &Call<'_>, mut asked: Execute) -> Result<Finished> {
+    let options = asked.options.take().unwrap_or_default();
+    let (execution, Sandbox { id, name, .. }) = call.on(&asked.session_id, |manager, sandbox| {
+        Ok((manager.start(&sandbox, job(manager, &sandbox, &asked, &options)?)?, sandbox))
+    })?;
+    let of = Running {
+        session_id: name,
+        sandbox_id: id,
+        command_id: execution.command_id(),
+        execution_id: options.execution_id,
+    };
+    tell(call, &of, "execute:start", &of);
+    // A character may be split between two reads.
+    let mut decoders = [(); 2].map(|()| encoding_rs::UTF_8.new_decoder_without_bom_handling());
+    let mut pass_on = |stream: Stream, bytes: &[u8]| {
+        let mut data = String::with_capacity(bytes.len() * 3 + 16);
+        let _ = decoders[stream as usize].decode_to_string(bytes, &mut data, bytes.is_empty());
+        if !data.is_empty() {
+            tell(call, &of, "execute:output", &Output { of: &of, stream, data: &data });
+        }
+        if options.stdio == Some(Stdio::Inherit) {
+            let _ = holdpen_sys::wait::write_all(std::io::stderr(), bytes);
+        }
+    };
+    let mut finished = execution.finish(options.input.unwrap_or_default().as_bytes(), &mut pass_on)?;
+    [Stream::Stdout, Stream::Stderr].into_iter().for_each(|stream| pass_on(stream, &[]));
+    if options.stdio == Some(Stdio::Inherit) {
+        finished = Finished::new(finished.result, &Default::default(), &Default::default());
+    }
+    let complete = Complete {
+        session_id: &of.session_id,
+        execution_id: of.execution_id.as_deref(),
+        result: &finished.result,
+    };
+    tell(call, &of, "execute:complete", &complete);
+    Ok(finished)
+}
+
+pub fn spawn(call: &Call<'_>, mut asked: Execute) -> Result<Running> {
+    let options = asked.options.take().unwrap_or_default();
+    if options.input.is_some() || options.stdio.is_some() || options.execution_id.is_some() {
+        return Err(Error::invalid(
+            "a detached command takes only cwd, env and timeout; read its output with sandbox:logs",
+        ));
+    }
+    call.on(&asked.session_id, |manager, sandbox| {
+        let (command, _) = manager.exec(&sandbox, job(manager, &sandbox, &asked, &options)?, true)?;
+        Ok(Running {
+            session_id: sandbox.name,
+            sandbox_id: sandbox.id,
+            command_id: command.command_id,
+            execution_id: None,
+        })
+    })
+}
+
+pub fn ps(call: &Call<'_>, Named { session_id }: Named) -> Result<Vec<CommandRecord>> {
+    call.service.with_manager(|manager| {
+        manager.store.repair_all()?;
+        manager.store.commands(&manager.find(&session_id)?.id)
+    })
+}
+
+pub fn logs(call: &Call<'_>, Numbered { session_id, command_id }: Numbered) -> Result<Logs> {
+    call.on(&session_id, |manager, Sandbox { id, .. }| {
+        manager.store.command(&id, command_id)?;
+        let [output, errors] = logs::collect(manager, &id, command_id)?;
+        Ok(Logs { stdout: output.text(), stderr: errors.text(), truncated: output.is_cut || errors.is_cut })
+    })
+}
+
+pub fn wait(call: &Call<'_>, Numbered { session_id, command_id }: Numbered) -> Result<Finished> {
+    call.on(&session_id, |manager, Sandbox { id, .. }| {
+        let result = manager.wait(&id, command_id)?;
+        logs::collect(manager, &id, command_id)
+            .map(|[output, errors]| Finished::new(result, &output, &errors))
+    })
+}
+
+pub fn kill(call: &Call<'_>, Kill { session_id, command_id, signal }: Kill) -> Result<Success> {
+    call.on(&session_id, |manager, sandbox| manager.kill(&sandbox.id, command_id, signal.map(i32::from)))
+        .map(|()| SUCCESS)
+}

@@ -1,0 +1,132 @@
+//! Files in and out of a workspace.
+
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+use holdpen_manager::{Direction, FileInfo, Manager, Sandbox, Within};
+use holdpen_model::{Error, RawPath, Result};
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use super::{Call, SUCCESS, Success, params, results};
+
+#[derive(Clone, Copy, PartialEq, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+#[schemars(inline)]
+enum Encoding {
+    #[serde(alias = "utf-8")]
+    Utf8,
+    Base64,
+}
+
+#[derive(Clone, Copy, PartialEq, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+enum Way {
+    In,
+    Out,
+}
+
+params! {
+    pub struct Read {
+        session_id: String,
+        path: RawPath,
+        encoding: Option<Encoding>,
+    }
+    pub struct Write {
+        session_id: String,
+        path: RawPath,
+        content: String,
+        encoding: Option<Encoding>,
+    }
+    pub struct ListFolder {
+        session_id: String,
+        path: RawPath,
+    }
+    pub struct Copy {
+        session_id: String,
+        direction: Way,
+        /// In the workspace.
+        path: RawPath,
+        host_path: RawPath,
+    }
+    pub struct ReadFile {
+        /// Relative to the workspace, or absolute.
+        path: String,
+        /// `base64` for a file that is not text.
+        encoding: Option<Encoding>,
+    }
+    pub struct WriteFile {
+        /// Relative to the workspace, or absolute. Missing folders are made.
+        path: String,
+        content: String,
+        encoding: Option<Encoding>,
+    }
+    pub struct ReadDir {
+        /// By default, the workspace.
+        pub path: Option<String>,
+    }
+}
+
+results! {
+    pub struct Content {
+        content: String,
+    }
+    pub struct Files {
+        files: Vec<FileInfo>,
+    }
+    pub struct Copied {
+        success: bool,
+        /// The special files that were left out.
+        skipped: Vec<String>,
+    }
+}
+
+impl ReadFile {
+    pub fn perform(self, manager: &Manager, sandbox: &Sandbox, within: Within) -> Result<String> {
+        let bytes = manager.read_file(sandbox, within, holdpen_model::text::decode(&self.path).as_ref())?;
+        match self.encoding {
+            Some(Encoding::Base64) => Ok(BASE64_STANDARD.encode(bytes)),
+            _ => String::from_utf8(bytes)
+                .map_err(|_| Error::invalid("the file is not UTF-8 text; read it with encoding: \"base64\"")),
+        }
+    }
+}
+
+impl WriteFile {
+    pub fn perform(self, manager: &Manager, sandbox: &Sandbox, within: Within) -> Result<()> {
+        let bytes = match self.encoding {
+            Some(Encoding::Base64) => {
+                let digits: Vec<u8> =
+                    self.content.bytes().filter(|byte| !byte.is_ascii_whitespace()).collect();
+                BASE64_STANDARD
+                    .decode(digits)
+                    .map_err(|cause| Error::invalid(format!("the content is not base64: {cause}")))?
+            }
+            _ => self.content.into_bytes(),
+        };
+        manager.write_file(sandbox, within, holdpen_model::text::decode(&self.path).as_ref(), &bytes)
+    }
+}
+
+pub fn read_file(call: &Call<'_>, Read { session_id, path, encoding }: Read) -> Result<Content> {
+    let read = ReadFile { path: holdpen_model::text::encode(path), encoding };
+    call.on(&session_id, |manager, sandbox| read.perform(manager, &sandbox, Within::Workspace))
+        .map(|content| Content { content })
+}
+
+pub fn write_file(call: &Call<'_>, Write { session_id, path, content, encoding }: Write) -> Result<Success> {
+    let write = WriteFile { path: holdpen_model::text::encode(path), content, encoding };
+    call.on(&session_id, |manager, sandbox| write.perform(manager, &sandbox, Within::Workspace))
+        .map(|()| SUCCESS)
+}
+
+pub fn read_dir(call: &Call<'_>, ListFolder { session_id, path }: ListFolder) -> Result<Files> {
+    call.on(&session_id, |manager, sandbox| manager.read_dir(&sandbox, Within::Workspace, &path))
+        .map(|files| Files { files })
+}
+
+pub fn copy(call: &Call<'_>, Copy { session_id, direction, path, host_path }: Copy) -> Result<Copied> {
+    let direction = if direction == Way::In { Direction::In } else { Direction::Out };
+    let skipped =
+        call.on(&session_id, |manager, sandbox| manager.copy(&sandbox, direction, &path, &host_path))?;
+    Ok(Copied { success: true, skipped })
+}

@@ -1,0 +1,72 @@
+//! The audit log.
+
+use holdpen_model::Result;
+use holdpen_model::audit::{Action, Entry};
+use holdpen_model::time::Timestamp;
+use holdpen_store::{Filter, Keep, Verification};
+
+use super::{Call, Named, Nothing, params, results};
+
+const MOST_ENTRIES: u64 = 10_000;
+
+params! {
+    pub struct Audit {
+        session_id: String,
+        /// The last so many, or with `after` the next so many. 1,000 by default, and 10,000 at most.
+        limit: Option<u64>,
+        actions: Option<Vec<Action>>,
+        denied: Option<bool>,
+        since: Option<Timestamp>,
+        /// Only those whose target or details hold this text.
+        search: Option<String>,
+        /// A `sequence`, to read on from.
+        after: Option<i64>,
+        /// A `sequence`, to read back from.
+        before: Option<i64>,
+    }
+    pub struct Prune {
+        session_id: String,
+        keep: u64,
+    }
+}
+
+results! {
+    pub struct Pruned {
+        pruned: u64,
+    }
+    pub struct Key {
+        public_key: String,
+    }
+}
+
+pub fn audit(call: &Call<'_>, asked: Audit) -> Result<Vec<Entry>> {
+    call.service.with_manager(|manager| {
+        manager.store.entries(Filter {
+            sandbox_id: Some(manager.find(&asked.session_id)?.id),
+            actions: asked.actions.unwrap_or_default(),
+            denied_only: asked.denied == Some(true),
+            since: asked.since,
+            search: asked.search,
+            limit: Some(asked.limit.unwrap_or(1000).min(MOST_ENTRIES)),
+            keeps_first: asked.after.is_some(),
+            after: asked.after.unwrap_or(0),
+            before: asked.before,
+        })
+    })
+}
+
+pub fn verify(call: &Call<'_>, Named { session_id }: Named) -> Result<Verification> {
+    call.service.with_manager(|manager| manager.store.verify(Some(&manager.find(&session_id)?.id)))
+}
+
+pub fn prune(call: &Call<'_>, Prune { session_id, keep }: Prune) -> Result<Pruned> {
+    call.service
+        .with_manager(|manager| manager.store.prune(&manager.find(&session_id)?.id, Keep::Last(keep)))
+        .map(|pruned| Pruned { pruned })
+}
+
+pub fn key(call: &Call<'_>, _: Nothing) -> Result<Key> {
+    call.service
+        .with_manager(|manager| manager.store.public_key())
+        .map(|key| Key { public_key: key.to_string() })
+}

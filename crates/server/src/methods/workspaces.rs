@@ -1,0 +1,286 @@
+//! Making, changing and removing workspaces.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use holdpen_manager::{Change, Sandbox, Sources, Status, Usage, WorkspaceFolders, doctor};
+use holdpen_model::policy::{
+    Ask, Holder, Layer, PermissionsLayer, Profile, Quota, QuotaKind, QuotaLayer, switch_or_types,
+};
+use holdpen_model::units::Unit;
+use holdpen_model::{Error, ErrorCode, Result};
+use schemars::JsonSchema;
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use super::{Call, Named, Nothing, params, results};
+
+const BACKEND: &str = "native";
+const WEEK: Duration = Duration::from_secs(7 * 24 * 3600);
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+enum Platform {
+    Darwin,
+    Win32,
+    Linux,
+}
+
+params! {
+    pub struct Create {
+        /// Its name.
+        session_id: String,
+        /// Accepted on any host, and not used.
+        #[serde(rename = "platform")]
+        _platform: Option<Platform>,
+        sandbox_type: Option<String>,
+        /// Such as `2g`.
+        memory_limit: Option<String>,
+        disk_quota: Option<String>,
+        #[serde(default)]
+        #[schemars(!default)]
+        permissions: Option<PermissionsLayer>,
+        quota: Option<QuotaLayer>,
+        #[serde(default, deserialize_with = "switch_or_types")]
+        ask: Option<Ask>,
+        profiles: Option<Vec<String>>,
+        /// In milliseconds.
+        ask_timeout: Option<u64>,
+        strict: Option<bool>,
+        /// Destroy it when this connection ends.
+        temporary: Option<bool>,
+    }
+    pub struct Destroy {
+        session_id: String,
+        /// Even if a command runs in it.
+        force: Option<bool>,
+    }
+    pub struct List {
+        /// Also the destroyed ones, and the one-off sandboxes of `holdpen run`.
+        all: Option<bool>,
+    }
+    pub struct Cleanup {
+        /// Every idle one, however lately it was used.
+        all: Option<bool>,
+    }
+    pub struct Rules {
+        session_id: String,
+        permissions: Option<PermissionsLayer>,
+        profiles: Option<Vec<String>>,
+    }
+    pub struct SetQuota {
+        session_id: String,
+        quota: Option<QuotaLayer>,
+        /// Count the lifetime figures from zero again.
+        reset: Option<bool>,
+    }
+}
+
+results! {
+    pub struct Workspace {
+        #[serde(flatten)]
+        sandbox: Sandbox,
+        session_id: String,
+        sandbox_type: &'static str,
+        #[serde(flatten)]
+        folders: WorkspaceFolders,
+    }
+    pub struct Destroyed {
+        success: bool,
+        freed_space: String,
+        freed_bytes: u64,
+    }
+    pub struct Cleaned {
+        deleted_count: usize,
+        freed_space: String,
+        freed_bytes: u64,
+        errors: Vec<String>,
+    }
+    pub struct State {
+        available: bool,
+        #[serde(rename = "type")]
+        kind: &'static str,
+        platform: &'static str,
+        active_workspaces: usize,
+        /// What the workspaces use now.
+        total_memory: String,
+        disk_usage: String,
+        version: &'static str,
+    }
+    pub struct Quotas {
+        id: String,
+        quota: Quota,
+        resource_usage: Usage,
+        quota_held_by: BTreeMap<QuotaKind, Holder>,
+    }
+}
+
+impl Workspace {
+    pub fn new(sandbox: Sandbox) -> Self {
+        Self {
+            session_id: sandbox.name.clone(),
+            sandbox_type: BACKEND,
+            folders: WorkspaceFolders::of(&sandbox.root_path),
+            sandbox,
+        }
+    }
+}
+
+fn size(bytes: u64) -> String {
+    Unit::Size(1).format(bytes).replace("iB", "B")
+}
+
+pub fn create(call: &Call<'_>, asked: Create) -> Result<Workspace> {
+    if let Some(other) = asked.sandbox_type.filter(|kind| kind != BACKEND) {
+        return Err(Error::unavailable(format!(
+            "the sandbox type `{other}` is not available; use `{BACKEND}`"
+        )));
+    }
+    let (mut permissions, mut quota) = (asked.permissions.unwrap_or_default(), QuotaLayer::default());
+    permissions.ask = asked.ask.or(permissions.ask);
+    for (key, kind, text) in [
+        ("memoryLimit", QuotaKind::Memory, asked.memory_limit),
+        ("diskQuota", QuotaKind::Storage, asked.disk_quota),
+    ] {
+        let limit =
+            text.map(|text| kind.unit().parse_limit(&text)).transpose().map_err(|error| error.within(key))?;
+        quota.0.extend(limit.map(|limit| (kind, limit)));
+    }
+    quota.0.extend(asked.quota.unwrap_or_default().0);
+    let sources = Sources {
+        document: Some(Layer { profiles: Vec::new(), permissions, quota }),
+        flags: Layer { profiles: asked.profiles.unwrap_or_default(), ..Layer::default() },
+        ask_timeout: asked.ask_timeout,
+        strict: asked.strict == Some(true),
+        ..Sources::default()
+    };
+    let keeper =
+        (asked.temporary == Some(true)).then(|| call.lasting_session("a temporary workspace")).transpose()?;
+    let busy = call.service.exit.read();
+    let sandbox =
+        call.service.with_manager(|manager| manager.create_workspace(&asked.session_id, sources))?;
+    keeper.iter().for_each(|session| session.temporary.lock().push(sandbox.id.clone()));
+    drop(busy);
+    // Its client has gone meanwhile.
+    keeper.filter(|session| session.is_closed()).into_iter().for_each(|session| call.service.leave(session));
+    Ok(Workspace::new(sandbox))
+}
+
+pub fn destroy(call: &Call<'_>, Destroy { session_id, force }: Destroy) -> Result<Destroyed> {
+    call.on(&session_id, |manager, sandbox| {
+        manager.store.repair_all()?;
+        if force != Some(true) && manager.is_busy(&sandbox.id)? {
+            return Err(Error::new(
+                ErrorCode::CleanupFailed,
+                "a command still runs in this workspace; end it, or pass force: true",
+            ));
+        }
+        manager.destroy(&sandbox.id).map(|freed| Destroyed {
+            success: true,
+            freed_space: size(freed),
+            freed_bytes: freed,
+        })
+    })
+}
+
+fn current(call: &Call<'_>, all: bool) -> Result<Vec<Sandbox>> {
+    call.service.with_manager(|manager| {
+        manager.store.repair_all()?;
+        let mut sandboxes = manager.list_measured(all)?;
+        sandboxes.retain(|sandbox| all || sandbox.status != Status::Destroyed);
+        Ok(sandboxes)
+    })
+}
+
+pub fn list(call: &Call<'_>, List { all }: List) -> Result<Vec<Workspace>> {
+    Ok(current(call, all == Some(true))?.into_iter().map(Workspace::new).collect())
+}
+
+pub fn info(call: &Call<'_>, Named { session_id }: Named) -> Result<Option<Workspace>> {
+    match call.on(&session_id, |manager, sandbox| manager.measured(&sandbox.id)) {
+        Err(error) if error.code == ErrorCode::WorkspaceNotFound => Ok(None),
+        found => found.map(Workspace::new).map(Some),
+    }
+}
+
+pub fn cleanup(call: &Call<'_>, Cleanup { all }: Cleanup) -> Result<Cleaned> {
+    let done = call.service.with_manager(|manager| {
+        manager.store.repair_all()?;
+        manager.cleanup(if all == Some(true) { Duration::ZERO } else { WEEK })
+    })?;
+    let cleaned = Cleaned {
+        deleted_count: done.destroyed.len(),
+        freed_space: size(done.freed_bytes),
+        freed_bytes: done.freed_bytes,
+        errors: done.errors,
+    };
+    call.service.tell_news();
+    call.service.announce("cleanup:complete", &cleaned, None);
+    Ok(cleaned)
+}
+
+pub fn status(call: &Call<'_>, _: Nothing) -> Result<State> {
+    let sandboxes = current(call, false)?;
+    let total =
+        |of: fn(&Usage) -> u64| size(sandboxes.iter().map(|sandbox| of(&sandbox.resource_usage)).sum());
+    Ok(State {
+        available: doctor::looks_fit(),
+        kind: BACKEND,
+        platform: std::env::consts::OS,
+        active_workspaces: sandboxes.len(),
+        total_memory: total(|usage| usage.memory),
+        disk_usage: total(|usage| usage.storage),
+        version: env!("CARGO_PKG_VERSION"),
+    })
+}
+
+pub fn stop(call: &Call<'_>, Named { session_id }: Named) -> Result<Workspace> {
+    call.on(&session_id, |manager, Sandbox { id, .. }| {
+        manager.stop(&id).and_then(|()| manager.store.sandbox(&id))
+    })
+    .map(Workspace::new)
+}
+
+fn change(
+    call: &Call<'_>,
+    Rules { session_id, permissions, profiles }: Rules,
+    change: Change,
+) -> Result<Workspace> {
+    let flags = Layer {
+        profiles: profiles.unwrap_or_default(),
+        permissions: permissions.unwrap_or_default(),
+        ..Layer::default()
+    };
+    call.on(&session_id, |manager, sandbox| {
+        manager.change(&sandbox.id, change, Sources { flags, ..Sources::default() })
+    })
+    .map(Workspace::new)
+}
+
+pub fn allow(call: &Call<'_>, rules: Rules) -> Result<Workspace> {
+    change(call, rules, Change::Allow)
+}
+
+pub fn revoke(call: &Call<'_>, rules: Rules) -> Result<Workspace> {
+    change(call, rules, Change::Revoke)
+}
+
+pub fn quota(call: &Call<'_>, SetQuota { session_id, quota, reset }: SetQuota) -> Result<Quotas> {
+    call.on(&session_id, |manager, Sandbox { id, .. }| {
+        if quota.is_some() || reset == Some(true) {
+            manager.set_quota(&id, &quota.unwrap_or_default(), reset == Some(true))?;
+        }
+        let (quota_held_by, sandbox) = (manager.quota_holders(&id)?, manager.measured(&id)?);
+        Ok(Quotas { id, quota: sandbox.policy.quota, resource_usage: sandbox.resource_usage, quota_held_by })
+    })
+}
+
+pub fn profiles(call: &Call<'_>, _: Nothing) -> Result<Vec<Profile>> {
+    call.service.with_manager(|manager| {
+        Profile::names().iter().map(|name| manager.surroundings.profile(name)).collect()
+    })
+}
+
+pub fn doctor(_: &Call<'_>, _: Nothing) -> Result<Value> {
+    Ok(json!(doctor::diagnose()))
+}

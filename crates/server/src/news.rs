@@ -1,0 +1,87 @@
+//! Turns new entries of the log into notifications. So they also tell of what other processes have done.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use holdpen_manager::{Manager, RequestStatus};
+use holdpen_model::Result;
+use holdpen_model::audit::Entry;
+use serde_json::{Value, json};
+
+use crate::methods::Workspace;
+use crate::service::Service;
+
+const GLANCE: Duration = Duration::from_millis(25);
+
+pub const EVENTS: [&str; 10] = [
+    "workspace:created",
+    "workspace:destroyed",
+    "permission:requested",
+    "permission:approved",
+    "permission:denied",
+    "execute:start",
+    "execute:output",
+    "execute:complete",
+    "cleanup:complete",
+    "monitor:alert",
+];
+
+impl Service {
+    /// Follows the log from now on, unless it does already.
+    pub fn follow_log(self: &Arc<Self>) -> Result<()> {
+        let mut seen = self.seen.lock();
+        if seen.is_none() {
+            *seen = Some(self.with_manager(|manager| manager.store.newest_entry_id())?);
+            let service = Arc::clone(self);
+            crate::spawn(move || {
+                loop {
+                    std::thread::sleep(GLANCE);
+                    service.tell_news();
+                }
+            })?;
+        }
+        Ok(())
+    }
+
+    pub fn tell_news(&self) {
+        let Some(seen) = &mut *self.seen.lock() else { return };
+        // After a failure, the same entries are read next time.
+        let _ = self.with_manager(|manager| {
+            for entry in manager.store.news(seen)? {
+                if let Some((event, params)) = translate(manager, &entry) {
+                    self.announce(event, &params, None);
+                }
+            }
+            Ok(())
+        });
+    }
+}
+
+fn translate(manager: &Manager, entry: &Entry) -> Option<(&'static str, Value)> {
+    let sandbox = manager.store.sandbox(&entry.sandbox_id).ok().filter(|sandbox| manager.sees(sandbox))?;
+    let mut details: Value = serde_json::from_str(entry.details.get()).ok()?;
+    Some(match entry.action.as_str() {
+        "create" => ("workspace:created", json!(Workspace::new(sandbox))),
+        "destroy" => ("workspace:destroyed", json!(Workspace::new(sandbox))),
+        "approval" => {
+            let mut request = manager.store.request(details["requestId"].as_str()?).ok()?;
+            request.status = details["status"].as_str()?.parse().ok()?;
+            let event = match request.status {
+                RequestStatus::Pending => "permission:requested",
+                RequestStatus::Approved => "permission:approved",
+                RequestStatus::Denied => "permission:denied",
+            };
+            (event, json!(request))
+        }
+        _ => {
+            let own = [
+                ("sessionId", &sandbox.name),
+                ("sandboxId", &sandbox.id),
+                ("target", &entry.target),
+                ("timestamp", &entry.timestamp),
+            ];
+            details.as_object_mut()?.extend(own.map(|(key, value)| (key.to_owned(), json!(value))));
+            ("monitor:alert", details)
+        }
+    })
+}
