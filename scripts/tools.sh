@@ -44,6 +44,20 @@ need_test_tools() {
 
 # Builds the tests of the real binary, and prints where their program is.
 built_cases() {
-  cargo test --locked -p holdpen --test cases --no-run --message-format json "$@" |
+  cargo build --locked --test cases --example embed --message-format json "$@" |
     sed -n 's/.*"executable":"\([^"]*\/cases-[^"]*\)".*/\1/p' | grep .
+}
+
+# The SDKs' linters and test libraries. Debian's own Python runs them, since any user can read it.
+need_sdk_tools() {
+  cmp -s sdk/typescript/package-lock.json sdk/typescript/node_modules/.installed ||
+    (cd sdk/typescript && npm ci --silent --no-audit --no-fund && cp package-lock.json node_modules/.installed)
+  python_tools=$PWD/target/python-tools
+  cmp -s sdk/python/requirements-dev.txt "$python_tools/installed" || {
+    /usr/bin/python3 -m venv "$python_tools"
+    "$python_tools/bin/pip" install --quiet --disable-pip-version-check -r sdk/python/requirements-dev.txt
+    cp sdk/python/requirements-dev.txt "$python_tools/installed"
+  }
+  PATH=$PWD/sdk/typescript/node_modules/.bin:$PATH
+  tsc --project sdk/typescript
 }

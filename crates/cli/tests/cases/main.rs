@@ -4,6 +4,9 @@
 #[macro_use]
 mod support;
 
+mod approval_prompt;
+mod approval_types;
+mod approvals;
 mod audit_chain;
 mod audit_log;
 mod bad_input;
@@ -20,6 +23,9 @@ mod quota_commands;
 mod quotas;
 mod refusals;
 mod registries;
+mod rpc_files;
+mod rpc_server;
+mod sdks;
 mod system_calls;
 mod terminal;
 mod toolchains;

@@ -1,17 +1,8 @@
-//! A person at a terminal, under a shell with job control.
+//! Keys, signals and job control at a terminal.
 
-use std::fs::File;
-use std::io::{Read, Write};
-use std::os::fd::AsFd;
-use std::process::Child;
-use std::time::Instant;
+use crate::support::eventually;
+use crate::support::person::{PROMPT, Person};
 
-use rustix::pty::{OpenptFlags, ioctl_tiocgptpeer, openpt, unlockpt};
-use rustix::termios::{Winsize, tcsetwinsize};
-
-use crate::support::{PATIENCE, World, eventually};
-
-const PROMPT: &str = "prompt> ";
 const REPORTER: &str = r#"
 import os, signal, sys
 for name in ("SIGINT", "SIGWINCH", "SIGCONT"):
@@ -21,62 +12,6 @@ for name in ("SIGINT", "SIGWINCH", "SIGCONT"):
 print("<started>")
 sys.exit(int(input()))
 "#;
-
-struct Person {
-    terminal: File,
-    shell: Child,
-    unread: String,
-}
-
-impl Person {
-    fn new(w: &World) -> Self {
-        let flags = OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC;
-        let terminal = File::from(openpt(flags).unwrap());
-        unlockpt(&terminal).unwrap();
-        let inner = || ioctl_tiocgptpeer(&terminal, flags).unwrap();
-        let mut shell = w.command("setsid");
-        shell.args(["--ctty", "bash", "--norc", "--noediting", "-i"]).env("PS1", PROMPT);
-        let shell = shell.stdin(inner()).stdout(inner()).stderr(inner()).spawn().unwrap();
-        let mut person = Self { terminal, shell, unread: String::new() };
-        person.resize(80);
-        person.sees(PROMPT);
-        person
-    }
-
-    fn resize(&self, columns: u16) {
-        tcsetwinsize(&self.terminal, Winsize { ws_row: 24, ws_col: columns, ws_xpixel: 0, ws_ypixel: 0 })
-            .unwrap();
-    }
-
-    fn types(&mut self, keys: &str) -> &mut Self {
-        self.terminal.write_all(keys.as_bytes()).unwrap();
-        self
-    }
-
-    /// Returns what came before the text.
-    #[track_caller]
-    fn sees(&mut self, text: &str) -> String {
-        let deadline = Instant::now() + PATIENCE;
-        loop {
-            if let Some((before, after)) = self.unread.clone().split_once(text) {
-                self.unread = after.into();
-                return before.into();
-            }
-            let [ready] = holdpen_sys::wait::readable([self.terminal.as_fd()], Some(deadline)).unwrap();
-            assert!(ready, "never saw {text:?} after {:?}", self.unread);
-            let mut bytes = [0; 4096];
-            let length = self.terminal.read(&mut bytes).unwrap();
-            self.unread += &String::from_utf8_lossy(&bytes[..length]);
-        }
-    }
-}
-
-impl Drop for Person {
-    fn drop(&mut self) {
-        let _ = self.shell.kill();
-        let _ = self.shell.wait();
-    }
-}
 
 cases! {
     fn each_key_arrives_once_and_the_terminal_is_restored(w) {

@@ -145,8 +145,14 @@ impl Trap<'_> {
     pub(super) fn want_start(&self, program: &Located, argv: &[String]) -> Judgement {
         let permissions = &self.rules.permissions;
         // The caller chooses the first argument freely, so a person is shown the program's own name.
+        let zone = |path: &Path| self.rules.files.zone(path);
         let name = match program.given.file_name() {
-            Some(name) if self.rules.files.zone(&program.given) == Zone::Runtime => encode(name),
+            Some(name)
+                if zone(program.real()) == Zone::Runtime
+                    && matches!(zone(&program.given), Zone::Runtime | Zone::Outside) =>
+            {
+                encode(name)
+            }
             _ => encode(&program.given),
         };
         let argv: Vec<String> = [name].into_iter().chain(argv.iter().skip(1).cloned()).collect();

@@ -50,6 +50,7 @@ impl Verdict {
             Cause::CallRule => "systemCalls does not allow it".into(),
             Cause::OpensTheWall => "it could open the wall".into(),
             Cause::NoRule => "no rule allows it".into(),
+            Cause::TopOfGrant => "it is granted, but the folder that holds it is not".into(),
             Cause::NotApproved => "--ask holds it, and it is not approved".into(),
         }
     }
@@ -84,6 +85,9 @@ impl Verdict {
                 return NO_FLAG.into();
             }
             (Cause::NotTcp | Cause::TooManyOpen(_) | Cause::Unreadable(_), _) => return NO_FLAG.into(),
+            (Cause::TopOfGrant, Operation::File { path, .. }) => {
+                path_flag("--allow-write", path.parent().unwrap_or(path))
+            }
             (Cause::NotApproved, _) => "approve its request".into(),
             (Cause::Denial(rule), _) => format!("remove {}", flag("--deny", rule)),
             (Cause::HostDenial(rule), _) => format!("remove {}", flag("--denied-hosts", &rule.to_string())),

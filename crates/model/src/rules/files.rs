@@ -253,6 +253,14 @@ impl FileRules {
             Zone::Runtime => Verdict { allowed: reads, cause: Cause::Runtime },
             Zone::Read => Verdict { allowed: reads, cause: Cause::ReadGrant(rule()) },
             Zone::Protected => Verdict { allowed: reads, cause: Cause::Protected(rule()) },
+            // The top of a grant is a mount point, and its name belongs to the folder above.
+            Zone::Write
+                if access == Access::Delete
+                    && rule().0 == path
+                    && path.parent().is_none_or(|up| self.zone(up) != Zone::Write) =>
+            {
+                Verdict::deny(Cause::TopOfGrant)
+            }
             Zone::Write => match hook_of(path).filter(|_| access == Access::Write && !standing.unprotected) {
                 Some(hooks) => Verdict::deny(Cause::Protected(RawPath::new(hooks))),
                 None => Verdict::allow(Cause::WriteGrant(rule())),

@@ -104,7 +104,8 @@ const OPTIONAL_OF_THE_SYSTEM: &str = "\
     /sys /run /dev /var/lib /var/cache /etc/npmrc /etc/pip.conf /etc/xdg /etc/ssh/ssh_config /etc/profile \
     /etc/profile.d /etc/bash.bashrc /etc/zsh /etc/host.conf /etc/gai.conf /etc/machine-id /etc/selinux \
     /etc/lsb-release /etc/ld.so.preload /etc/gitattributes /etc/vim /etc/wgetrc /etc/gnutls /etc/gss \
-    /etc/krb5.conf /etc/ldap /etc/magic /etc/mtab /etc/fstab /etc/dpkg /etc/apt /etc/default/locale";
+    /etc/krb5.conf /etc/ldap /etc/magic /etc/mtab /etc/fstab /etc/dpkg /etc/apt /etc/default/locale \
+    /etc/debian_version /etc/redhat-release /etc/alpine-release /etc/arch-release /etc/issue";
 
 /// Whether tools look for `path` unasked. Refusing such a look is logged, but worth no message.
 pub fn is_optional_setting(path: &Path) -> bool {

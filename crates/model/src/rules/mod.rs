@@ -63,6 +63,7 @@ pub enum Cause {
     OpensTheWall,
     NoRule,
     NotApproved,
+    TopOfGrant,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -3,7 +3,10 @@
 mod cgroups;
 pub mod fixtures;
 pub mod network;
+pub mod person;
 mod ran;
+pub mod registries;
+pub mod rpc;
 mod world;
 
 use std::time::{Duration, Instant};

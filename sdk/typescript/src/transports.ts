@@ -1,0 +1,116 @@
+/** The ways to a server. Each carries whole messages. */
+
+import { spawn } from "node:child_process";
+import { once } from "node:events";
+import { request } from "node:http";
+import { connect, type Socket } from "node:net";
+import { text } from "node:stream/consumers";
+import { unavailable } from "./error.js";
+
+export interface Ear {
+  /** `id` is that of the call, where the transport knows which one this answers. */
+  hear(message: string, id?: number): void;
+  lose(error: Error): void;
+}
+
+export interface Transport {
+  send(message: string, id: number): void | Promise<void>;
+  /** Whether it keeps this process alive. */
+  hold(isBusy: boolean): void;
+  close(): Promise<void>;
+}
+
+export interface StartOptions {
+  /** By default `$HOLDPEN_BIN`, or else `holdpen` on the `PATH`. */
+  binary?: string;
+  /** Whose sandboxes it makes and sees. By default `rpc`. */
+  owner?: string;
+  /** Added to the server's environment, such as `HOLDPEN_HOME`. */
+  env?: Record<string, string>;
+}
+
+/** Not `readline`, which would also split at U+2028. */
+function hearLines(stream: Socket, ear: Ear): void {
+  let start = "";
+  stream.setEncoding("utf8").on("data", (chunk: string) => {
+    const parts = chunk.split("\n");
+    const rest = parts.pop() ?? "";
+    for (const part of parts) {
+      ear.hear(start + part);
+      start = "";
+    }
+    start += rest;
+  });
+}
+
+export async function overStdio(options: StartOptions, ear: Ear): Promise<Transport> {
+  const binary = options.binary ?? process.env.HOLDPEN_BIN ?? "holdpen";
+  const server = spawn(binary, ["serve", "--stdio", `--owner=${options.owner ?? "rpc"}`], {
+    env: { ...process.env, ...options.env },
+    stdio: ["pipe", "pipe", "inherit"],
+  });
+  await once(server, "spawn").catch((cause: Error) => {
+    throw unavailable(`cannot start ${binary}: ${cause.message}; install holdpen, or set HOLDPEN_BIN`);
+  });
+  const [input, output] = [server.stdin as Socket, server.stdout as Socket];
+  const closed = once(server, "close").then(([status]) => {
+    ear.lose(unavailable(`holdpen serve has ended with status ${status}; its standard error says why`));
+  });
+  input.on("error", () => {});
+  hearLines(output, ear);
+  return {
+    send: (message) => void input.write(`${message}\n`),
+    hold(isBusy) {
+      for (const handle of [server, input, output]) isBusy ? handle.ref() : handle.unref();
+    },
+    async close() {
+      input.destroy();
+      output.destroy();
+      await closed;
+    },
+  };
+}
+
+export async function overSocket(path: string, ear: Ear): Promise<Transport> {
+  const socket = connect(path);
+  await once(socket, "connect").catch((cause: Error) => {
+    throw unavailable(`cannot connect: ${cause.message}; start \`holdpen serve --socket\``);
+  });
+  socket
+    .on("error", () => {})
+    .on("close", () => ear.lose(unavailable("the server has closed the connection")));
+  hearLines(socket, ear);
+  return {
+    send: (message) => void socket.write(`${message}\n`),
+    hold: (isBusy) => void (isBusy ? socket.ref() : socket.unref()),
+    close: async () => void socket.destroy(),
+  };
+}
+
+export async function overWebSocket(url: string, token: string, ear: Ear): Promise<Transport> {
+  const { WebSocket } = await import("ws");
+  const socket = new WebSocket(url, { headers: { authorization: `Bearer ${token}` }, maxPayload: 0 });
+  await once(socket, "open").catch((cause: Error) => {
+    throw unavailable(`cannot connect to ${url}: ${cause.message}; check the address and the token`);
+  });
+  socket.on("message", (message) => ear.hear(message.toString()));
+  socket
+    .on("error", () => {})
+    .on("close", () => ear.lose(unavailable("the server has closed the connection")));
+  return { send: (message) => socket.send(message), hold() {}, close: async () => socket.close() };
+}
+
+/** Not `fetch`, which gives up on a reply after five minutes. */
+export function overHttp(url: string, token: string, ear: Ear): Transport {
+  return {
+    async send(message, id) {
+      const call = request(url, { method: "POST", headers: { authorization: `Bearer ${token}` } }).end(
+        message,
+      );
+      const [response] = await once(call, "response");
+      ear.hear(await text(response), id);
+    },
+    hold() {},
+    async close() {},
+  };
+}

@@ -1,0 +1,273 @@
+/** The shapes of `holdpen serve`. `holdpen serve --schema` gives every field. */
+
+export type PermissionType =
+  | "file:read"
+  | "file:write"
+  | "file:delete"
+  | "command:execute"
+  | "network:access"
+  | "network:download"
+  | "package:install:npm"
+  | "package:install:python"
+  | "package:install:system";
+
+export interface Permissions {
+  fileSystem?: { read?: string[]; write?: string[]; denied?: string[]; unprotected?: string[] };
+  network?: {
+    allowed?: string[];
+    denied?: string[];
+    hosts?: string[];
+    publish?: string[];
+    sockets?: string[];
+  };
+  systemCalls?: { allowed?: string[]; denied?: string[] };
+  env?: string[];
+  ask?: boolean | PermissionType[];
+  audit?: "full" | "changes" | "off";
+  monitor?: "suspend" | "alert" | "off";
+}
+
+type QuotaKey = "cpuTime" | "cpu" | "memory" | "storage" | "bandwidth" | "network" | "processes" | "audit";
+/** Bytes, milliseconds or counts, or text such as `2g`. `null` lifts a limit. */
+export type Quota = Partial<Record<QuotaKey, number | string | null>>;
+
+export interface Usage {
+  cpuTime: number;
+  memory: number;
+  peakMemory: number;
+  storage: number;
+  peakStorage: number;
+  processes: number;
+  peakProcesses: number;
+  network: number;
+  bytesSent: number;
+  bytesReceived: number;
+}
+
+export interface CreateParams {
+  sessionId: string;
+  platform?: "darwin" | "win32" | "linux";
+  sandboxType?: string;
+  memoryLimit?: string;
+  diskQuota?: string;
+  permissions?: Permissions;
+  quota?: Quota;
+  profiles?: string[];
+  ask?: boolean | PermissionType[];
+  askTimeout?: number;
+  strict?: boolean;
+  /** Destroy it when this client ends, however that happens. */
+  temporary?: boolean;
+}
+
+export interface Workspace {
+  id: string;
+  sessionId: string;
+  status: "active" | "suspended" | "destroyed";
+  sandboxType: string;
+  rootPath: string;
+  projectsPath: string;
+  nodeModulesPath: string;
+  pythonEnvPath: string;
+  binPath: string;
+  permissions: Permissions;
+  quota: Record<QuotaKey, number | null>;
+  resourceUsage: Usage;
+  ports: { port: number; hostPort: number; url: string }[];
+  createdAt: string;
+  lastAccessedAt: string;
+}
+
+export interface ExecuteOptions {
+  cwd?: string;
+  env?: Record<string, string>;
+  /** In milliseconds; 0 is no limit. */
+  timeout?: number;
+  stdio?: "pipe" | "inherit";
+  input?: string;
+  executionId?: string;
+}
+
+export interface Outcome {
+  sandboxId: string;
+  commandId: number;
+  exitCode: number;
+  timedOut: boolean;
+  duration: number;
+  resourceUsage: Usage;
+  isolation: string;
+  guardrails: string[];
+  warnings: string[];
+  denials: { type: string; target: string; message: string; reason: string; hint: string }[];
+  /** Why holdpen ended it. */
+  error?: string;
+}
+
+interface Streams {
+  stdout: string;
+  stderr: string;
+  truncated: boolean;
+}
+
+export interface Result extends Outcome, Streams {}
+
+export interface FileInfo {
+  name: string;
+  isDirectory: boolean;
+  size: number;
+  modifiedAt: string;
+}
+
+interface Session {
+  sessionId: string;
+}
+
+interface Question extends Session {
+  type: PermissionType;
+  target: string;
+}
+
+export interface PermissionRequest extends Question {
+  id: string;
+  sandboxId: string;
+  reason?: string;
+  requestedAt: string;
+  status: "pending" | "approved" | "denied";
+}
+
+export interface Permission extends Question {
+  id: string;
+  approvedBy: "system" | "user" | "policy";
+  timestamp: string;
+}
+
+export interface Entry {
+  id: number;
+  sandboxId: string;
+  sequence: number;
+  action: string;
+  target: string;
+  result: "allowed" | "denied";
+  details: Record<string, unknown>;
+  timestamp: string;
+}
+
+interface Verdict {
+  allowed: boolean;
+  reason: string;
+  hint?: string;
+}
+
+interface Cleaned {
+  deletedCount: number;
+  freedSpace: string;
+  freedBytes: number;
+  errors: string[];
+}
+
+interface Running extends Session {
+  sandboxId: string;
+  commandId: number;
+  executionId?: string;
+}
+
+export interface Report {
+  riskScore: number;
+  riskLevel: string;
+  totalEvents: number;
+  patterns: { type: string; count: number; severity: string; evidence: Record<string, unknown>[] }[];
+  anomalies: Record<string, unknown>[];
+}
+
+type Success = { success: boolean };
+type Command = Session & { command: string; args?: string[]; options?: ExecuteOptions };
+type Numbered = Session & { commandId: number };
+type File = Session & { path: string; encoding?: "utf8" | "base64" };
+type Rules = Session & { permissions?: Permissions; profiles?: string[] };
+type Query = {
+  limit?: number;
+  actions?: string[];
+  denied?: boolean;
+  since?: string;
+  search?: string;
+  after?: number;
+  before?: number;
+};
+
+/** Each method with its params and its result. */
+export interface Methods {
+  "sandbox:create": [CreateParams, Workspace];
+  "sandbox:destroy": [Session & { force?: boolean }, Success & { freedSpace: string; freedBytes: number }];
+  "sandbox:list": [{ all?: boolean } | undefined, Workspace[]];
+  "sandbox:info": [Session, Workspace | null];
+  "sandbox:readFile": [File, { content: string }];
+  "sandbox:writeFile": [File & { content: string }, Success];
+  "sandbox:readDir": [Session & { path: string }, { files: FileInfo[] }];
+  "sandbox:execute": [Command, Result];
+  "sandbox:checkPermission": [Question, Verdict & { requestId?: string }];
+  "sandbox:requestPermission": [
+    Question & { reason?: string; wait?: boolean },
+    Permission | PermissionRequest,
+  ];
+  "sandbox:getPendingPermissions": [Partial<Session> | undefined, PermissionRequest[]];
+  "sandbox:approvePermission": [{ requestId: string; once?: boolean }, Success];
+  "sandbox:denyPermission": [{ requestId: string; reason?: string }, Success];
+  "sandbox:cleanup": [{ all?: boolean } | undefined, Cleaned];
+  "sandbox:status": [
+    undefined,
+    {
+      available: boolean;
+      type: string;
+      platform: string;
+      activeWorkspaces: number;
+      totalMemory: string;
+      diskUsage: string;
+    },
+  ];
+  "sandbox:stop": [Session, Workspace];
+  "sandbox:resume": [Session, Workspace];
+  "sandbox:allow": [Rules, Workspace];
+  "sandbox:revoke": [Rules, Workspace];
+  "sandbox:quota": [
+    Session & { quota?: Quota; reset?: boolean },
+    Pick<Workspace, "id" | "quota" | "resourceUsage">,
+  ];
+  "sandbox:copy": [
+    Session & { direction: "in" | "out"; path: string; hostPath: string },
+    Success & { skipped: string[] },
+  ];
+  "sandbox:spawn": [Command, Running];
+  "sandbox:ps": [Session, { commandId: number; command: string; status: string; exitCode: number | null }[]];
+  "sandbox:logs": [Numbered, Streams];
+  "sandbox:wait": [Numbered, Result];
+  "sandbox:kill": [Numbered & { signal?: number }, Success];
+  "sandbox:why": [Session & { type: PermissionType | "system:call"; target: string }, Verdict];
+  "sandbox:monitor": [Session, Report];
+  "sandbox:audit": [Session & Query, Entry[]];
+  "sandbox:verifyAudit": [
+    Session,
+    { ok: boolean; entries: number; firstBad?: { sequence: number; reason: string } },
+  ];
+  "sandbox:pruneAudit": [Session & { keep: number }, { pruned: number }];
+  "sandbox:auditKey": [undefined, { publicKey: string }];
+  "sandbox:profiles": [undefined, { name: string; description: string; hosts: string[] }[]];
+  "sandbox:doctor": [
+    undefined,
+    { ok: boolean; checks: { name: string; ok: boolean; detail: string; fix?: string }[] },
+  ];
+  "sandbox:subscribe": [{ events?: (keyof Events)[] } | undefined, Success];
+  "sandbox:unsubscribe": [undefined, Success];
+}
+
+export interface Events {
+  "workspace:created": Workspace;
+  "workspace:destroyed": Workspace;
+  "permission:requested": PermissionRequest;
+  "permission:approved": PermissionRequest;
+  "permission:denied": PermissionRequest;
+  "execute:start": Running;
+  "execute:output": Running & { stream: "stdout" | "stderr"; data: string };
+  "execute:complete": Running & Outcome;
+  "cleanup:complete": Cleaned;
+  "monitor:alert": Session & { sandboxId: string; type: string; [detail: string]: unknown };
+}

@@ -1,0 +1,57 @@
+import assert from "node:assert/strict";
+import { execFileSync } from "node:child_process";
+import { existsSync, mkdirSync, readFileSync } from "node:fs";
+import { test } from "node:test";
+import { Client } from "@modelcontextprotocol/sdk/client/index.js";
+import { StdioClientTransport } from "@modelcontextprotocol/sdk/client/stdio.js";
+import { eventually, scene } from "./support.js";
+
+test("the official client lists and calls the tools", async (t) => {
+  const { outside, env: own } = scene();
+  const [env, project] = [{ ...process.env, ...own }, `${outside}/project`];
+  mkdirSync(project);
+  const client = new Client({ name: "test", version: "1" });
+  await client.connect(
+    new StdioClientTransport({ command: "holdpen", args: ["mcp", "--allow-write", project], env }),
+  );
+  t.after(() => client.close());
+  const call = (name, args, options) => client.callTool({ name, arguments: args }, undefined, options);
+
+  const { tools } = await client.listTools();
+  assert.deepEqual(
+    tools.map((tool) => tool.name),
+    ["run_command", "read_file", "write_file", "list_files", "read_audit_log"],
+  );
+  await call("write_file", { path: `${project}/a.txt`, content: "hello" });
+  assert.equal(readFileSync(`${project}/a.txt`, "utf8"), "hello");
+  assert.equal(
+    (await call("run_command", { command: "tr a-z A-Z <a.txt | tee b.txt", cwd: project })).structuredContent
+      .stdout,
+    "HELLO",
+  );
+  assert.equal((await call("read_file", { path: `${project}/b.txt` })).content[0].text, "HELLO");
+  assert.equal((await call("list_files", { path: project })).structuredContent.files.length, 2);
+
+  const refusals = [
+    await call("run_command", { command: `cat ${outside}/secret` }),
+    await call("read_file", { path: `${outside}/secret` }),
+    await call("write_file", { path: `${outside}/new`, content: "" }),
+    await call("run_command", { command: "true", permissions: {} }),
+  ];
+  assert.ok(refusals.every((result) => result.isError) && !JSON.stringify(refusals).includes("dummy secret"));
+  assert.ok(!existsSync(`${outside}/new`));
+  const { entries } = (await call("read_audit_log", { denied: true })).structuredContent;
+  assert.equal(entries.filter((entry) => entry.target.startsWith(outside)).length, 3);
+  await assert.rejects(call("approve", {}), /no tool/);
+
+  const holdpen = (...args) => JSON.parse(execFileSync("holdpen", [...args, "--json"], { env }));
+  const [{ id }] = holdpen("list");
+  const cancel = new AbortController();
+  const sleeping = assert.rejects(call("run_command", { command: "sleep 100" }, { signal: cancel.signal }));
+  await eventually(() => holdpen("ps", id).length === 3);
+  cancel.abort();
+  await sleeping;
+  await eventually(() => holdpen("ps", id)[2].exitCode === 137);
+  await client.close();
+  await eventually(() => holdpen("list")[0].status === "destroyed");
+});
