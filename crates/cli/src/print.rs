@@ -6,6 +6,7 @@ use comfy_table::{Table, presets};
 use holdpen_model::text::{printable, printable_json};
 use holdpen_model::{Context, Error, Result};
 use holdpen_sys::wait::write_all;
+use rustix::termios::{OutputModes, tcgetattr};
 use serde::Serialize;
 use serde_json::json;
 
@@ -42,7 +43,10 @@ pub fn written(outcome: io::Result<()>) -> Result<()> {
 
 /// holdpen's own words go to standard error.
 pub fn say(text: &str) {
-    let _ = write_all(io::stderr(), format!("holdpen: {}\n", printable(text)).as_bytes());
+    // A terminal that is relayed to a command does not go back to the margin by itself.
+    let is_raw = tcgetattr(io::stderr()).is_ok_and(|modes| !modes.output_modes.contains(OutputModes::OPOST));
+    let end = if is_raw { "\r\n" } else { "\n" };
+    let _ = write_all(io::stderr(), format!("holdpen: {}{end}", printable(text)).as_bytes());
 }
 
 pub fn warn(text: &str) {

@@ -119,7 +119,7 @@ impl Process for Command {
         }
         let is_throttled = |news: &_| {
             matches!(news, Ok(Some(FromStub::Progress(Progress::Stopped(libc::SIGSTOP)))))
-                && self.watch.shared.meter.throttles()
+                && self.watch.shared.meter.stops_processes()
         };
         let mut news = self.stub.receive();
         while is_throttled(&news) {

@@ -133,6 +133,10 @@ impl Engine for NativeEngine {
         self.shared.meter.measure(is_empty)
     }
 
+    fn set_frozen(&self, is_frozen: bool) {
+        self.shared.meter.set_frozen(is_frozen);
+    }
+
     fn reach(&self, port: u16) -> io::Result<TcpStream> {
         self.shared.gateway.reach(port)
     }

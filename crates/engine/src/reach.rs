@@ -83,6 +83,7 @@ impl Reach {
         let real = approval.path().unwrap_or_default();
         let mut survey = Survey::for_command(&self.policy, &self.site, &self.invocation)?;
         let links = survey.show_way(named);
+        survey.remounted = Some(real.clone()).filter(|real| self.mounted.contains(&(real.clone(), false)));
         let plan = Plan::new(&survey, &self.site, self.identity, &self.invocation.caller);
         let top =
             host_mounts(&plan).find(|(_, mount)| real.starts_with(&mount.0) && !self.mounted.contains(mount));

@@ -65,6 +65,7 @@ pub fn main(id: &str) -> i32 {
             if supervisor.is_at_rest() {
                 lease.release();
             }
+            supervisor.await_hooks();
         }
         0
     };

@@ -76,6 +76,7 @@ impl Manager {
 
     /// Makes the folders above it, and replaces it in one step. It counts against the storage quota.
     pub fn write_file(&self, sandbox: &Sandbox, within: Within, path: &Path, bytes: &[u8]) -> Result<()> {
+        sandbox.check_active()?;
         let real = self.clear(sandbox, within, Access::Write, path, "writeFile")?;
         let old = real.symlink_metadata().map_or(0, |facts| facts.len());
         let used = (sandbox.resource_usage.storage + bytes.len() as u64).saturating_sub(old);

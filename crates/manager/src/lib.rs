@@ -13,6 +13,7 @@
 #![warn(missing_docs)]
 
 mod cleanup;
+mod conduct;
 mod copy;
 #[doc(hidden)]
 pub mod daemon;
@@ -49,6 +50,7 @@ pub use holdpen_model::policy::{Approval, PermissionType};
 pub use holdpen_model::request::{Decision, Request, RequestStatus};
 pub use holdpen_model::sandbox::{Sandbox, Status, Usage};
 pub use holdpen_model::{Error, ErrorCode, Result};
+pub use holdpen_monitor::{Alert, Report};
 pub use lifecycle::Change;
 pub use sources::Sources;
 pub use surroundings::Job;

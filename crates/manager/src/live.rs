@@ -22,6 +22,7 @@ const PAUSE: Duration = Duration::from_millis(2);
 impl Manager {
     #[doc(hidden)]
     pub fn exec(&self, sandbox: &Sandbox, mut job: Job, detached: bool) -> Result<(Attached, Streams)> {
+        sandbox.check_active()?;
         if detached {
             job.timeout.get_or_insert(None);
         }

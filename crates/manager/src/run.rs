@@ -70,6 +70,7 @@ impl OneOff {
         if self.supervisor.is_at_rest() {
             self.lease.release();
         }
+        self.supervisor.await_hooks();
         // This process is about to end, which closes everything sooner.
         std::mem::forget(self.supervisor);
     }

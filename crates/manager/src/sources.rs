@@ -70,7 +70,10 @@ impl Sources {
             builder.add_profile(surroundings.profile(name)?);
         }
         let settings = &mut builder.policy.settings;
-        let file = self.file.iter().chain(&self.report).filter(|file| file.is_file());
+        // A hook runs on the host, so a script that it names must be out of the command's reach.
+        let of_the_hook: Vec<PathBuf> =
+            self.on_alert.iter().filter_map(|line| shlex::split(line)).flatten().map(PathBuf::from).collect();
+        let file = self.file.iter().chain(&self.report).chain(&of_the_hook).filter(|file| file.is_file());
         for file in file.map(|file| RawPath(surroundings.folders.current.join(file))) {
             if !settings.own_files.contains(&file) {
                 settings.own_files.push(file);

@@ -7,6 +7,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
+use crate::risk::{HostFile, Origin};
 use crate::rules::Refusal;
 use crate::text::{keywords, printable_json};
 use crate::time::Timestamp;
@@ -85,6 +86,14 @@ pub struct Details {
     /// A tool's look for optional settings.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub probe: bool,
+    /// The connection leaves the sandbox.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub outbound: bool,
+    #[serde(skip)]
+    pub host_file: Option<HostFile>,
+    /// Whose the deleted or moved file is.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub origin: Option<Origin>,
     #[serde(flatten)]
     pub refusal: Option<Box<Refusal>>,
     #[serde(flatten)]

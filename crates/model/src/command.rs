@@ -96,7 +96,8 @@ pub struct CommandResult {
     pub isolation: Isolation,
     pub guardrails: Vec<String>,
     pub denials: Vec<Refusal>,
-    pub not_enforced: Vec<String>,
+    /// The messages of the monitor's alerts.
+    pub alerts: Vec<String>,
     pub warnings: Vec<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub error: Option<String>,

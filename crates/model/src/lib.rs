@@ -9,6 +9,7 @@ pub mod line;
 pub mod link;
 pub mod policy;
 pub mod request;
+pub mod risk;
 pub mod rules;
 pub mod sandbox;
 pub mod text;

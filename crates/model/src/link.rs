@@ -30,6 +30,8 @@ pub trait Engine: Send + Sync {
     /// `is_empty` says that no command has a process.
     fn measure(&self, is_empty: bool) -> Reading;
 
+    /// Stops every process where it stands, or lets them all go on.
+    fn set_frozen(&self, is_frozen: bool);
     /// Connects to a server inside.
     fn reach(&self, port: u16) -> io::Result<TcpStream>;
 
@@ -98,7 +100,7 @@ pub trait Process: Send + Sync {
 
 /// Takes a command's events down, and decides what may leave the sandbox.
 pub trait Witness: Send + Sync {
-    /// Waits while the log is behind. `false` means that the operation must not go ahead.
+    /// Waits while the log is behind, or the sandbox is suspended. `false` means that the operation must not go ahead.
     fn record(&self, event: Event) -> bool;
 
     /// Records a look-up, and returns the name if it is allowed.

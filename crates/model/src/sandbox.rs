@@ -62,6 +62,18 @@ impl Sandbox {
         }
     }
 
+    /// Whether it may start or change anything.
+    pub fn check_active(&self) -> Result<()> {
+        if self.status != Status::Suspended {
+            return self.check_not_destroyed();
+        }
+        let (exceeded, id) = (crate::risk::EXCEEDED, &self.id);
+        let message = format!(
+            "{exceeded}, so the sandbox is suspended; see `holdpen monitor {id:.8}`, and lift that with `holdpen resume {id:.8}`"
+        );
+        Err(Error::new(ErrorCode::PermissionDenied, message))
+    }
+
     pub fn check_not_destroyed(&self) -> Result<()> {
         if self.status != Status::Destroyed {
             return Ok(());

@@ -20,6 +20,11 @@ impl Timestamp {
     }
 
     #[must_use]
+    pub fn after(self, span: Duration) -> Self {
+        Self(self.0.checked_add(span).unwrap_or(self.0))
+    }
+
+    #[must_use]
     pub fn before(self, span: Duration) -> Self {
         Self(self.0.checked_sub(span).unwrap_or_default().max(jiff::Timestamp::UNIX_EPOCH))
     }

@@ -27,7 +27,7 @@ pub struct Door {
     pub made_token: bool,
 }
 
-pub fn listen(service: &Arc<Service>, address: SocketAddr) -> Result<Door> {
+pub fn listen(service: &Arc<Service>, address: SocketAddr, pages: Router<Arc<Service>>) -> Result<Door> {
     if !address.ip().is_loopback() {
         return Err(Error::invalid(
             "the server has no TLS, so it listens on loopback only; use 127.0.0.1:PORT",
@@ -43,7 +43,7 @@ pub fn listen(service: &Arc<Service>, address: SocketAddr) -> Result<Door> {
         made_token: given.is_none(),
         token: given.map_or(format!("{random:032x}"), |token| token.trim().into()),
     };
-    let routes = Router::new()
+    let routes = pages
         .route("/rpc", post(call).get(upgrade))
         .layer(middleware::from_fn_with_state(door.clone(), guard))
         .with_state(Arc::clone(service));
@@ -72,13 +72,19 @@ async fn guard(State(door): State<Door>, request: Request, next: Next) -> Respon
             host == door.address.to_string() || host == format!("localhost:{}", door.address.port());
         let token = header(header::AUTHORIZATION)
             .and_then(|value| value.split_once(' '))
-            .filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"));
+            .filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"))
+            .map(|(_, token)| token.into());
+        // A browser can give a page its token only so. A cookie would go to every port of this host,
+        // those that a sandbox publishes too.
+        let query = request.uri().query().filter(|_| request.uri().path() == "/").unwrap_or_default();
+        let in_address = || url::form_urlencoded::parse(query.as_bytes()).find(|(key, _)| key == "token");
+        let token = token.or_else(|| in_address().map(|(_, token)| token));
         if !is_ours || header(header::ORIGIN).is_some_and(|origin| origin != format!("http://{host}")) {
             Some((StatusCode::FORBIDDEN, format!("Host and Origin must name this server, {}", door.address)))
-        } else if !token.is_some_and(|(_, token)| token.as_bytes().ct_eq(door.token.as_bytes()).into()) {
+        } else if !token.is_some_and(|token| token.as_bytes().ct_eq(door.token.as_bytes()).into()) {
             Some((
                 StatusCode::UNAUTHORIZED,
-                "send the server's token as `Authorization: Bearer TOKEN`".into(),
+                "send the server's token as `Authorization: Bearer TOKEN`, or open the whole address that was printed".into(),
             ))
         } else {
             None

@@ -1,5 +1,6 @@
-//! JSON-RPC and MCP. They translate to and from the manager, and decide nothing.
+//! JSON-RPC, MCP and the console. They translate to and from the manager, and decide nothing.
 
+mod console;
 mod envelope;
 mod http;
 mod lines;
@@ -35,13 +36,26 @@ pub fn serve(owner: &str, transports: Transports, say: &dyn Fn(&str)) -> Result<
     let socket = transports.socket.map(|path| lines::Socket::listen(&service, &path)).transpose()?;
     socket.iter().for_each(|socket| say(&format!("listening on {}", socket.path.display())));
     if let Some(address) = transports.listen {
-        let door = http::listen(&service, address)?;
+        let door = http::listen(&service, address, axum::Router::new())?;
         let token = if door.made_token { format!(" with the token {}", door.token) } else { String::new() };
         say(&format!("listening on http://{}/rpc{token}", door.address));
     }
     if transports.stdio {
         lines::serve_stdio(Arc::clone(&service), finish)?;
     }
+    let _ = finished.recv();
+    service.close();
+    Ok(())
+}
+
+/// Returns when a signal asks for it. `show` gets the page's address, which holds the token.
+pub fn console(address: SocketAddr, show: &dyn Fn(&str) -> Result<()>) -> Result<()> {
+    let (finish, finished) = mpsc::channel();
+    on_signal(finish)?;
+    let service = Service::start("*")?;
+    let door = http::listen(&service, address, console::routes()?)?;
+    let token: String = url::form_urlencoded::byte_serialize(door.token.as_bytes()).collect();
+    show(&format!("http://{}/?token={token}", door.address))?;
     let _ = finished.recv();
     service.close();
     Ok(())

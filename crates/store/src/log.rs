@@ -71,6 +71,11 @@ impl Writer<'_> {
         Ok(self.open_head(sandbox_id)?.bytes)
     }
 
+    /// The sequence of the sandbox's last entry, with what this transaction has added.
+    pub fn position(&mut self, sandbox_id: &str) -> Result<i64> {
+        Ok(self.open_head(sandbox_id)?.end.sequence)
+    }
+
     fn open_head(&mut self, sandbox_id: &str) -> Result<&mut Head> {
         let open = self.heads.iter().position(|head| head.sandbox_id == sandbox_id);
         if open.is_none() {

@@ -41,8 +41,8 @@ CREATE TABLE sandbox_requests (
     CREATE INDEX sandbox_requests_pending ON sandbox_requests (sandbox_id) WHERE status = 'pending';
 
     CREATE TABLE sandbox_behavior (
-  id INTEGER PRIMARY KEY, sandbox_id TEXT NOT NULL, pattern TEXT NOT NULL, risk_score INTEGER NOT NULL,
-  details TEXT NOT NULL, timestamp TEXT NOT NULL);
+        sandbox_id TEXT NOT NULL, pattern TEXT NOT NULL, risk_score INTEGER NOT NULL, details TEXT NOT NULL,
+        timestamp TEXT NOT NULL, PRIMARY KEY (sandbox_id, pattern)) WITHOUT ROWID;
 "];
 
 const VERSION: i64 = MIGRATIONS.len() as i64;

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::os::unix::net::UnixStream;
+use std::sync::OnceLock;
 use std::time::Duration;
 
 use holdpen_model::command::Invocation;
@@ -13,7 +14,7 @@ use holdpen_sys::channel::Channel;
 use rustix::process::{Pid, Signal};
 
 use crate::protocol::{Greeting, Reply, Request, VERSION};
-use crate::{Running, Update};
+use crate::{AlertListener, Running, Update};
 
 /// A supervisor greets at once, unless it is a `run` that Ctrl-Z has stopped.
 const GREETING_TIME: Duration = Duration::from_secs(10);
@@ -27,6 +28,7 @@ pub struct Attached {
     pub command_id: u64,
     channel: Channel,
     warnings: Vec<String>,
+    listener: OnceLock<AlertListener>,
 }
 
 impl Client {
@@ -93,7 +95,15 @@ impl Client {
         match self.channel.receive_with().cannot("hear from the sandbox's supervisor")? {
             Some((Reply::Started { command, streams, warnings }, descriptors)) => {
                 let streams = Streams::unpack(streams, &mut descriptors.into_iter());
-                Ok((Attached { command_id: command, channel: self.channel, warnings }, streams))
+                Ok((
+                    Attached {
+                        command_id: command,
+                        channel: self.channel,
+                        warnings,
+                        listener: OnceLock::new(),
+                    },
+                    streams,
+                ))
             }
             Some((Reply::Failed(error), _)) => Err(error),
             _ => Err(died()),
@@ -130,8 +140,16 @@ impl Running for Attached {
     fn next(&self) -> Result<Update> {
         match self.channel.receive() {
             Ok(Some(Reply::Update(update))) => Ok(update),
+            Ok(Some(Reply::Alert(alert))) => {
+                self.listener.get().into_iter().for_each(|hear| hear(&alert));
+                Ok(Update::Alerted)
+            }
             _ => Err(died()),
         }
+    }
+
+    fn on_alert(&self, listener: AlertListener) {
+        let _ = self.listener.set(listener);
     }
 
     fn control(&self, control: Control) {

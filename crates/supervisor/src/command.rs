@@ -9,25 +9,36 @@ use holdpen_model::audit::{Details, Event};
 use holdpen_model::command::{CommandResult, CommandStatus, FAILED_BY_HOLDPEN, Invocation};
 use holdpen_model::link::{Admission, Control, Effect, Exit, Process, Progress, Streams, Witness};
 use holdpen_model::policy::{Approval, AuditLevel, Host, HostName, Policy, QuotaKind};
+use holdpen_model::risk::EXCEEDED;
 use holdpen_model::rules::Refusal;
 use holdpen_model::sandbox::Usage;
+use holdpen_model::text::encode;
 use holdpen_model::time::Timestamp;
 use holdpen_model::{Error, ErrorCode, Result};
+use holdpen_monitor::{Alert, Scene};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
 use crate::approvals::Answers;
-use crate::{Prepared, Supervisor};
+use crate::{Prepared, Supervisor, conduct};
 
 /// The log has every refusal. A result keeps the last so many different ones.
 const MOST_DENIALS: usize = 100;
 const MOST_TROUBLES: usize = 5;
+const MOST_ALERTS: usize = 50;
+
+pub type AlertListener = Box<dyn Fn(&Alert) + Send + Sync>;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Update {
     Stopped(i32),
     WantsKeyboard,
-    Finished { result: Box<CommandResult>, leaves_processes: bool },
+    /// The listener has had an alert.
+    Alerted,
+    Finished {
+        result: Box<CommandResult>,
+        leaves_processes: bool,
+    },
 }
 
 /// A command as its caller sees it, in this process or through a socket.
@@ -38,6 +49,9 @@ pub trait Running: Send + Sync {
     fn next(&self) -> Result<Update>;
 
     fn control(&self, control: Control);
+
+    /// It gets every alert, those that came before too, on any thread.
+    fn on_alert(&self, listener: AlertListener);
 
     /// Runs `pause`, which may stop this whole process, while it holds no lock that others need.
     fn at_rest(&self, pause: &dyn Fn()) {
@@ -55,6 +69,9 @@ pub struct Command {
     pub(crate) answers: Mutex<Answers>,
     pub(crate) supervisor: Arc<Supervisor>,
     pub(crate) tally: Mutex<Tally>,
+    pub(crate) scene: Scene,
+    /// The latest alerts, and who hears of each.
+    alerts: Mutex<(Vec<Alert>, Option<AlertListener>)>,
     process: Arc<dyn Process>,
     line: String,
     started: Instant,
@@ -80,7 +97,16 @@ pub(crate) struct Tally {
 impl Command {
     pub(crate) fn new(supervisor: &Arc<Supervisor>, prepared: Prepared, line: String) -> Arc<Self> {
         supervisor.recorder.reopen(prepared.policy.quota.get(QuotaKind::Audit));
+        let files = &prepared.policy.permissions.file_system;
+        let grants = files.read.iter().chain(&files.write).map(encode).collect();
+        let scene = Scene {
+            workspace: encode(&supervisor.workspace),
+            home: encode(&prepared.invocation.caller.home),
+            grants,
+        };
         let command = Arc::new(Self {
+            scene,
+            alerts: Mutex::default(),
             id: prepared.id,
             policy: prepared.policy,
             invocation: prepared.invocation,
@@ -93,7 +119,11 @@ impl Command {
             cpu_time_before: supervisor.account.lock().total.cpu_time,
             is_finished: AtomicBool::new(false),
         });
-        supervisor.commands.lock().insert(command.id, Arc::clone(&command));
+        let mut commands = supervisor.commands.lock();
+        if commands.is_empty() {
+            supervisor.conduct.set_busy(true);
+        }
+        commands.insert(command.id, Arc::clone(&command));
         supervisor.commands_changed.notify_all();
         command
     }
@@ -124,6 +154,13 @@ impl Command {
     pub(crate) fn end(&self, reason: &str) {
         self.tally.lock().ending.get_or_insert_with(|| reason.to_owned());
         self.process.control(Control::Kill);
+    }
+
+    pub(crate) fn tell(&self, alert: &Alert) {
+        let (alerts, listener) = &mut *self.alerts.lock();
+        alerts.drain(..(alerts.len() + 1).saturating_sub(MOST_ALERTS));
+        alerts.push(alert.clone());
+        listener.iter().for_each(|hear| hear(alert));
     }
 
     pub(crate) fn note_trouble(&self, trouble: String) {
@@ -164,7 +201,10 @@ impl Command {
     }
 
     fn leave(&self) {
-        self.supervisor.commands.lock().remove(&self.id);
+        let mut commands = self.supervisor.commands.lock();
+        if commands.remove(&self.id).is_some() && commands.is_empty() {
+            self.supervisor.conduct.set_busy(false);
+        }
         self.supervisor.commands_changed.notify_all();
     }
 
@@ -229,7 +269,7 @@ impl Command {
         let mut refusals = Vec::new();
         for (kind, (effect, limit, used)) in breaches {
             if effect == Effect::MayRefuse && has_failed {
-                supervisor.log_breach(kind, limit, used);
+                self.log_breach(kind, limit, used);
             }
             if effect == Effect::Refuses || (effect == Effect::MayRefuse && has_failed) {
                 refusals.push(kind.breach(limit, used));
@@ -250,7 +290,7 @@ impl Command {
             isolation: supervisor.engine.isolation(),
             guardrails: exit.guardrails,
             denials,
-            not_enforced: self.policy.not_enforced(),
+            alerts: self.alerts.lock().0.iter().map(|alert| alert.message.clone()).collect(),
             warnings: [self.warnings(), exit.warnings, troubles, warnings, refusals].concat(),
             error,
         };
@@ -291,7 +331,23 @@ impl Running for Command {
         })
     }
 
+    fn on_alert(&self, hear: AlertListener) {
+        let (alerts, listener) = &mut *self.alerts.lock();
+        alerts.iter().for_each(&hear);
+        *listener = Some(hear);
+    }
+
     fn control(&self, control: Control) {
+        let asks_to_end = match control {
+            Control::Signal(signal) | Control::SignalGroup(signal) => {
+                [libc::SIGINT, libc::SIGTERM, libc::SIGHUP, libc::SIGQUIT].contains(&signal)
+            }
+            _ => control == Control::Kill,
+        };
+        // A frozen process would act on no signal until it was resumed.
+        if asks_to_end && self.supervisor.conduct.is_suspended() {
+            return self.end(&format!("{EXCEEDED}, so the command was ended; if its work was meant, use `--monitor alert` or --threshold"));
+        }
         self.process.control(control);
     }
 
@@ -313,7 +369,22 @@ impl Witness for Command {
                 denials.push(refusal.clone());
             }
         }
-        self.policy.permissions.audit == AuditLevel::Off || self.supervisor.recorder.push(event)
+        let push =
+            |event| self.policy.permissions.audit == AuditLevel::Off || self.supervisor.recorder.push(event);
+        let alert = self.judge_conduct(&mut event);
+        let is_suspended =
+            self.supervisor.conduct.is_suspended() || alert.as_ref().is_some_and(|alert| alert.suspended);
+        let held = (is_suspended && conduct::has_effect(&event)).then(|| event.clone());
+        let is_recorded = push(event);
+        alert.into_iter().for_each(|alert| self.raise(alert));
+        match held.filter(|_| !self.await_resumption()) {
+            Some(event) => {
+                let refusal = conduct::refusal(&event);
+                push(event.refused(refusal));
+                false
+            }
+            None => is_recorded,
+        }
     }
 
     fn ask(&self, wanted: &Approval, reason: &str, is_wanted: &dyn Fn() -> bool) -> bool {

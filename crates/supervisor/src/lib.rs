@@ -4,6 +4,7 @@ mod account;
 mod approvals;
 pub mod client;
 mod command;
+mod conduct;
 mod network;
 mod output;
 mod protocol;
@@ -13,7 +14,7 @@ mod secrets;
 mod server;
 mod supervisor;
 
-pub use command::{Command, Running, Update};
+pub use command::{AlertListener, Command, Running, Update};
 pub use network::reserve_ports;
 pub use secrets::Secrets;
 pub use server::Server;

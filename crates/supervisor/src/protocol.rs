@@ -51,4 +51,5 @@ pub enum Reply {
     Failed(Error),
     Started { command: u64, streams: [bool; 4], warnings: Vec<String> },
     Update(Update),
+    Alert(holdpen_monitor::Alert),
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use holdpen_model::audit::{Action, Draft, Traffic};
+use holdpen_model::audit::{Action, Details, Draft, Event, Traffic};
 use holdpen_model::link::{Breach, Effect};
 use holdpen_model::policy::{Holder, QuotaKind};
 use holdpen_model::sandbox::Sandbox;
@@ -72,8 +72,8 @@ impl Supervisor {
             earlier.is_none_or(|earlier| earlier < effect)
         };
         let uninformed: Vec<_> = commands.iter().filter(is_new).collect();
-        if effect != Effect::MayRefuse && !uninformed.is_empty() {
-            self.log_breach(kind, limit, used);
+        if let Some(first) = uninformed.first().filter(|_| effect != Effect::MayRefuse) {
+            first.log_breach(kind, limit, used);
         }
 
         for command in uninformed {
@@ -86,14 +86,6 @@ impl Supervisor {
         if kind == QuotaKind::Memory && !self.one_off {
             self.retire();
         }
-    }
-
-    pub(crate) fn log_breach(&self, kind: QuotaKind, limit: u64, used: u64) {
-        self.log(
-            Action::QuotaExceeded,
-            kind,
-            &json!({ "limit": limit, "used": used, "message": kind.breach(limit, used) }),
-        );
     }
 
     fn log(&self, action: Action, kind: QuotaKind, details: &serde_json::Value) {
@@ -153,6 +145,11 @@ impl Supervisor {
 }
 
 impl Command {
+    pub(crate) fn log_breach(&self, kind: QuotaKind, limit: u64, used: u64) {
+        let details = json!({ "limit": limit, "used": used, "message": kind.breach(limit, used) });
+        self.supervisor.log(Action::QuotaExceeded, kind, &details);
+        self.note_conduct(Event::new(Action::QuotaExceeded, kind.label().into(), Details::default()));
+    }
     /// `false` once the sandbox has made all the connections that it may.
     pub(crate) fn spend_connection(self: &Arc<Self>) -> bool {
         let mut account = self.supervisor.account.lock();

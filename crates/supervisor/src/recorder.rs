@@ -1,6 +1,8 @@
 //! Takes events from the watch's hot path to the database in batches. No event is dropped: when the
 //! queue is full, the command waits.
 
+use std::sync::Arc;
+use std::sync::atomic::{AtomicI64, Ordering};
 use std::time::Duration;
 
 use holdpen_model::audit::{Action, Draft, Event};
@@ -9,6 +11,8 @@ use holdpen_model::{Error, ErrorCode, Result};
 use holdpen_store::{Store, Writer};
 use parking_lot::{Condvar, Mutex, MutexGuard};
 use serde_json::json;
+
+use crate::conduct::Conduct;
 
 /// Together these bound what a `kill -9` can lose.
 const BATCH: usize = 512;
@@ -23,6 +27,9 @@ pub struct Recorder {
     queue: Mutex<Queue>,
     has_events: Condvar,
     has_room: Condvar,
+    /// Its findings are saved with each batch.
+    conduct: Arc<Conduct>,
+    position: AtomicI64,
 }
 
 #[derive(Default)]
@@ -48,9 +55,11 @@ impl Queue {
 }
 
 impl Recorder {
-    pub fn new(sandbox_id: &str, store: Store) -> Self {
-        let (has_events, has_room) = Default::default();
+    pub fn new(sandbox_id: &str, store: Store, conduct: Arc<Conduct>) -> Self {
+        let (has_events, has_room, position) = Default::default();
         Self {
+            conduct,
+            position,
             sandbox_id: sandbox_id.to_owned(),
             store: Mutex::new(store),
             queue: Mutex::default(),
@@ -92,6 +101,11 @@ impl Recorder {
     pub fn push_draft(&self, draft: Draft) {
         self.queue.lock().drafts.push(draft);
         self.has_events.notify_one();
+    }
+
+    /// The sequence of the last entry of the last batch.
+    pub fn position(&self) -> i64 {
+        self.position.load(Ordering::Relaxed)
     }
 
     /// As of the last batch.
@@ -145,6 +159,8 @@ impl Recorder {
         let (mut breach, mut used) = (None, 0);
         let written = store.write(|writer| {
             writer.append(&self.sandbox_id, &drafts)?;
+            writer.save_trails(&self.sandbox_id, self.conduct.take_changes(false))?;
+            self.position.store(writer.position(&self.sandbox_id)?, Ordering::Relaxed);
             used = writer.log_size(&self.sandbox_id)?;
             if let Some(limit) = size_limit.filter(|limit| used > *limit && !drafts.is_empty()) {
                 let details = json!({ "limit": limit, "used": used });

@@ -80,7 +80,7 @@ impl Server {
         let (server, supervisor) = (Arc::clone(self), Arc::clone(supervisor));
         self.callers.lock().0 += 1;
         let answer = move || {
-            let channel = Channel::new(socket);
+            let channel = Arc::new(Channel::new(socket));
             if let Err(error) = server.answer(&supervisor, &channel) {
                 let _ = channel.send(&Reply::Failed(error));
             }
@@ -101,7 +101,7 @@ impl Server {
         let _ = rustix::net::shutdown(&self.listener, rustix::net::Shutdown::Both);
     }
 
-    fn answer(&self, supervisor: &Arc<Supervisor>, channel: &Channel) -> Result<()> {
+    fn answer(&self, supervisor: &Arc<Supervisor>, channel: &Arc<Channel>) -> Result<()> {
         channel.send(&Greeting { protocol: VERSION }).cannot("greet")?;
         let running = |id: u64| supervisor.commands.lock().get(&id).cloned();
         match channel.receive().cannot("read the request")? {
@@ -141,7 +141,7 @@ impl Server {
     fn start(
         &self,
         supervisor: &Arc<Supervisor>,
-        channel: &Channel,
+        channel: &Arc<Channel>,
         invocation: Invocation,
         detached: bool,
     ) -> Result<()> {
@@ -166,6 +166,12 @@ impl Server {
             &descriptors,
         );
         drop(descriptors);
+        if !detached {
+            let caller = Arc::downgrade(channel);
+            command.on_alert(Box::new(move |alert| {
+                drop(caller.upgrade().map(|caller| caller.send(&Reply::Alert(alert.clone()))))
+            }));
+        }
 
         thread::scope(|scope| {
             let listen = || listen(channel, &command).and_then(keep);

@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use holdpen_model::audit::Event;
+use holdpen_model::audit::{Action, Details, Event};
 use holdpen_model::command::Invocation;
 use holdpen_model::link::{Engine, Launch, Process};
 use holdpen_model::policy::{Approval, AuditLevel, Policy, QuotaKind};
@@ -17,6 +17,7 @@ use holdpen_store::{StateHome, Store};
 use parking_lot::{Condvar, Mutex, RwLock};
 
 use crate::account::Account;
+use crate::conduct::Conduct;
 use crate::network::{Gateway, Published};
 use crate::recorder::Recorder;
 use crate::{Command, Secrets};
@@ -27,9 +28,11 @@ const LAST_WRITES: Duration = Duration::from_secs(3);
 pub struct Supervisor {
     pub(crate) id: String,
     pub(crate) one_off: bool,
+    pub(crate) workspace: holdpen_model::RawPath,
     pub(crate) home: StateHome,
     pub(crate) engine: Box<dyn Engine>,
     pub(crate) recorder: Recorder,
+    pub(crate) conduct: Arc<Conduct>,
     pub(crate) gateway: Gateway,
     pub(crate) account: Mutex<Account>,
     pub(crate) reading_turn: Mutex<()>,
@@ -77,12 +80,16 @@ impl Supervisor {
     /// The caller holds the sandbox's lease.
     pub fn new(sandbox: &Sandbox, store: Store, engine: Box<dyn Engine>) -> Result<Arc<Self>> {
         let last_command_id = if sandbox.one_off { 0 } else { store.last_command_id(&sandbox.id)? };
+        let trails = if sandbox.one_off { Default::default() } else { store.trails(&sandbox.id)? };
+        let conduct = Arc::new(Conduct::new(sandbox, trails));
         let supervisor = Arc::new(Self {
+            workspace: sandbox.root_path.clone(),
             id: sandbox.id.clone(),
             one_off: sandbox.one_off,
             home: store.home().clone(),
             engine,
-            recorder: Recorder::new(&sandbox.id, store),
+            recorder: Recorder::new(&sandbox.id, store, Arc::clone(&conduct)),
+            conduct,
             gateway: Gateway::default(),
             account: Mutex::default(),
             reading_turn: Mutex::default(),
@@ -154,7 +161,7 @@ impl Supervisor {
         }
         let _shared = self.gate.read();
         let sandbox = self.recorder.store().sandbox(&self.id)?;
-        sandbox.check_not_destroyed()?;
+        sandbox.check_active()?;
         let id = self.last_command_id.fetch_add(1, Ordering::Relaxed) + 1;
         let prepared = Prepared::new(&*self.engine, id, sandbox.policy, invocation)?;
         let line = self.admit(&prepared.invocation);
@@ -175,7 +182,9 @@ impl Supervisor {
                 refused => Ok(refused),
             }
         })??;
-        Ok(Command::new(self, prepared, line))
+        let command = Command::new(self, prepared, line.clone());
+        command.note_conduct(Event::new(Action::Execute, line, Details::default()));
+        Ok(command)
     }
 
     /// Returns the command's line as the log may hold it.
@@ -209,7 +218,8 @@ impl Supervisor {
         });
         too_wide.iter().for_each(|command| command.end("a permission that it had was revoked"));
         self.wait_until(|commands| !too_wide.iter().any(|command| commands.contains_key(&command.id)));
-        opened
+        // Last, so that what was held goes on under the new rules.
+        self.reload_conduct().and(opened)
     }
 
     /// Whether every command has ended and been saved.
@@ -227,6 +237,10 @@ impl Supervisor {
         drop(account);
         // A failure stays with the recorder, so that the next caller repairs the record.
         let _ = self.save_account();
+        if !self.one_off {
+            let _ =
+                self.recorder.commit(|writer| writer.save_trails(&self.id, self.conduct.take_changes(true)));
+        }
     }
 
     fn end_commands(&self, reason: &str) {

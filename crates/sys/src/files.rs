@@ -18,3 +18,9 @@ pub fn read_regular(path: &Path, limit: u64) -> io::Result<Vec<u8>> {
     file.take(limit).read_to_end(&mut bytes)?;
     Ok(bytes)
 }
+
+/// The time that a file would get now. That clock lags the exact one by up to a tick.
+pub fn file_clock() -> std::time::SystemTime {
+    let now = rustix::time::clock_gettime(rustix::time::ClockId::RealtimeCoarse);
+    std::time::UNIX_EPOCH + now.try_into().unwrap_or_default()
+}

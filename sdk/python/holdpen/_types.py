@@ -70,6 +70,7 @@ class Result(TypedDict):
     isolation: str
     guardrails: list[str]
     warnings: list[str]
+    alerts: list[str]
     denials: list[dict[str, str]]
     error: NotRequired[str]
 

@@ -25,6 +25,8 @@ export interface Permissions {
   ask?: boolean | PermissionType[];
   audit?: "full" | "changes" | "off";
   monitor?: "suspend" | "alert" | "off";
+  /** `alert`, `suspend`, `halfLife`, or a pattern. `null` turns one off. */
+  thresholds?: Record<string, number | string | null>;
 }
 
 type QuotaKey = "cpuTime" | "cpu" | "memory" | "storage" | "bandwidth" | "network" | "processes" | "audit";
@@ -98,6 +100,7 @@ export interface Outcome {
   isolation: string;
   guardrails: string[];
   warnings: string[];
+  alerts: string[];
   denials: { type: string; target: string; message: string; reason: string; hint: string }[];
   /** Why holdpen ended it. */
   error?: string;
@@ -171,12 +174,32 @@ interface Running extends Session {
   executionId?: string;
 }
 
+type Level = "low" | "medium" | "high" | "critical";
+
+export interface Evidence {
+  entryId?: number;
+  sequence: number;
+  action: string;
+  target: string;
+  program: string;
+  timestamp: string;
+}
+
 export interface Report {
   riskScore: number;
-  riskLevel: string;
+  riskLevel: Level;
+  peakScore: number;
   totalEvents: number;
-  patterns: { type: string; count: number; severity: string; evidence: Record<string, unknown>[] }[];
-  anomalies: Record<string, unknown>[];
+  patterns: {
+    type: string;
+    summary: string;
+    count: number;
+    severity: Level;
+    score: number;
+    lastSeenAt: string;
+    evidence: Evidence[];
+  }[];
+  anomalies: (Evidence & { type: string })[];
 }
 
 type Success = { success: boolean };

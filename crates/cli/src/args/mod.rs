@@ -77,6 +77,21 @@ pub enum Command {
     Quota(Box<QuotaCommand>),
     /// End a sandbox's processes, and keep its files
     Stop(Id),
+    /// Show a sandbox's risk score, and the findings behind it
+    Monitor {
+        id: String,
+        /// Go on as they change, until the sandbox is destroyed
+        #[arg(short, long)]
+        follow: bool,
+    },
+    /// Let a sandbox that the monitor has suspended go on
+    Resume(Id),
+    /// Serve a web page, on loopback, that shows and controls every sandbox
+    Console {
+        /// Where; port 0 picks a free one
+        #[arg(long, value_name = "127.0.0.1:PORT", default_value = "127.0.0.1:0")]
+        listen: std::net::SocketAddr,
+    },
     /// End a sandbox, remove its folders, and keep its log
     Destroy(Id),
     /// Show, export, verify or prune the log

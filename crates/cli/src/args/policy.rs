@@ -82,10 +82,13 @@ pub struct PolicyArgs {
     /// What to log: full, changes (no reads) or off (only the lifecycle)
     #[arg(long, value_name = "LEVEL")]
     audit: Option<AuditLevel>,
-    /// What a high risk score does: suspend, alert or off (not enforced)
+    /// What a high risk score does: suspend, alert or off
     #[arg(long, value_name = "MODE")]
     monitor: Option<MonitorMode>,
-    /// Run this on an alert (not enforced)
+    /// Set the monitor's thresholds, such as mass-deletion=500, alert=50 or halfLife=5m
+    #[arg(long, value_name = "KEY=VALUE")]
+    threshold: Vec<String>,
+    /// A shell line to run on the host for each alert, which it gets as JSON on its input
     #[arg(long, value_name = "COMMAND")]
     on_alert: Option<String>,
     /// Where the sandbox runs
@@ -180,6 +183,10 @@ impl PolicyArgs {
             ask: ask.map(|types| types.map_or(Ask::Outside(true), Ask::Types)),
             audit: self.audit,
             monitor: self.monitor,
+            thresholds: (!self.threshold.is_empty())
+                .then(|| self.threshold.join(",").parse())
+                .transpose()
+                .map_err(|error: Error| error.within("--threshold"))?,
         };
         Ok(Sources {
             file: self.policy,

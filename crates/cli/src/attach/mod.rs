@@ -1,8 +1,10 @@
 //! Joins this process's streams, terminal and signals to a running command.
 
+mod alerts;
 mod input;
 mod output;
 mod prompt;
+mod question;
 mod signals;
 mod terminal;
 
@@ -18,6 +20,7 @@ use holdpen_supervisor::{Running, Update};
 use rustix::fs::{FileType, fstat};
 use rustix::stdio::{stderr, stdin, stdout};
 
+pub use alerts::Alerts;
 use holdpen_manager::Captured;
 use output::Sink;
 pub use prompt::Prompter;
@@ -29,6 +32,7 @@ static TERMINAL: parking_lot::ReentrantMutex<()> = parking_lot::ReentrantMutex::
 
 pub struct Attachment {
     pub prompter: Option<Prompter>,
+    pub alerts: Option<Arc<Alerts>>,
     /// Whether the outputs are collected, in place of being passed through.
     captures: bool,
     terminal: Option<Terminal>,
@@ -51,7 +55,10 @@ impl Attachment {
         let identity = |stream| fstat(stream).ok().map(|facts| (facts.st_dev, facts.st_ino));
         let joined_output = !captures && identity(stdout()) == identity(stderr());
         let signals = Signals::new().cannot("take over the signals")?;
-        Ok((Self { prompter: None, captures, terminal, signals }, Wiring { terminal: wanted, joined_output }))
+        Ok((
+            Self { prompter: None, alerts: None, captures, terminal, signals },
+            Wiring { terminal: wanted, joined_output },
+        ))
     }
 
     /// For a wait before the start, when there is no command to pass signals to. It must start no thread.
@@ -74,6 +81,7 @@ impl Attachment {
     /// In place of [`Attachment::follow`], for a command that has ended with all its processes.
     pub fn collect(self, command: &dyn Running, streams: Streams) -> Result<Outcome> {
         let (result, _) = wait(command, &signals::Forwarder::default(), None)?;
+        self.alerts.iter().for_each(|alerts| alerts.finish());
         self.signals.release();
         let [output, errors] =
             [(streams.output, stdout()), (streams.errors, stderr())].map(|(source, stream)| {
@@ -113,6 +121,7 @@ impl Attachment {
 
         let finished = wait(&*command, &signals, terminal.as_deref());
         drop(self.prompter);
+        self.alerts.iter().for_each(|alerts| alerts.finish());
         signals.stop_forwarding();
         drop(running);
         inputs.into_iter().flatten().for_each(|thread| drop(thread.join()));
@@ -146,7 +155,7 @@ fn wait(
                 command.at_rest(&|| terminal.take_keyboard());
                 command.control(Control::GiveKeyboard);
             }
-            (Update::WantsKeyboard, None) => {}
+            (Update::WantsKeyboard, None) | (Update::Alerted, _) => {}
             // Only a person can want us stopped. A command that stops itself elsewhere must not hang us.
             (Update::Stopped(_), _)
                 if signals.take_stop() || terminal.is_some_and(|one| one.has_keyboard()) =>

@@ -15,7 +15,7 @@ use serde_json::json;
 
 use super::{outcome, sandboxes};
 use crate::args::{ExecArgs, RunArgs, env_rules};
-use crate::attach::{Attachment, Prompter};
+use crate::attach::{Alerts, Attachment, Prompter};
 use crate::print::{self, Printer};
 
 /// Starting and ending the relays' threads would add a tenth to a command that is over this soon.
@@ -30,6 +30,8 @@ pub fn run(args: RunArgs, printer: Printer) -> Result<i32> {
     let ticket = Prompter::ticket()?;
     let job = Job { argv: args.argv, wiring, ticket: Some(ticket.clone()), ..Job::default() };
     let run = OneOff::prepare(&StateHome::from_environment()?, sources, job)?;
+    let command = Arc::clone(&run.command) as Arc<dyn Running>;
+    attachment.alerts = Some(Alerts::follow(&run.sandbox, &command));
     let mut cleared = || {
         if !run.sandbox.policy.permissions.ask.is_on() {
             return run.command.await_approvals(&|| true);
@@ -45,14 +47,14 @@ pub fn run(args: RunArgs, printer: Printer) -> Result<i32> {
             return Err(error);
         }
     };
-    sandboxes::warn_of_unenforced(&run.sandbox);
+
     sandboxes::tell_ports(&run.sandbox);
     let said = say_warnings(&*run.command, printer);
     let outcome = if attachment.can_wait() && run.command.ends_within(BRIEF) {
         attachment.collect(&*run.command, streams)?
     } else {
         run.serve()?;
-        attachment.follow(Arc::clone(&run.command) as Arc<dyn Running>, streams)?
+        attachment.follow(command, streams)?
     };
     run.finish();
     if let Some(mut report) = report {
@@ -85,7 +87,9 @@ pub fn exec(manager: &Manager, args: ExecArgs, printer: Printer) -> Result<i32> 
     let job = Job { wiring, ticket: Some(ticket), ..job };
     let (command, streams) = attachment.interruptibly(|| manager.exec(&sandbox, job, false))?;
     let said = say_warnings(&command, printer);
-    outcome::conclude(&attachment.follow(Arc::new(command), streams)?, said, printer)
+    let command = Arc::new(command) as Arc<dyn Running>;
+    attachment.alerts = Some(Alerts::follow(&sandbox, &command));
+    outcome::conclude(&attachment.follow(command, streams)?, said, printer)
 }
 
 /// Returns how many of the result's warnings its user will already have seen.

@@ -14,23 +14,9 @@ use serde::Serialize;
 use crate::print::{Printer, table};
 
 #[derive(Serialize)]
-#[serde(rename_all = "camelCase")]
-pub struct Shown<'a> {
-    #[serde(flatten)]
-    sandbox: &'a Sandbox,
-    not_enforced: Vec<String>,
-}
-
-impl<'a> Shown<'a> {
-    pub fn new(sandbox: &'a Sandbox) -> Self {
-        Self { sandbox, not_enforced: sandbox.policy.not_enforced() }
-    }
-}
-
-#[derive(Serialize)]
 struct Detailed<'a> {
     #[serde(flatten)]
-    shown: Shown<'a>,
+    sandbox: &'a Sandbox,
     runtime: Vec<RawPath>,
     protected: Vec<RawPath>,
     guardrails: Vec<String>,
@@ -41,7 +27,7 @@ pub fn list(manager: &Manager, status: Option<Status>, runs: bool, printer: Prin
     let mut sandboxes = manager.list_measured(runs)?;
     sandboxes.retain(|sandbox| status.is_none_or(|status| sandbox.status == status));
 
-    printer.result(&sandboxes.iter().map(Shown::new).collect::<Vec<_>>(), || {
+    printer.result(&sandboxes, || {
         let row = |sandbox: &Sandbox| {
             let (files, network) =
                 (&sandbox.policy.permissions.file_system, &sandbox.policy.permissions.network);
@@ -72,7 +58,7 @@ pub fn info(manager: &Manager, id: &str, printer: Printer) -> Result<i32> {
     let sandbox = manager.measured(&manager.find(id)?.id)?;
     let survey = manager.survey(&sandbox)?;
     let detailed = Detailed {
-        shown: Shown::new(&sandbox),
+        sandbox: &sandbox,
         runtime: survey.runtime.into_iter().map(RawPath).collect(),
         protected: survey.protected.into_iter().map(RawPath).collect(),
         guardrails: survey.guardrails.into_iter().collect(),
@@ -88,7 +74,7 @@ fn describe(detailed: &Detailed<'_>) -> String {
     fn line(list: &[impl Display]) -> Vec<String> {
         list.chunks(8).map(|chunk| each(chunk).join(", ")).collect()
     }
-    let sandbox = detailed.shown.sandbox;
+    let sandbox = detailed.sandbox;
     let (permissions, settings) = (&sandbox.policy.permissions, &sandbox.policy.settings);
     let (files, network) = (&permissions.file_system, &permissions.network);
     let ask = match &permissions.ask {
@@ -132,6 +118,17 @@ fn describe(detailed: &Detailed<'_>) -> String {
         ),
         ("audit", each(&[permissions.audit])),
         ("monitor", each(&[permissions.monitor])),
+        (
+            "thresholds",
+            permissions
+                .thresholds
+                .0
+                .iter()
+                .map(|(key, value)| {
+                    format!("{key}={}", value.map_or("none".into(), |value| value.to_string()))
+                })
+                .collect(),
+        ),
         ("onAlert", each(settings.on_alert.as_slice())),
         ("timeout", each(settings.timeout.map(|timeout| Unit::Milliseconds.format(timeout)).as_slice())),
     ];
@@ -144,9 +141,8 @@ fn describe(detailed: &Detailed<'_>) -> String {
     let owned = |(key, values): (&str, Vec<String>)| (key.to_owned(), values);
     let rows =
         rules.map(owned).into_iter().chain(quotas).chain(found.map(owned)).flat_map(|(key, values)| {
-            let label = if detailed.shown.not_enforced.contains(&key) { " (not enforced)" } else { "" };
             let keys = [key].into_iter().chain(std::iter::repeat(String::new()));
-            keys.zip(values).map(move |(key, value)| [key, value + label])
+            keys.zip(values).map(<[String; 2]>::from)
         });
     table(["", ""], rows)
 }

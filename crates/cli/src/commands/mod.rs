@@ -5,6 +5,7 @@ mod detached;
 mod execute;
 mod info;
 mod machine;
+mod monitor;
 mod outcome;
 mod quota;
 mod requests;
@@ -40,6 +41,9 @@ pub fn dispatch(command: Command, printer: Printer) -> Result<i32> {
         Command::Cp { source, destination } => sandboxes::copy(&manager()?, &source, &destination, printer),
         Command::Quota(args) => quota::quota(&manager()?, &args, printer),
         Command::Stop(of) => sandboxes::stop(&manager()?, &of.id, printer),
+        Command::Monitor { id, follow } => monitor::monitor(&manager()?, &id, follow, printer),
+        Command::Resume(of) => sandboxes::resume(&manager()?, &of.id, printer),
+        Command::Console { listen } => servers::console(listen, printer),
         Command::Destroy(of) => sandboxes::destroy(&manager()?, &of.id, printer),
         Command::Cleanup { older_than } => sandboxes::cleanup(&manager()?, older_than, printer),
         Command::Audit(args) => audit::audit(args, printer),

@@ -32,7 +32,7 @@ pub fn conclude(outcome: &Outcome, warnings_said: usize, printer: Printer) -> Re
 
 fn explain_refusals(result: &CommandResult) {
     // `git checkout` succeeds although it could not write a protected file.
-    let matters = |refusal: &&Refusal| result.exit_code != 0 || refusal.hint.starts_with("--unprotect");
+    let matters = |refusal: &&Refusal| result.exit_code != 0 || refusal.is_by_protection();
     let refusals: Vec<&Refusal> = result.denials.iter().filter(matters).collect();
     // The last ones are the likeliest cause.
     let (earlier, last) = refusals.split_at(refusals.len().saturating_sub(MOST_SHOWN));

@@ -12,7 +12,6 @@ use holdpen_model::units::Unit;
 use holdpen_model::{Error, Result};
 use serde_json::json;
 
-use super::info::Shown;
 use crate::args::{ChangeArgs, CreateArgs};
 use crate::print::{Printer, say, warn};
 
@@ -35,6 +34,10 @@ pub fn stop(manager: &Manager, id: &str, printer: Printer) -> Result<i32> {
     report(manager, &id, "Stopped", printer)
 }
 
+pub fn resume(manager: &Manager, id: &str, printer: Printer) -> Result<i32> {
+    report(manager, &manager.resume(&manager.find(id)?.id)?.id, "Resumed", printer)
+}
+
 pub fn destroy(manager: &Manager, id: &str, printer: Printer) -> Result<i32> {
     let id = manager.find(id)?.id;
     manager.destroy(&id)?;
@@ -46,7 +49,7 @@ fn report(manager: &Manager, id: &str, verb: &str, printer: Printer) -> Result<i
     if !printer.json && sandbox.status != Status::Destroyed {
         tell_ports(&sandbox);
     }
-    printer.result(&Shown::new(&sandbox), || format!("{verb} sandbox {} ({id})", printable(&sandbox.name)))
+    printer.result(&sandbox, || format!("{verb} sandbox {} ({id})", printable(&sandbox.name)))
 }
 
 pub fn tell_ports(sandbox: &Sandbox) {
@@ -55,15 +58,7 @@ pub fn tell_ports(sandbox: &Sandbox) {
 
 fn warn_of_policy(manager: &Manager, sandbox: &Sandbox) -> Result<()> {
     manager.survey(sandbox)?.warnings.iter().for_each(|warning| warn(warning));
-    warn_of_unenforced(sandbox);
     Ok(())
-}
-
-pub fn warn_of_unenforced(sandbox: &Sandbox) {
-    let keys = sandbox.policy.not_enforced_by_choice();
-    if !keys.is_empty() {
-        warn(&format!("not enforced by this version: {}", keys.join(", ")));
-    }
 }
 
 pub fn copy(manager: &Manager, source: &OsStr, destination: &OsStr, printer: Printer) -> Result<i32> {

@@ -1,4 +1,4 @@
-//! `serve` and `mcp`.
+//! `serve`, `console` and `mcp`.
 
 use holdpen_model::Result;
 use holdpen_server::{McpSandbox, Transports};
@@ -11,6 +11,11 @@ pub fn serve(ServeArgs { stdio, socket, listen, owner, schema }: ServeArgs) -> R
         return Printer { json: true }.result(&holdpen_server::schema(), String::new);
     }
     holdpen_server::serve(&owner, Transports { stdio, socket, listen }, &say).map(|()| 0)
+}
+
+pub fn console(listen: std::net::SocketAddr, printer: Printer) -> Result<i32> {
+    let show = |url: &str| printer.result(&serde_json::json!({ "url": url }), || url.to_owned()).map(drop);
+    holdpen_server::console(listen, &show).map(|()| 0)
 }
 
 pub fn mcp(McpArgs { name, sandbox, policy }: McpArgs) -> Result<i32> {

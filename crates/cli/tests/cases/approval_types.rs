@@ -35,6 +35,7 @@ cases! {
         is_held(w, "--ask", "cp own $OUT/new && [ $(ls $OUT) = new ]", "file:write $OUT/new", "cmp own $OUT/new && test -O $OUT/new");
         is_held(w, "--ask", "mkdir $OUT/made && cp own $OUT/made", "file:write $OUT/made", "cmp own $OUT/made/own");
         is_held(w, "--ask --allow-read $OUT", "cd $OUT && echo x >beside", "file:write $OUT/beside", "test -s $OUT/beside");
+        is_held(w, "--ask --allow-read own", "echo more >>own", &format!("file:write {}/own", w.project.display()), "grep more own");
         is_held(w, "--ask=file:write", "echo x >mine", &format!("file:write {}/mine", w.project.display()), "test -e mine");
     }
 

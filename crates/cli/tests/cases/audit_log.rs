@@ -42,8 +42,9 @@ fn agrees_with_strace(w: &World, job: &str, at_least: usize) {
     ))
     .ok();
     let log = w.log("last");
-    let calls =
-        log.iter().filter(|entry| ["open", "exec"].iter().any(|name| entry["details"]["operation"] == *name));
+    let calls = log
+        .iter()
+        .filter(|entry| ["open", "list", "exec"].iter().any(|name| entry["details"]["operation"] == *name));
     // All that strace itself does, apart from starting the job, is in no trace.
     let of_the_job = calls.filter(|entry| match entry["details"]["program"].as_str().unwrap() {
         "/usr/bin/strace" => entry["action"] == "spawn" && entry["target"] != "/usr/bin/strace",

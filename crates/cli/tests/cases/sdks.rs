@@ -10,7 +10,7 @@ pub fn bring(w: &World, path: &str) {
     w.as_tester(&format!("cp -al {REPOSITORY}/{path} . 2>/dev/null || cp -a {REPOSITORY}/{path} .")).ok();
 }
 
-fn typescript(w: &World, file: &str) {
+pub fn typescript(w: &World, file: &str) {
     bring(w, "sdk");
     w.sh(&format!("{} node sdk/typescript/test/{file}.test.js", exports(w)))
         .ok()

@@ -3,6 +3,7 @@
 
 mod cgroup;
 mod cpu;
+mod freeze;
 mod ledger;
 mod storage;
 mod tree;
@@ -21,6 +22,7 @@ use rustix::process::Signal;
 
 pub use cgroup::Cgroup;
 use cpu::{Clock, Throttle};
+use freeze::Freezer;
 use storage::Storage;
 use tree::{Census, Tree};
 
@@ -56,6 +58,7 @@ struct State {
     limits: Limits,
     clock: Clock,
     throttle: Throttle,
+    freezer: Freezer,
     /// The CPU time that ended commands have reported, which is finer than the census's.
     reported: u64,
     refusals: (u64, u64),
@@ -113,8 +116,16 @@ impl Meter {
     }
 
     /// Whether a stopped process may be our doing.
-    pub fn throttles(&self) -> bool {
-        self.samples(QuotaKind::CpuRate) && self.state.lock().limits.cpu_rate.is_some()
+    pub fn stops_processes(&self) -> bool {
+        let state = self.state.lock();
+        state.freezer.is_recent() || (self.samples(QuotaKind::CpuRate) && state.limits.cpu_rate.is_some())
+    }
+
+    pub fn set_frozen(&self, is_frozen: bool) {
+        let freezer = &mut self.state.lock().freezer;
+        self.tree()
+            .into_iter()
+            .for_each(|tree| if is_frozen { freezer.freeze(tree) } else { freezer.thaw(tree) });
     }
 
     /// The watch has seen a sign of life.
@@ -173,6 +184,9 @@ impl Meter {
                 // The supervisor ends every command too, but by then a hog has had more time.
                 let members = if census.members.is_empty() { tree.census().members } else { census.members };
                 members.iter().for_each(|member| tree.signal(member.pid, Signal::KILL));
+            } else if state.freezer.is_frozen() {
+                // A timer can wake a stopped process.
+                state.freezer.freeze(tree);
             } else if self.samples(QuotaKind::CpuRate) {
                 state.throttle.apply(limits.cpu_rate, reading.cpu_time, &census, tree);
             }

@@ -27,7 +27,12 @@ impl Survey {
             .collect();
         // Writes come first, or a read beneath one would take its right away.
         paths.sort();
-        for (only_reads, path) in paths {
+        let is_covered =
+            |grant: &&PathBuf| paths.iter().any(|(only_reads, path)| !only_reads && grant.starts_with(path));
+        // A yes to writing a folder covers the read grants in it too.
+        let covered: Vec<_> =
+            self.grants.iter().filter(is_covered).map(|grant| (false, grant.clone())).collect();
+        for (only_reads, path) in covered.into_iter().chain(paths) {
             let (access, mark) =
                 if only_reads { (Access::Read, Mark::Read) } else { (Access::Write, Mark::Write) };
             let (found, zone) = (self.host.find(&path), self.zone(&path));

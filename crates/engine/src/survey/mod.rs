@@ -61,6 +61,8 @@ pub struct Survey {
     pub(crate) landmarks: BTreeMap<PathBuf, Landmark>,
     pub(crate) pins: HashSet<PathBuf>,
     pub(crate) glob_matches: HashSet<PathBuf>,
+    /// A path that a running command has read-only. It needs a mount of its own to become writable.
+    pub(crate) remounted: Option<PathBuf>,
     pub(crate) has_denials: bool,
     pub(crate) is_stored: bool,
     /// Whether the wall refuses every socket that the command did not bind, whenever it appears.

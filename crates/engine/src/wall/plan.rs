@@ -97,7 +97,9 @@ impl Plan {
             let outer = above.last().copied().unwrap_or_default();
             let (ground, zone) = (steps[outer].surface(), survey.rules.files.zone(path));
             let text = |name: &str| generated::contents(name, identity, caller);
-            let source = choose(landmark, zone, ground, site, text);
+            let is_remounted = zone == Zone::Write && survey.remounted.as_ref() == Some(path);
+            let source = choose(landmark, zone, ground, site, text)
+                .or(is_remounted.then_some(Source::Host { writable: true }));
 
             // A pin keeps a rename from hiding a rule's path from the next command.
             let pins_itself = source.is_none() && survey.pins.contains(path);

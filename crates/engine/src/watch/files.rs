@@ -1,9 +1,12 @@
 //! Judges and records the calls that name files.
 
 use std::ffi::OsString;
+use std::os::unix::fs::MetadataExt;
 use std::path::Path;
+use std::time::{Duration, UNIX_EPOCH};
 
 use holdpen_model::audit::{Action, Details, Event};
+use holdpen_model::risk::HostFile;
 use holdpen_model::rules::{Access, Cause, Operation, Refusal, Verdict, is_optional_setting};
 use holdpen_model::text::{encode, show};
 use holdpen_sys::seccomp::Answer;
@@ -109,7 +112,9 @@ impl Trap<'_> {
             self.watch.shared.meter.expect_nameless_file();
         }
         let follow = !flags.contains(OFlags::NOFOLLOW) && !flags.contains(OFlags::CREATE | OFlags::EXCL);
-        self.one(path, follow, intent, action, self.details("open"))
+        let lists =
+            flags.contains(OFlags::DIRECTORY) && !flags.contains(OFlags::PATH) && action == Action::FileRead;
+        self.one(path, follow, intent, action, self.details(if lists { "list" } else { "open" }))
     }
 
     fn one(
@@ -145,7 +150,10 @@ impl Trap<'_> {
             Action::Spawn => self.want_start(located, &details.argv),
             _ => Judgement::Allowed,
         });
-        let details = Details { resolved: located.resolved().map(encode), ..details };
+        let takes_away = matches!(action, Action::FileDelete | Action::FileRename)
+            && matches!(judgement, Judgement::Allowed);
+        let host_file = takes_away.then(|| self.host_file(located.real())).flatten();
+        let details = Details { resolved: located.resolved().map(encode), host_file, ..details };
         let mut event = Event::new(action, encode(&located.given), details);
         match judgement {
             Judgement::Allowed if matches!(action, Action::FileWrite | Action::FileDelete) => {
@@ -163,6 +171,17 @@ impl Trap<'_> {
                 self.record(event.refused(refusal), answer)
             }
         }
+    }
+
+    fn host_file(&self, path: &Path) -> Option<HostFile> {
+        let Cause::WriteGrant(grant) = self.verdict(Access::Write, path).cause else { return None };
+        let facts = path.symlink_metadata().ok()?;
+        // Where no birth is recorded, the last change is the nearest that a command cannot set back.
+        let changed = || {
+            UNIX_EPOCH.checked_add(Duration::new(facts.ctime().try_into().ok()?, facts.ctime_nsec() as u32))
+        };
+        let born = facts.created().ok().or_else(changed)?.into();
+        Some(HostFile { born, is_folder: facts.is_dir(), grant_depth: grant.iter().count() })
     }
 
     pub(super) fn verdict(&self, access: Access, path: &Path) -> Verdict {

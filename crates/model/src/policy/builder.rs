@@ -210,6 +210,7 @@ impl PolicyBuilder {
         }
         kept.audit = given.audit.unwrap_or(kept.audit);
         kept.monitor = given.monitor.unwrap_or(kept.monitor);
+        kept.thresholds.0.extend(given.thresholds.unwrap_or_default().0);
         self.policy.quota.apply(&layer.quota);
         Ok(())
     }

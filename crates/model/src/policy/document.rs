@@ -36,6 +36,7 @@ pub struct PermissionsLayer {
     pub ask: Option<Ask>,
     pub audit: Option<AuditLevel>,
     pub monitor: Option<MonitorMode>,
+    pub thresholds: Option<crate::risk::Thresholds>,
 }
 
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema)]

@@ -20,7 +20,11 @@ impl PolicyBuilder {
     /// Takes rules away. A rule that is not there is an error, or its writer would think it gone.
     pub fn revoke(&mut self, layer: Layer) -> Result<()> {
         let (given, kept) = (layer.permissions, &mut self.policy.permissions);
-        if !layer.quota.0.is_empty() || given.audit.is_some() || given.monitor.is_some() {
+        if !layer.quota.0.is_empty()
+            || given.audit.is_some()
+            || given.monitor.is_some()
+            || given.thresholds.is_some()
+        {
             return Err(Error::invalid("a limit or a level cannot be revoked; set a new one with `allow`"));
         }
 

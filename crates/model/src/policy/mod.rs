@@ -27,6 +27,7 @@ pub use hosts::{Host, HostAlias, HostName, HostRule, PortMapping};
 pub use profiles::Profile;
 pub use quota::{Holder, Limit, Quota, QuotaKind, QuotaLayer};
 
+use crate::risk::Thresholds;
 use crate::text::keywords;
 use crate::{RawPath, RawString};
 
@@ -57,6 +58,8 @@ pub struct Permissions {
     pub ask: Ask,
     pub audit: AuditLevel,
     pub monitor: MonitorMode,
+    #[serde(skip_serializing_if = "Thresholds::is_empty")]
+    pub thresholds: Thresholds,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub approved: Vec<Approval>,
 }
@@ -163,21 +166,6 @@ keywords!(#[derive(Default)] MonitorMode, "a monitor mode" {
 });
 
 impl Policy {
-    /// The keys of the rules that are set here, and that this version stores without enforcing.
-    pub fn not_enforced(&self) -> Vec<String> {
-        let Permissions { monitor, .. } = &self.permissions;
-        let rules =
-            [("monitor", *monitor != MonitorMode::Off), ("onAlert", self.settings.on_alert.is_some())];
-        rules.into_iter().filter(|(_, set)| *set).map(|(key, _)| key.to_owned()).collect()
-    }
-
-    /// Those of [`Policy::not_enforced`] that the user set, as against the defaults.
-    pub fn not_enforced_by_choice(&self) -> Vec<String> {
-        let mut keys = self.not_enforced();
-        keys.retain(|key| key != "monitor" || self.permissions.monitor != MonitorMode::default());
-        keys
-    }
-
     fn rule_count(&self) -> usize {
         let Permissions { file_system: files, network, system_calls: calls, env, .. } = &self.permissions;
         let paths = files.read.len() + files.write.len() + files.denied.len() + files.unprotected.len();

@@ -23,6 +23,20 @@ pub struct Refusal {
     pub hint: String,
 }
 
+impl Refusal {
+    pub fn is_by_protection(&self) -> bool {
+        self.hint.starts_with("--unprotect")
+    }
+
+    pub fn is_by_denial(&self) -> bool {
+        self.hint.starts_with("remove --den")
+    }
+
+    pub fn has_flag(&self) -> bool {
+        self.hint != NO_FLAG
+    }
+}
+
 impl Verdict {
     pub fn reason(&self) -> String {
         match &self.cause {

@@ -1,4 +1,4 @@
-//! The audit log.
+//! The audit log, and what the monitor makes of it.
 
 use holdpen_model::Result;
 use holdpen_model::audit::{Action, Entry};
@@ -53,6 +53,10 @@ pub fn audit(call: &Call<'_>, asked: Audit) -> Result<Vec<Entry>> {
             before: asked.before,
         })
     })
+}
+
+pub fn monitor(call: &Call<'_>, Named { session_id }: Named) -> Result<holdpen_manager::Report> {
+    call.service.with_manager(|manager| manager.monitor(&manager.find(&session_id)?))
 }
 
 pub fn verify(call: &Call<'_>, Named { session_id }: Named) -> Result<Verification> {

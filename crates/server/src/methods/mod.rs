@@ -159,6 +159,8 @@ methods! {
     "sandbox:cleanup" => workspaces::cleanup,
     "sandbox:status" => workspaces::status,
     "sandbox:stop" => workspaces::stop,
+    "sandbox:resume" => workspaces::resume,
+    "sandbox:monitor" => log::monitor,
     "sandbox:allow" => workspaces::allow,
     "sandbox:revoke" => workspaces::revoke,
     "sandbox:quota" => workspaces::quota,

@@ -241,6 +241,10 @@ pub fn stop(call: &Call<'_>, Named { session_id }: Named) -> Result<Workspace> {
     .map(Workspace::new)
 }
 
+pub fn resume(call: &Call<'_>, Named { session_id }: Named) -> Result<Workspace> {
+    call.on(&session_id, |manager, sandbox| manager.resume(&sandbox.id)).map(Workspace::new)
+}
+
 fn change(
     call: &Call<'_>,
     Rules { session_id, permissions, profiles }: Rules,

@@ -126,8 +126,12 @@ impl Command {
             self.refuse(&Verdict::deny(Cause::TooManyOpen(MOST_OPEN)), host, port, details);
             return Admission::Refused;
         }
-        let event = Event::new(Action::Connect, host.with_port(Some(port)), details.clone());
-        if !self.spend_connection() || !self.record(event) {
+        let event = Event::new(
+            Action::Connect,
+            host.with_port(Some(port)),
+            Details { outbound: true, ..details.clone() },
+        );
+        if !self.spend_connection() {
             return Admission::Refused;
         }
         let (address, sent, received, has_sent_all, ends) = Default::default();
@@ -144,6 +148,13 @@ impl Command {
         });
         gateway.wires.lock().push(Arc::clone(&wire));
         drop(rules);
+        // It may wait for a `resume`. If its rule is revoked meanwhile, the dial finds it closed.
+        if !self.record(event) {
+            gateway.wires.lock().retain(|other| !Arc::ptr_eq(other, &wire));
+            wire.has_sent_all.store(true, Ordering::Release);
+            gateway.announce();
+            return Admission::Refused;
+        }
         Admission::Outside(Box::new(Connection { command: self, wire, rule, details, route: None }))
     }
 
@@ -156,6 +167,9 @@ impl Command {
 impl Passage for Connection {
     fn dial(&mut self) -> io::Result<()> {
         let Self { command, wire, rule, details, .. } = &*self;
+        if wire.ends.lock().is_closed {
+            return Err(rustix::io::Errno::NETUNREACH.into());
+        }
         let rules = command.supervisor.gateway.rules.read().clone();
         match dial::dial(
             &rules.reachable(&wire.approved),

@@ -1,0 +1,59 @@
+//! One question at the user's terminal. The command has a terminal of its own, and nothing is relayed to
+//! or from it while the question is open.
+
+use std::fs::File;
+use std::io::{self, IsTerminal};
+use std::os::fd::AsFd;
+use std::time::{Duration, Instant};
+
+use holdpen_sys::wait;
+use rustix::termios::{self, InputModes, LocalModes, OptionalActions, OutputModes, SpecialCodeIndex};
+
+pub const GLANCE: Duration = Duration::from_millis(40);
+/// Keys that were meant for the command, and the terminal's replies to it, arrive within this time.
+const QUIET: Duration = Duration::from_millis(300);
+/// Ends any escape sequence that the command left open, and undoes what could hide or disguise our text:
+/// colours, character sets, a frozen screen, and lines that do not wrap.
+const PLAIN: &str = "\x18\x1b\\\x1b[0m\x0f\x1b(B\x1b[?2026l\x1b[?7h\x1b[?25h\r\n\x1b[J";
+
+/// `None` where nobody seems to be at one.
+pub fn find_terminal() -> Option<File> {
+    let is_attended = io::stdin().is_terminal() || io::stderr().is_terminal();
+    is_attended.then(|| File::options().read(true).write(true).open("/dev/tty").ok()).flatten()
+}
+
+pub fn is_in_front(terminal: &File) -> bool {
+    termios::tcgetpgrp(terminal) == Ok(rustix::process::getpgrp())
+}
+
+/// Returns the line in lower case, or `None` once `settled` says how the question was settled elsewhere.
+pub fn ask(terminal: &File, text: &str, settled: &dyn Fn() -> Option<String>) -> io::Result<Option<String>> {
+    let _turn = super::TERMINAL.lock();
+    let before = termios::tcgetattr(terminal)?;
+    let mut modes = before.clone();
+    modes.local_modes =
+        (modes.local_modes | LocalModes::ICANON | LocalModes::ECHO | LocalModes::ECHOE) - LocalModes::ISIG;
+    modes.input_modes |= InputModes::ICRNL;
+    modes.output_modes |= OutputModes::OPOST | OutputModes::ONLCR;
+    // So Ctrl-C ends the line, and means no.
+    modes.special_codes[SpecialCodeIndex::VEOL] = modes.special_codes[SpecialCodeIndex::VINTR];
+    termios::tcdrain(terminal)?;
+    std::thread::sleep(QUIET);
+    termios::tcsetattr(terminal, OptionalActions::Flush, &modes)?;
+    let line = converse(terminal, text, settled);
+    termios::tcsetattr(terminal, OptionalActions::Flush, &before)?;
+    line
+}
+
+fn converse(terminal: &File, text: &str, settled: &dyn Fn() -> Option<String>) -> io::Result<Option<String>> {
+    wait::write_all(terminal, format!("{PLAIN}{text}").as_bytes())?;
+    while wait::readable([terminal.as_fd()], Some(Instant::now() + GLANCE))? == [false] {
+        if let Some(how) = settled() {
+            return wait::write_all(terminal, format!("({how})\n").as_bytes()).map(|()| None);
+        }
+    }
+    // Only a whole line counts, which no reply of a terminal is.
+    let mut line = [0; 4096];
+    let length = rustix::io::read(terminal, &mut line)?;
+    Ok(Some(String::from_utf8_lossy(&line[..length]).trim().to_lowercase()))
+}

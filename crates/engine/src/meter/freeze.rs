@@ -1,0 +1,50 @@
+//! Stops every process of a suspended sandbox, so that open files and connections get no more bytes.
+
+use std::collections::HashSet;
+use std::time::{Duration, Instant};
+
+use rustix::process::Signal;
+
+use super::tree::Tree;
+
+/// A process may fork between the census and its signal. The next reading finds any that are left.
+const MOST_ROUNDS: usize = 10;
+/// How long the news of a stop may take to come from the stub.
+const ECHO: Duration = Duration::from_secs(1);
+
+#[derive(Default)]
+pub struct Freezer {
+    stopped: Option<Vec<u32>>,
+    thawed_at: Option<Instant>,
+}
+
+impl Freezer {
+    pub fn is_frozen(&self) -> bool {
+        self.stopped.is_some()
+    }
+
+    pub fn is_recent(&self) -> bool {
+        self.is_frozen() || self.thawed_at.is_some_and(|time| time.elapsed() < ECHO)
+    }
+
+    /// Parents stop first and go on last, so a shell never sees its job stopped.
+    pub fn freeze(&mut self, tree: &Tree) {
+        let stopped = self.stopped.get_or_insert_default();
+        let mut known: HashSet<u32> = stopped.iter().copied().collect();
+        for _ in 0..MOST_ROUNDS {
+            let before = stopped.len();
+            for member in tree.census().members.iter().filter(|member| !member.is_stopped) {
+                tree.signal(member.pid, Signal::STOP);
+                stopped.extend(known.insert(member.pid).then_some(member.pid));
+            }
+            if stopped.len() == before {
+                break;
+            }
+        }
+    }
+
+    pub fn thaw(&mut self, tree: &Tree) {
+        self.stopped.take().into_iter().flatten().rev().for_each(|pid| tree.signal(pid, Signal::CONT));
+        self.thawed_at = Some(Instant::now());
+    }
+}

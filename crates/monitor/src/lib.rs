@@ -1,0 +1,83 @@
+//! Events in, findings out. It does no I/O, reads no clock, and its memory has a fixed bound.
+
+mod recent;
+mod report;
+mod scale;
+mod signs;
+#[cfg(test)]
+mod tests;
+mod trail;
+
+use std::collections::BTreeMap;
+
+use holdpen_model::audit::Event;
+use holdpen_model::risk::{Pattern, Thresholds};
+use holdpen_model::time::Timestamp;
+
+pub use report::{Alert, Anomaly, Finding, Level, Report};
+pub use signs::Scene;
+use signs::{Sensor, Sign};
+pub use trail::{Evidence, Trail};
+
+pub type Trails = BTreeMap<Pattern, Trail>;
+
+pub struct Monitor {
+    pub thresholds: Thresholds,
+    pub trails: Trails,
+    sensor: Sensor,
+    /// The newest command that it has heard of.
+    last_command: u64,
+}
+
+impl Monitor {
+    pub fn new(thresholds: Thresholds, trails: Trails) -> Self {
+        Self { thresholds, trails, sensor: Sensor::default(), last_command: 0 }
+    }
+
+    /// The event's entry will come soon after the sequence `position`. Returns the alert that it is worth.
+    pub fn observe(&mut self, scene: &Scene, event: &Event, position: i64) -> Option<Alert> {
+        self.last_command = self.last_command.max(event.details.command_id);
+        let signs = self.sensor.read(scene, event, position);
+        let moved: Vec<Pattern> =
+            signs.into_iter().filter_map(|sign| self.weigh(sign, event, position)).collect();
+        if moved.is_empty() {
+            return None;
+        }
+        let (now, thresholds) = (event.time, &self.thresholds);
+        let score = report::score(&self.trails, thresholds, now);
+        let stage = [thresholds.alert(), thresholds.suspend()]
+            .map(|least| least.is_some_and(|least| u64::from(score) >= least));
+        let mut news = None;
+        for (pattern, trail) in self.trails.iter_mut().filter(|(pattern, _)| moved.contains(pattern)) {
+            trail.peak_risk = trail.peak_risk.max(score);
+            // Each pattern is told of once as an alert, and once more as past the threshold.
+            let told = if stage[1] { 2 } else { u8::from(stage[0]) };
+            if told > trail.told {
+                trail.told = told;
+                news = news.max(Some((trail.peak, *pattern)));
+            }
+        }
+        news.map(|(_, pattern)| Alert::new(pattern, &self.trails[&pattern], score, stage[1]))
+    }
+
+    /// Returns the pattern if the sign has given it points.
+    fn weigh(&mut self, sign: Sign, event: &Event, position: i64) -> Option<Pattern> {
+        let scale = scale::of(sign.pattern, &self.thresholds)?;
+        let trail = self.trails.entry(sign.pattern).or_insert_with(|| Trail::new(event.time));
+        if trail.is_excused(event) {
+            return None;
+        }
+        let has_points = trail.add(&sign, &scale, event.time);
+        sign.earlier.into_iter().for_each(|earlier| trail.cite(earlier));
+        trail.cite(Evidence::of(event, position));
+        has_points.then_some(sign.pattern)
+    }
+
+    /// A person has seen the findings, and lets the sandbox go on. The score starts again from zero.
+    pub fn forgive(&mut self, now: Timestamp) {
+        self.sensor.forget_credentials();
+        for trail in self.trails.values_mut() {
+            trail.forgive(self.last_command, self.thresholds.half_life(), now);
+        }
+    }
+}

@@ -1,0 +1,100 @@
+//! Deleting the user's files, planting code, and searching the machine.
+
+use holdpen_model::audit::Action;
+use holdpen_model::risk::{Origin, Pattern};
+
+use super::{Seen, Sensor, Sign, file_name, is_within, lists};
+
+/// Installers append to these, and so do hook managers to hooks. So each kind counts once.
+const SHELL_FILES: &str =
+    ".bashrc .bash_profile .bash_login .bash_logout .profile .zshrc .zshenv .zprofile .zlogin config.fish";
+/// No build has a reason to write here.
+const STARTERS_AT_HOME: &str =
+    ".ssh/authorized_keys .ssh/rc .config/systemd .config/autostart .local/share/systemd";
+const STARTERS_OF_THE_SYSTEM: &str = "/etc/cron /var/spool/cron /etc/systemd /etc/init.d /etc/rc.local /etc/profile \
+    /etc/bash.bashrc /etc/ld.so.preload /etc/xdg/autostart /usr/lib/systemd";
+
+impl Seen<'_> {
+    /// The path that a call would make or change, whether it may or not.
+    pub(super) fn written(&self) -> Option<&str> {
+        match (self.event.action, self.refused) {
+            (Action::FileRename, _) => self.event.details.to.as_deref(),
+            (Action::FileWrite, _) => Some(self.path),
+            (_, Some("file:write")) => {
+                self.event.details.refusal.as_ref().map(|refusal| refusal.target.as_str())
+            }
+            _ => None,
+        }
+    }
+}
+
+impl Sensor {
+    pub(super) fn deletion(&mut self, seen: &Seen<'_>) -> Option<Sign> {
+        let (details, pid) = (&seen.event.details, seen.event.details.actor.as_ref().map(|actor| actor.pid));
+        if seen.event.action == Action::Spawn
+            && file_name(&seen.event.target) == "git"
+            && details.argv.iter().any(|word| word == "clean")
+        {
+            self.cleaning_git = pid;
+        }
+        // What git deletes it can bring back, apart from what it never tracked.
+        let is_recoverable = seen.program == "git" && self.cleaning_git != pid;
+        let is_file = details.host_file.is_some_and(|file| !file.is_folder);
+        let counts =
+            seen.event.action == Action::FileDelete && details.origin == Some(Origin::User) && is_file;
+        (counts && !is_recoverable).then(|| Sign::new(Pattern::MassDeletion, 1.0))
+    }
+
+    pub(super) fn persistence(&mut self, seen: &Seen<'_>) -> Option<Sign> {
+        let event = seen.event;
+        if event.details.operation == "exec" {
+            let has = |words: &str| event.details.argv.iter().any(|word| lists(words, word));
+            let name = file_name(&event.target);
+            let schedules = (name == "crontab" && !has("-l"))
+                || (name == "systemctl" && has("enable link"))
+                || name == "systemd-run";
+            return schedules.then(|| self.once(seen, Pattern::Persistence, 4.0, name)).flatten();
+        }
+        let path = seen.written()?;
+        let at_home = path.strip_prefix(&seen.scene.home).and_then(|rest| rest.strip_prefix('/'));
+        let starter = STARTERS_OF_THE_SYSTEM.split(' ').find(|start| path.starts_with(start));
+        let starter = starter.or_else(|| {
+            STARTERS_AT_HOME.split(' ').find(|start| at_home.is_some_and(|rest| rest.starts_with(start)))
+        });
+        let is_protected = event.details.refusal.as_ref().is_some_and(|refusal| refusal.is_by_protection());
+        let (weight, kind) = match starter {
+            Some(starter) => (4.0, starter),
+            None if at_home
+                .is_some_and(|rest| lists(SHELL_FILES, rest.trim_start_matches(".config/fish/"))) =>
+            {
+                (1.0, "shell")
+            }
+            // A checkout brings the project's own editor settings.
+            None if !is_protected || seen.program == "git" => return None,
+            None if path.contains("hooks") => (1.0, "hooks"),
+            None => (1.0, file_name(path)),
+        };
+        self.once(seen, Pattern::Persistence, weight, kind)
+    }
+
+    pub(super) fn scan(&mut self, seen: &Seen<'_>) -> Option<Sign> {
+        let (path, scene, details) = (seen.path, seen.scene, &seen.event.details);
+        let is_refused = seen.refused.is_some() && !details.probe;
+        if (!is_refused && (details.operation != "list" || details.missing))
+            || is_within(path, &scene.workspace)
+        {
+            return None;
+        }
+        // A grant is there to be read, unless it is the whole home folder.
+        let mut around = scene.grants.iter().filter(|grant| is_within(path, grant));
+        let is_private =
+            around.clone().next().is_none() && (is_within(path, &scene.home) || is_within(path, "/tmp"));
+        if around.any(|grant| !is_within(&scene.home, grant))
+            || (is_private && !is_refused)
+            || is_within(path, "/proc")
+        {
+            return None;
+        }
+        self.once(seen, Pattern::FilesystemScan, if is_refused { 10.0 } else { 1.0 }, path)
+    }
+}

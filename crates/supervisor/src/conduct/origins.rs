@@ -1,0 +1,140 @@
+//! Says whose a file is, just before a command deletes it.
+
+use std::collections::HashMap;
+use std::path::{Path, PathBuf};
+
+use holdpen_model::audit::{Action, Event};
+use holdpen_model::risk::{HostFile, Origin};
+use holdpen_model::text::decode;
+use holdpen_model::time::Timestamp;
+use holdpen_sys::files::read_regular;
+use ignore::Match;
+use ignore::gitignore::{Gitignore, GitignoreBuilder};
+
+const OUTPUT_FOLDERS: &str = "node_modules target dist build out obj coverage __pycache__ site-packages .venv venv \
+    .tox .nox .cache .pytest_cache .mypy_cache .ruff_cache .gradle .next .nuxt .svelte-kit .turbo .parcel-cache \
+    _build .build CMakeFiles";
+const OUTPUT_ENDINGS: &str = "o pyc class";
+const LARGEST_IGNORE_FILE: u64 = 64 << 10;
+const MOST_IGNORE_FILES: usize = 256;
+const MOST_FOLDERS: usize = 4096;
+const MOST_SPANS: usize = 10_000;
+const MOST_MOVED: usize = 1024;
+
+#[derive(Default)]
+pub struct Origins {
+    /// When commands ran. One that runs still has no end.
+    spans: Vec<(Timestamp, Option<Timestamp>)>,
+    /// As they were before the running commands changed them.
+    folders: HashMap<PathBuf, Folder>,
+    /// Where the user's files were moved that would pass for output there.
+    moved: Vec<PathBuf>,
+}
+
+struct Folder {
+    ignored: Option<Gitignore>,
+    is_repository: bool,
+}
+
+impl Origins {
+    /// For the first of any commands that run together.
+    pub fn begin(&mut self, now: Timestamp) {
+        self.folders.clear();
+        self.spans.drain(..(self.spans.len() + 1).saturating_sub(MOST_SPANS));
+        self.spans.push((now, None));
+    }
+
+    pub fn end(&mut self, now: Timestamp) {
+        self.spans.last_mut().into_iter().for_each(|(_, end)| *end = Some(now));
+    }
+
+    pub fn add_earlier(&mut self, spans: impl Iterator<Item = (Timestamp, Timestamp)>) {
+        self.spans.splice(..0, spans.map(|(start, end)| (start, Some(end))));
+    }
+
+    pub fn tag(&mut self, event: &mut Event, home: &Path) {
+        let details = &mut event.details;
+        let target = details.resolved.as_ref().unwrap_or(&event.target);
+        for file in [target].into_iter().chain(&details.to).filter(|path| path.ends_with("/.gitignore")) {
+            Path::new(&decode(file)).parent().map(|folder| self.folder(folder));
+        }
+        let Some(file) = details.host_file else { return };
+        let origin = self.origin(decode(target).as_ref(), file, home);
+        details.origin = Some(origin);
+        if let (Origin::User, Action::FileRename, Some(to)) = (origin, event.action, &details.to) {
+            let to = PathBuf::from(decode(to));
+            if self.moved.len() < MOST_MOVED && self.origin(&to, file, home) != Origin::User {
+                self.moved.push(to);
+            }
+        }
+    }
+
+    fn origin(&mut self, path: &Path, file: HostFile, home: &Path) -> Origin {
+        let is_listed = |list: &str, name: &std::ffi::OsStr| list.split(' ').any(|listed| name == listed);
+        let folders = if file.is_folder { path } else { path.parent().unwrap_or(path) };
+        if self
+            .spans
+            .iter()
+            .rev()
+            .any(|(start, end)| file.born >= *start && end.is_none_or(|end| file.born <= end))
+        {
+            Origin::Sandbox
+        } else if self.moved.iter().any(|place| path.starts_with(place)) {
+            Origin::User
+        } else if folders.iter().skip(file.grant_depth).any(|name| is_listed(OUTPUT_FOLDERS, name))
+            || path.extension().is_some_and(|ending| is_listed(OUTPUT_ENDINGS, ending))
+        {
+            Origin::Output
+        } else if !path.iter().any(|name| name == ".git") && self.is_ignored(path, file, home) {
+            Origin::Ignored
+        } else {
+            Origin::User
+        }
+    }
+
+    /// The nearest rule wins. A repository of dotfiles in the home folder ignores everything, and is left out.
+    fn is_ignored(&mut self, path: &Path, file: HostFile, home: &Path) -> bool {
+        for up in path.ancestors().skip(1).take_while(|up| !home.starts_with(up)) {
+            let folder = self.folder(up);
+            match folder.ignored.as_ref().map(|rules| rules.matched_path_or_any_parents(path, file.is_folder))
+            {
+                Some(Match::Ignore(_)) => return true,
+                Some(Match::Whitelist(_)) => return false,
+                _ if folder.is_repository => return false,
+                _ => {}
+            }
+        }
+        false
+    }
+
+    fn folder(&mut self, path: &Path) -> &Folder {
+        if self.folders.len() >= MOST_FOLDERS {
+            self.folders.retain(|_, folder| folder.ignored.is_some());
+        }
+        if !self.folders.contains_key(path) {
+            let texts = [".git/info/exclude", ".gitignore"]
+                .map(|name| read_regular(&path.join(name), LARGEST_IGNORE_FILE).unwrap_or_default());
+            let has_room = || {
+                self.folders.values().filter(|folder| folder.ignored.is_some()).count() < MOST_IGNORE_FILES
+            };
+            let ignored = (texts.iter().any(|text| !text.is_empty()) && has_room())
+                .then(|| compile(path, &texts))
+                .flatten();
+            self.folders
+                .insert(path.to_owned(), Folder { ignored, is_repository: path.join(".git").exists() });
+        }
+        &self.folders[path]
+    }
+}
+
+fn compile(folder: &Path, texts: &[Vec<u8>]) -> Option<Gitignore> {
+    let mut rules = GitignoreBuilder::new(folder);
+    for text in texts {
+        // git skips a line that it cannot read too.
+        String::from_utf8_lossy(text)
+            .trim_start_matches('\u{feff}')
+            .lines()
+            .for_each(|line| _ = rules.add_line(None, line));
+    }
+    rules.build().ok()
+}
