@@ -5,6 +5,7 @@ mod log;
 mod network;
 mod quotas;
 mod scene;
+mod server;
 mod start;
 mod watch;
 
@@ -14,9 +15,11 @@ use scene::Scene;
 
 type Benchmark = fn(&Scene) -> Result<()>;
 
-const ALL: [(&str, Benchmark); 6] = [
+const ALL: [(&str, Benchmark); 8] = [
     ("start", start::measure),
     ("watch", watch::measure),
+    ("monitor", watch::measure_monitor),
+    ("server", server::measure),
     ("log", log::measure),
     ("network", network::measure),
     ("quotas", quotas::measure),

@@ -19,13 +19,21 @@ const SIDES: [(&str, &str); 4] = [
 ];
 
 pub fn measure(scene: &Scene) -> Result<()> {
+    compare(scene, 21, &SIDES)
+}
+
+pub fn measure_monitor(scene: &Scene) -> Result<()> {
+    compare(scene, 101, &[("monitor off", "holdpen run --monitor off --"), ("monitor on", "holdpen run --monitor suspend --")])
+}
+
+fn compare(scene: &Scene, rounds: usize, sides: &[(&str, &str)]) -> Result<()> {
     fs::remove_file(scene.project.join("bench"))?;
     let (files, bytes) = copy_sources(&scene.project)?;
     ensure!(files > FILES / 2, "only {files} source files were found in {SOURCES:?}");
     let title = format!("grep -r over {files} files, {} MiB", bytes >> 20);
-    scene.compare(&title, 21, &["grep", "-rl", "Copyright.*Foundation", "."], &SIDES)?;
+    scene.compare(&title, rounds, &["grep", "-rl", "Copyright.*Foundation", "."], sides)?;
     let starts = "i=0; while [ $i -lt 300 ]; do /bin/true; i=$((i+1)); done";
-    scene.compare("300 processes", 21, &["sh", "-c", starts], &SIDES)
+    scene.compare("300 processes", rounds, &["sh", "-c", starts], sides)
 }
 
 fn copy_sources(project: &Path) -> Result<(usize, u64)> {

@@ -43,7 +43,7 @@ export function badge(text, kind = text) {
 }
 
 export function riskBadge({ riskScore, riskLevel, peakScore }) {
-  return badge(peakScore > riskScore ? `${riskScore}, was ${peakScore}` : riskScore, riskLevel);
+  return badge(peakScore > riskScore ? `${riskScore} (peak ${peakScore})` : riskScore, riskLevel);
 }
 
 /** Each row is a `tr`. */

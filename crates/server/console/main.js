@@ -49,6 +49,7 @@ async function showRequests() {
     shown.ids[index] === id ? shown.since.get(id) : performance.now(),
   ]);
   shown = { ids: pending.map(({ id }) => id), since: new Map(since) };
+  if (since.some(([, time]) => performance.now() - time < 5)) setTimeout(refresh, SETTLING);
   const more = pending.length > 5 && element("p.bar.faint", {}, `${pending.length - 5} more are waiting.`);
   update(requests, pending.slice(0, 5).map(requestCard), more);
   document.title = pending.length > 0 ? `(${pending.length}) holdpen` : "holdpen";

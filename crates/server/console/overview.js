@@ -36,7 +36,7 @@ export function overview() {
   const oninput = () => dispatchEvent(new CustomEvent("acted"));
   const filter = element("input", {
     type: "search",
-    placeholder: "Filter by name or folder",
+    placeholder: "Name or folder",
     "aria-label": "Filter",
     oninput,
   });

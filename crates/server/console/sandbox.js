@@ -19,6 +19,7 @@ function heading(sandbox, report) {
     element("h1", {}, agentId),
     statusBadge(sandbox),
     element("span.rest.faint", {}, "Risk ", riskBadge(report)),
+    status === "suspended" && element("a", { href: `#/${sessionId}/findings` }, "See why"),
     status === "suspended" && button("button.main", "Resume", () => call("resume", { sessionId })),
     status !== "destroyed" && button("button", "Stop", () => call("stop", { sessionId })),
     status !== "destroyed" && button("button.danger", "Destroy", destroy),

@@ -72,7 +72,7 @@ export function timeline(sessionId, detail) {
   const [count, list] = [element("span.faint"), element("div")];
 
   async function refresh(_, { totalEvents }) {
-    count.textContent = `${totalEvents.toLocaleString()} entries`;
+    count.textContent = `${totalEvents.toLocaleString()} ${totalEvents === 1 ? "entry" : "entries"}`;
     const query = {
       sessionId,
       limit: PAGE + 1,

@@ -17,14 +17,14 @@ const CHARTS = [
   ["network", "Connections", (now) => now.network, String],
 ];
 
-function plot(title, points, limit) {
+function plot(title, points, limit, format) {
   const highest = Math.max(...points.map(([, value]) => value));
   // A limit that is far off would flatten the line.
   const showsLimit = limit !== null && highest * 20 >= limit;
-  const top = Math.max(highest * 1.15, showsLimit ? limit : 0, 1);
+  const top = showsLimit ? Math.max(highest, limit) : Math.max(highest * 2, 1);
   const height = (value) => (100 - (100 * value) / top).toFixed(1);
   const line = points.map(([x, value]) => `${x},${height(value)}`).join(" ");
-  return element(
+  const drawing = element(
     "svg",
     {
       viewBox: "0 0 100 100",
@@ -36,6 +36,7 @@ function plot(title, points, limit) {
     element("polyline", { points: line }),
     showsLimit && element("line", { x1: 0, x2: 100, y1: height(limit), y2: height(limit) }),
   );
+  return [element("p.axis", {}, format(top)), drawing];
 }
 
 function chart([key, title, measure, format, peak], samples, { quota, status }) {
@@ -51,7 +52,7 @@ function chart([key, title, measure, format, peak], samples, { quota, status }) 
     "section.card",
     {},
     element("div.bar", {}, element("h2.rest", {}, title), element("p", {}, format(points.at(-1)[1]), limit)),
-    isLive && plot(title, points, quota[key]),
+    isLive && plot(title, points, quota[key], format),
     element(
       "p.axis",
       {},

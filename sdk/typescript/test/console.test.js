@@ -69,7 +69,7 @@ test("a person watches, answers and ends a sandbox", async (t) => {
   await follow("docs-agent");
   for (const [tab, text] of [
     ["Findings", "found nothing"],
-    ["Log", "1 entries"],
+    ["Log", "1 entry"],
     ["Use", "of 256 MiB"],
   ]) {
     await follow(tab);
@@ -123,7 +123,7 @@ test("a person watches, answers and ends a sandbox", async (t) => {
 
   await t.test("use is charted, and a sandbox can be stopped and destroyed", async () => {
     const grow =
-      "import time\nheld = []\nfor n in range(600): held = held[:n % 18] + [b'x' * 9_000_000]; time.sleep(0.7)";
+      "import time\nheld = []\nfor n in range(600): held = held[:n % 19 and None] + [b'x' * 9_000_000]; time.sleep(0.7)";
     const running = box.execute("python3", ["-c", grow]);
     await follow("Use");
     await page.getByText(/^[\d.]+ MiB of 256 MiB/).waitFor();

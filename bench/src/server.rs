@@ -1,0 +1,90 @@
+//! Commands through `holdpen serve`: one in a live sandbox, and many sandboxes at once.
+
+use std::io::{BufRead, BufReader, Lines, Write};
+use std::process::{Child, ChildStdout, Stdio};
+use std::time::Instant;
+
+use anyhow::{Context, Result, ensure};
+use serde_json::{Value, json};
+
+use crate::scene::{Scene, median, proportional_memory, supervisors};
+
+const ROUNDS: usize = 500;
+const SANDBOXES: usize = 100;
+const COMMANDS_EACH: usize = 10;
+
+struct Server {
+    process: Child,
+    replies: Lines<BufReader<ChildStdout>>,
+}
+
+impl Server {
+    /// Sends every call before it reads a reply.
+    fn call_all(&mut self, method: &str, all: impl IntoIterator<Item = Value>) -> Result<Vec<Value>> {
+        let call = |params| format!("{}\n", json!({ "jsonrpc": "2.0", "id": 1, "method": format!("sandbox:{method}"), "params": params }));
+        let calls: Vec<String> = all.into_iter().map(call).collect();
+        self.process.stdin.as_ref().context("no input")?.write_all(calls.concat().as_bytes())?;
+        let result = |line: std::io::Result<String>| {
+            let reply: Value = serde_json::from_str(&line?)?;
+            ensure!(reply["error"].is_null() && reply["result"]["exitCode"].as_i64().unwrap_or(0) == 0, "{reply}");
+            Ok(reply["result"].clone())
+        };
+        self.replies.by_ref().take(calls.len()).map(result).collect()
+    }
+}
+
+fn milliseconds<T>(work: impl FnOnce() -> Result<T>) -> Result<f64> {
+    let start = Instant::now();
+    work().map(|_| start.elapsed().as_secs_f64() * 1000.0)
+}
+
+pub fn measure(scene: &Scene) -> Result<()> {
+    let mut process = scene.command("holdpen serve --stdio", &[]).stdin(Stdio::piped()).stdout(Stdio::piped()).spawn()?;
+    let replies = BufReader::new(process.stdout.take().context("no output")?).lines();
+    let mut server = Server { process, replies };
+    let measured = one(scene, &mut server).and_then(|()| many(scene, &mut server));
+    server.process.wait()?;
+    measured
+}
+
+fn one(scene: &Scene, server: &mut Server) -> Result<()> {
+    server.call_all("create", [json!({ "sessionId": "one", "temporary": true })])?;
+    let (mut bare, mut inside) = (Vec::new(), Vec::new());
+    for _ in 0..ROUNDS {
+        bare.push(milliseconds(|| scene.output("/bin/true", &[]))?);
+        inside.push(milliseconds(|| server.call_all("execute", [json!({ "sessionId": "one", "command": "/bin/true" })]))?);
+    }
+    let (bare, inside) = (median(bare), median(inside));
+    println!("\n/bin/true, {ROUNDS} rounds: {bare:.2} ms bare, {inside:.2} ms by sandbox:execute, {:.1}x", inside / bare);
+    server.call_all("destroy", [json!({ "sessionId": "one" })]).map(drop)
+}
+
+fn many(scene: &Scene, server: &mut Server) -> Result<()> {
+    let each = |params: Value| {
+        (0..SANDBOXES).map(move |number| {
+            let mut params = params.clone();
+            params["sessionId"] = json!(number.to_string());
+            params
+        })
+    };
+    let work = json!({ "command": "sh", "args": ["-c", "echo $HOLDPEN_SANDBOX >>notes && tail -n1 notes"] });
+    let round = |server: &mut Server| {
+        let results = server.call_all("execute", each(work.clone()))?;
+        ensure!(results.iter().all(|one| one["stdout"].as_str().map(str::trim) == one["sandboxId"].as_str()));
+        Ok(())
+    };
+    let first = milliseconds(|| server.call_all("create", each(json!({ "temporary": true }))).and_then(|_| round(server)))?;
+    let rest = milliseconds(|| (0..COMMANDS_EACH).try_for_each(|_| round(server)))?;
+    println!("\n{SANDBOXES} sandboxes at once");
+    println!("  made, with a first command in each: {first:.0} ms");
+    println!("  then {:.0} commands a second", (SANDBOXES * COMMANDS_EACH) as f64 / rest * 1000.0);
+    let mut processes = supervisors(scene)?;
+    ensure!(processes.len() == SANDBOXES, "only {} are live", processes.len());
+    for supervisor in processes.clone() {
+        let children = std::fs::read_to_string(format!("/proc/{supervisor}/task/{supervisor}/children"))?;
+        processes.extend(children.split_whitespace().filter_map(|pid| pid.parse::<u32>().ok()));
+    }
+    let total = processes.into_iter().map(proportional_memory).sum::<Result<f64>>()?;
+    println!("  proportional memory: {:.1} MiB each, and {:.1} MiB for the server", total / SANDBOXES as f64, proportional_memory(server.process.id())?);
+    Ok(())
+}
