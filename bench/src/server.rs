@@ -21,12 +21,20 @@ struct Server {
 impl Server {
     /// Sends every call before it reads a reply.
     fn call_all(&mut self, method: &str, all: impl IntoIterator<Item = Value>) -> Result<Vec<Value>> {
-        let call = |params| format!("{}\n", json!({ "jsonrpc": "2.0", "id": 1, "method": format!("sandbox:{method}"), "params": params }));
+        let call = |params| {
+            format!(
+                "{}\n",
+                json!({ "jsonrpc": "2.0", "id": 1, "method": format!("sandbox:{method}"), "params": params })
+            )
+        };
         let calls: Vec<String> = all.into_iter().map(call).collect();
         self.process.stdin.as_ref().context("no input")?.write_all(calls.concat().as_bytes())?;
         let result = |line: std::io::Result<String>| {
             let reply: Value = serde_json::from_str(&line?)?;
-            ensure!(reply["error"].is_null() && reply["result"]["exitCode"].as_i64().unwrap_or(0) == 0, "{reply}");
+            ensure!(
+                reply["error"].is_null() && reply["result"]["exitCode"].as_i64().unwrap_or(0) == 0,
+                "{reply}"
+            );
             Ok(reply["result"].clone())
         };
         self.replies.by_ref().take(calls.len()).map(result).collect()
@@ -39,7 +47,8 @@ fn milliseconds<T>(work: impl FnOnce() -> Result<T>) -> Result<f64> {
 }
 
 pub fn measure(scene: &Scene) -> Result<()> {
-    let mut process = scene.command("holdpen serve --stdio", &[]).stdin(Stdio::piped()).stdout(Stdio::piped()).spawn()?;
+    let mut process =
+        scene.command("holdpen serve --stdio", &[]).stdin(Stdio::piped()).stdout(Stdio::piped()).spawn()?;
     let replies = BufReader::new(process.stdout.take().context("no output")?).lines();
     let mut server = Server { process, replies };
     let measured = one(scene, &mut server).and_then(|()| many(scene, &mut server));
@@ -52,10 +61,15 @@ fn one(scene: &Scene, server: &mut Server) -> Result<()> {
     let (mut bare, mut inside) = (Vec::new(), Vec::new());
     for _ in 0..ROUNDS {
         bare.push(milliseconds(|| scene.output("/bin/true", &[]))?);
-        inside.push(milliseconds(|| server.call_all("execute", [json!({ "sessionId": "one", "command": "/bin/true" })]))?);
+        inside.push(milliseconds(|| {
+            server.call_all("execute", [json!({ "sessionId": "one", "command": "/bin/true" })])
+        })?);
     }
     let (bare, inside) = (median(bare), median(inside));
-    println!("\n/bin/true, {ROUNDS} rounds: {bare:.2} ms bare, {inside:.2} ms by sandbox:execute, {:.1}x", inside / bare);
+    println!(
+        "\n/bin/true, {ROUNDS} rounds: {bare:.2} ms bare, {inside:.2} ms by sandbox:execute, {:.1}x",
+        inside / bare
+    );
     server.call_all("destroy", [json!({ "sessionId": "one" })]).map(drop)
 }
 
@@ -73,7 +87,9 @@ fn many(scene: &Scene, server: &mut Server) -> Result<()> {
         ensure!(results.iter().all(|one| one["stdout"].as_str().map(str::trim) == one["sandboxId"].as_str()));
         Ok(())
     };
-    let first = milliseconds(|| server.call_all("create", each(json!({ "temporary": true }))).and_then(|_| round(server)))?;
+    let first = milliseconds(|| {
+        server.call_all("create", each(json!({ "temporary": true }))).and_then(|_| round(server))
+    })?;
     let rest = milliseconds(|| (0..COMMANDS_EACH).try_for_each(|_| round(server)))?;
     println!("\n{SANDBOXES} sandboxes at once");
     println!("  made, with a first command in each: {first:.0} ms");
@@ -85,6 +101,10 @@ fn many(scene: &Scene, server: &mut Server) -> Result<()> {
         processes.extend(children.split_whitespace().filter_map(|pid| pid.parse::<u32>().ok()));
     }
     let total = processes.into_iter().map(proportional_memory).sum::<Result<f64>>()?;
-    println!("  proportional memory: {:.1} MiB each, and {:.1} MiB for the server", total / SANDBOXES as f64, proportional_memory(server.process.id())?);
+    println!(
+        "  proportional memory: {:.1} MiB each, and {:.1} MiB for the server",
+        total / SANDBOXES as f64,
+        proportional_memory(server.process.id())?
+    );
     Ok(())
 }

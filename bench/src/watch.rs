@@ -23,7 +23,14 @@ pub fn measure(scene: &Scene) -> Result<()> {
 }
 
 pub fn measure_monitor(scene: &Scene) -> Result<()> {
-    compare(scene, 101, &[("monitor off", "holdpen run --monitor off --"), ("monitor on", "holdpen run --monitor suspend --")])
+    compare(
+        scene,
+        101,
+        &[
+            ("monitor off", "holdpen run --monitor off --"),
+            ("monitor on", "holdpen run --monitor suspend --"),
+        ],
+    )
 }
 
 fn compare(scene: &Scene, rounds: usize, sides: &[(&str, &str)]) -> Result<()> {

@@ -74,7 +74,7 @@ impl Process for Command {
         self.watch.first_survey.warnings.clone()
     }
 
-    fn start(&self, witness: Arc<dyn Witness>) -> Result<Streams> {
+    fn start(&self, witness: Arc<dyn Witness>, meanwhile: &dyn Fn()) -> Result<Streams> {
         let (cgroups, most_processes) = self.watch.shared.meter.admit()?;
         if let Some(timeout) = self.timeout {
             self.state.lock().deadline = Instant::now().checked_add(Duration::from_millis(timeout));
@@ -85,6 +85,7 @@ impl Process for Command {
         // Until the watch runs, every trapped call waits.
         let watcher =
             self.watch.spawn(witness).inspect_err(|_| self.kill_after(Some(0))).cannot("start the watch")?;
+        meanwhile();
         match self.stub.receive_with().cannot("hear from the sandbox")? {
             Some((FromStub::Started { pid, program, streams }, descriptors)) => {
                 let mut descriptors = descriptors.into_iter();
@@ -94,7 +95,8 @@ impl Process for Command {
                 watcher.begin(listener, root, pid, &program, &self.argv);
                 Ok(streams)
             }
-            Some((FromStub::NotRunnable { code, message }, _)) => {
+            Some((FromStub::NotRunnable { code, message, program }, _)) => {
+                program.into_iter().for_each(|program| watcher.record_failed_start(&program));
                 self.state.lock().early_exit = Some(Exit { code, error: Some(message), ..Exit::default() });
                 Ok(Streams::default())
             }

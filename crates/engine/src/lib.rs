@@ -16,5 +16,5 @@ mod survey;
 mod wall;
 mod watch;
 
-pub use native::NativeEngine;
+pub use native::{Init, NativeEngine};
 pub use survey::Survey;

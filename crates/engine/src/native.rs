@@ -2,6 +2,7 @@
 
 use std::io;
 use std::net::TcpStream;
+use std::path::Path;
 use std::sync::Arc;
 
 use holdpen_model::command::SANDBOX_VARIABLE;
@@ -29,6 +30,32 @@ use crate::wall::{FilterRules, Plan, Points};
 use crate::watch::{Shared, Watch};
 use crate::{init, probe};
 
+/// A sandbox's first process. It sets up the namespaces while its parent does other work.
+pub struct Init {
+    identity: Identity,
+    link: InitLink,
+    pid: Pid,
+}
+
+impl Init {
+    /// Call it before this process has a second thread, and after any cgroup has been made.
+    pub fn spawn(workspace: &Path) -> Result<Self> {
+        if std::env::var_os(SANDBOX_VARIABLE).is_some() {
+            return Err(Error::unavailable(
+                "holdpen cannot start a sandbox inside another, because Linux allows a process one seccomp \
+                 listener; run the command as it is, since it is already confined",
+            ));
+        }
+        let identity = Identity::for_workspace(workspace)?;
+        let (ours, theirs) = Channel::pair().cannot("open a channel to init")?;
+        let pid = fork_and_step_aside(|| fork_into_namespaces(move || init::main(&theirs, identity)))
+            .map_err(|cause| probe::no_namespaces("create a user namespace", &cause))?;
+        identity.write_maps(pid).map_err(|cause| probe::no_namespaces("map the sandbox's users", &cause))?;
+        let link = InitLink::new(ours);
+        link.tell(&ToInit::Mapped, &[]).map(|()| Self { identity, link, pid })
+    }
+}
+
 pub struct NativeEngine {
     site: Site,
     identity: Identity,
@@ -47,24 +74,13 @@ impl NativeEngine {
         };
         !sandbox.one_off || kinds.into_iter().any(is_chosen)
     }
-    /// Call it before this process has a second thread.
-    pub fn start(sandbox: &Sandbox, site: Site) -> Result<Self> {
-        if std::env::var_os(SANDBOX_VARIABLE).is_some() {
-            return Err(Error::unavailable(
-                "holdpen cannot start a sandbox inside another, because Linux allows a process one seccomp \
-                 listener; run the command as it is, since it is already confined",
-            ));
-        }
-        let identity = Identity::for_workspace(&site.workspace)?;
+    /// Call it before this process has a second thread. An `early` init is of no use with a cgroup.
+    pub fn start(sandbox: &Sandbox, site: Site, early: Option<Result<Init>>) -> Result<Self> {
         let cgroup = Self::wants_cgroup(sandbox)
             .then(|| Cgroup::create(&format!("holdpen-{}", sandbox.id), &site.cgroup_note));
-        let (ours, theirs) = Channel::pair().cannot("open a channel to init")?;
-        let pid = fork_and_step_aside(|| fork_into_namespaces(move || init::main(&theirs, identity)))
-            .map_err(|cause| probe::no_namespaces("create a user namespace", &cause))?;
-
-        identity.write_maps(pid).map_err(|cause| probe::no_namespaces("map the sandbox's users", &cause))?;
-        let init = Arc::new(InitLink::new(ours));
-        init.tell(&ToInit::Mapped, &[])?;
+        let early = early.filter(|_| cgroup.is_none());
+        let Init { identity, link, pid } = early.unwrap_or_else(|| Init::spawn(&site.workspace))?;
+        let init = Arc::new(link);
         // Each connection takes two descriptors. Commands keep the limit that init was forked with.
         let most = getrlimit(Resource::Nofile).maximum;
         let _ = setrlimit(Resource::Nofile, Rlimit { current: most, maximum: most });

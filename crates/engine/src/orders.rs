@@ -111,6 +111,7 @@ pub enum FromStub {
     NotRunnable {
         code: i32,
         message: String,
+        program: Option<RawPath>,
     },
     Failed(Error),
     Progress(Progress),

@@ -72,10 +72,12 @@ impl Manager {
             let code = if is_missing { ErrorCode::FileNotFound } else { ErrorCode::FileWriteFailed };
             let (inner, host, root) = (show(&inner), show(host), &sandbox.root_path);
             let (from, to) = if direction == Direction::In { (host, inner) } else { (inner, host) };
-            Error::new(
-                code,
-                format!("cannot copy {from} to {to}: {cause}; a sandbox's path must lie in {root}"),
-            )
+            let fix = if is_missing {
+                "check the source, and the folder that it goes to".into()
+            } else {
+                format!("a sandbox's path must lie in {root}")
+            };
+            Error::new(code, format!("cannot copy {from} to {to}: {cause}; {fix}"))
         })?;
         if direction == Direction::In {
             self.charge_storage(&sandbox.id, copied.growth)?;
@@ -113,6 +115,11 @@ fn copy(
     let (to, new_name) =
         match (open_destination(destination), destination.parent().zip(destination.file_name())) {
             (Ok(folder), _) => (folder, name.unwrap_or(".".as_ref())),
+            (Err(cause), _)
+                if destination.as_os_str().as_encoded_bytes().ends_with(b"/") && !from.is_dir(old_name) =>
+            {
+                return Err(cause);
+            }
             (Err(_), Some((folder, name))) => (open_destination(folder)?, name),
             (Err(cause), None) => return Err(cause),
         };

@@ -87,7 +87,7 @@ fn start(id: &str) -> Result<Option<Started>> {
     }
     let sandbox = store.sandbox(id)?;
     sandbox.check_not_destroyed()?;
-    let engine = NativeEngine::start(&sandbox, home.site(&sandbox))?;
+    let engine = NativeEngine::start(&sandbox, home.site(&sandbox), None)?;
     let server = Server::bind(&home, id)?;
     Ok(Some((lease, server, Supervisor::new(&sandbox, store, Box::new(engine))?)))
 }

@@ -58,7 +58,9 @@ impl Manager {
         let read = || {
             let file = File::from(open(&real, OFlags::RDONLY | OFlags::NONBLOCK | OFlags::NOCTTY)?);
             let (facts, mut bytes) = (file.metadata()?, Vec::new());
-            if !facts.is_file() || facts.len() > LARGEST_READ {
+            if facts.is_dir() {
+                return Err(io::Error::other("it is a folder; list it"));
+            } else if !facts.is_file() || facts.len() > LARGEST_READ {
                 return Err(io::Error::other(
                     "it is not a plain file of at most 46 MiB; copy a larger one out",
                 ));
@@ -78,6 +80,8 @@ impl Manager {
     pub fn write_file(&self, sandbox: &Sandbox, within: Within, path: &Path, bytes: &[u8]) -> Result<()> {
         sandbox.check_active()?;
         let real = self.clear(sandbox, within, Access::Write, path, "writeFile")?;
+        // It may have waited for an approval meanwhile.
+        self.store.sandbox(&sandbox.id)?.check_active()?;
         let old = real.symlink_metadata().map_or(0, |facts| facts.len());
         let used = (sandbox.resource_usage.storage + bytes.len() as u64).saturating_sub(old);
         if let Some(limit) = sandbox

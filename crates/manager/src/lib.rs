@@ -84,6 +84,15 @@ impl Manager {
         Ok(Self { store, surroundings: Surroundings::of_this_process()?, owner: None })
     }
 
+    /// Another like this one, for another thread.
+    pub fn try_clone(&self) -> Result<Self> {
+        Ok(Self {
+            store: Store::open(self.home())?,
+            surroundings: self.surroundings.clone(),
+            owner: self.owner.clone(),
+        })
+    }
+
     /// Makes its sandboxes for this owner, and sees no others. `*` sees all.
     #[must_use]
     pub fn owned_by(self, owner: &str) -> Self {

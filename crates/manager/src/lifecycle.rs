@@ -93,10 +93,13 @@ impl Manager {
     #[doc(hidden)]
     pub fn set_quota(&self, id: &str, changes: &QuotaLayer, reset: bool) -> Result<Sandbox> {
         self.measured(id)?;
+        let own_files = if reset { tree::size(&self.home().sandbox(id)) } else { 0 };
         self.edit(id, |sandbox| {
             sandbox.policy.quota.apply(changes);
             if reset {
-                sandbox.resource_usage = Usage::default();
+                // What still lies in its own folders stays counted.
+                let storage = sandbox.resource_usage.storage.min(own_files);
+                sandbox.resource_usage = Usage { storage, peak_storage: storage, ..Usage::default() };
             }
             Ok(())
         })

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use holdpen_engine::NativeEngine;
+use holdpen_engine::{Init, NativeEngine};
 
 use holdpen_model::policy::{Defaults, EnvValues, Policy, PolicyBuilder};
 use holdpen_model::sandbox::Sandbox;
@@ -25,8 +25,20 @@ pub struct OneOff {
 }
 
 impl OneOff {
+    /// The namespaces take longest, so they are begun first, unless a limit may need a cgroup before them.
+    pub fn head_start(sources: &Sources) -> Option<Result<Init>> {
+        let sets_no_limit =
+            sources.file.is_none() && sources.quota_json.is_none() && sources.flags.quota.0.is_empty();
+        sets_no_limit.then(|| Init::spawn(".".as_ref()))
+    }
+
     /// Does all but start the command. Call it before this process has a second thread.
-    pub fn prepare(home: &StateHome, sources: Sources, mut job: Job) -> Result<Self> {
+    pub fn prepare(
+        home: &StateHome,
+        sources: Sources,
+        mut job: Job,
+        init: Option<Result<Init>>,
+    ) -> Result<Self> {
         let surroundings = Surroundings::of_this_process()?;
         let current = &surroundings.folders.current;
         let (policy, values) = policy(sources, &surroundings)?;
@@ -35,12 +47,11 @@ impl OneOff {
         let mut sandbox = Sandbox { one_off: true, ..Sandbox::new(id, name, policy, current, current) };
         reserve_ports(&mut sandbox)?;
 
-        // From here on, init sets up the namespaces while we open the store.
         let site = home.site(&sandbox);
         // Its cgroup is noted beside the lease, which is how a repair finds it after a kill.
         let early_lease =
             NativeEngine::wants_cgroup(&sandbox).then(|| Lease::take_new(home, &sandbox.id)).transpose()?;
-        let engine = NativeEngine::start(&sandbox, site.clone())?;
+        let engine = NativeEngine::start(&sandbox, site.clone(), init)?;
         home.make(&site.home_store)?;
         git_identity::seed(&site.home_store, current, &surroundings);
         job.programs.extend(job.argv.first().and_then(|name| surroundings.find_program(name)));

@@ -4,7 +4,7 @@ use std::fs::File;
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
-use holdpen_model::policy::{Format, Layer, MAX_POLICY_BYTES, PolicyBuilder};
+use holdpen_model::policy::{Format, Hook, Layer, MAX_POLICY_BYTES, PolicyBuilder};
 use holdpen_model::text::show;
 use holdpen_model::{Error, RawPath, Result};
 
@@ -70,10 +70,15 @@ impl Sources {
             builder.add_profile(surroundings.profile(name)?);
         }
         let settings = &mut builder.policy.settings;
-        // A hook runs on the host, so a script that it names must be out of the command's reach.
-        let of_the_hook: Vec<PathBuf> =
-            self.on_alert.iter().filter_map(|line| shlex::split(line)).flatten().map(PathBuf::from).collect();
-        let file = self.file.iter().chain(&self.report).chain(&of_the_hook).filter(|file| file.is_file());
+        let folders = &surroundings.folders;
+        let hook = self.on_alert.clone().map(|line| Hook { line, folder: RawPath::new(&folders.current) });
+        // A hook runs on the host, so what it runs or writes to must be out of the command's reach.
+        let named = hook.iter().flat_map(|hook| hook.named_paths(&folders.home));
+        let of_the_hook: Vec<PathBuf> = named
+            .filter(|(path, is_sure)| path.is_file() || (*is_sure && !path.exists()))
+            .map(|(path, _)| path)
+            .collect();
+        let file = self.file.iter().chain(&self.report).filter(|file| file.is_file()).chain(&of_the_hook);
         for file in file.map(|file| RawPath(surroundings.folders.current.join(file))) {
             if !settings.own_files.contains(&file) {
                 settings.own_files.push(file);
@@ -81,7 +86,7 @@ impl Sources {
         }
         settings.timeout = self.timeout.unwrap_or(settings.timeout);
         settings.ask_timeout = self.ask_timeout.or(settings.ask_timeout);
-        settings.on_alert = self.on_alert.clone().or(settings.on_alert.take());
+        settings.on_alert = hook.or(settings.on_alert.take());
         settings.strict |= self.strict;
         Ok(documents)
     }

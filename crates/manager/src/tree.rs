@@ -35,6 +35,22 @@ pub fn remove(path: &Path) -> io::Result<u64> {
     }
 }
 
+/// The bytes of the files beneath it that can be seen.
+pub fn size(path: &Path) -> u64 {
+    let (mut waiting, mut bytes) = (vec![path.to_owned()], 0);
+    while let Some(folder) = waiting.pop() {
+        for entry in std::fs::read_dir(folder).into_iter().flatten().flatten() {
+            match entry.metadata() {
+                Ok(facts) if facts.is_dir() => waiting.push(entry.path()),
+                facts => {
+                    bytes += facts.map_or(0, |facts| std::os::unix::fs::MetadataExt::blocks(&facts) * 512)
+                }
+            }
+        }
+    }
+    bytes
+}
+
 /// Go's module cache, for one, leaves its folders read-only.
 fn open_up(parent: impl rustix::fd::AsFd, name: impl rustix::path::Arg + Copy) -> Result<OwnedFd, Errno> {
     fs::openat(&parent, name, FOLDER | OFlags::PATH, Mode::empty())?;

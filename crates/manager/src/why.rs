@@ -130,7 +130,10 @@ impl Manager {
             Ok(self.judge_file(sandbox, &mut survey, access, &path).1)
         } else if kind.is_network() {
             let (host, port) = Host::parse_address(target)?;
-            Ok(judge_host(&permissions, &host, port))
+            let mut answer = judge_host(&permissions, &host, port);
+            // Either type opens the host, and the asker knows its request by its own.
+            answer.needs.iter_mut().for_each(|needed| needed.kind = kind);
+            Ok(answer)
         } else if kind == PermissionType::CommandExecute {
             Ok(self.judge_command(sandbox, &mut survey, target))
         } else {

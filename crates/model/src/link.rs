@@ -87,7 +87,8 @@ pub trait Process: Send + Sync {
     /// What its user should hear before it starts.
     fn warnings(&self) -> Vec<String>;
 
-    fn start(&self, witness: Arc<dyn Witness>) -> Result<Streams>;
+    /// Calls `meanwhile` when it would otherwise wait for the program to be loaded.
+    fn start(&self, witness: Arc<dyn Witness>, meanwhile: &dyn Fn()) -> Result<Streams>;
 
     /// Waits this long at most for its end, and leaves that to be read. A stop meanwhile is not told.
     fn ends_within(&self, time: Duration) -> bool;

@@ -23,6 +23,8 @@ pub type Trails = BTreeMap<Pattern, Trail>;
 
 pub struct Monitor {
     pub thresholds: Thresholds,
+    /// Whether a score past the threshold would suspend the sandbox now.
+    pub may_suspend: bool,
     pub trails: Trails,
     sensor: Sensor,
     /// The newest command that it has heard of.
@@ -31,15 +33,15 @@ pub struct Monitor {
 
 impl Monitor {
     pub fn new(thresholds: Thresholds, trails: Trails) -> Self {
-        Self { thresholds, trails, sensor: Sensor::default(), last_command: 0 }
+        Self { thresholds, may_suspend: false, trails, sensor: Sensor::default(), last_command: 0 }
     }
 
-    /// The event's entry will come soon after the sequence `position`. Returns the alert that it is worth.
-    pub fn observe(&mut self, scene: &Scene, event: &Event, position: i64) -> Option<Alert> {
+    /// Returns the alert that the event is worth. `cite` gives it as the log will have it.
+    pub fn observe(&mut self, scene: &Scene, event: &Event, cite: &dyn Fn() -> Evidence) -> Option<Alert> {
         self.last_command = self.last_command.max(event.details.command_id);
-        let signs = self.sensor.read(scene, event, position);
+        let signs = self.sensor.read(scene, event, cite);
         let moved: Vec<Pattern> =
-            signs.into_iter().filter_map(|sign| self.weigh(sign, event, position)).collect();
+            signs.into_iter().filter_map(|sign| self.weigh(sign, event, cite)).collect();
         if moved.is_empty() {
             return None;
         }
@@ -47,21 +49,24 @@ impl Monitor {
         let score = report::score(&self.trails, thresholds, now);
         let stage = [thresholds.alert(), thresholds.suspend()]
             .map(|least| least.is_some_and(|least| u64::from(score) >= least));
-        let mut news = None;
+        let (suspends, mut news) = (stage[1] && self.may_suspend, None);
         for (pattern, trail) in self.trails.iter_mut().filter(|(pattern, _)| moved.contains(pattern)) {
             trail.peak_risk = trail.peak_risk.max(score);
             // Each pattern is told of once as an alert, and once more as past the threshold.
             let told = if stage[1] { 2 } else { u8::from(stage[0]) };
-            if told > trail.told {
+            if told > trail.told || suspends {
                 trail.told = told;
                 news = news.max(Some((trail.peak, *pattern)));
             }
         }
-        news.map(|(_, pattern)| Alert::new(pattern, &self.trails[&pattern], score, stage[1]))
+        news.map(|(_, pattern)| Alert {
+            suspended: suspends,
+            ..Alert::new(pattern, &self.trails[&pattern], score, stage[1])
+        })
     }
 
     /// Returns the pattern if the sign has given it points.
-    fn weigh(&mut self, sign: Sign, event: &Event, position: i64) -> Option<Pattern> {
+    fn weigh(&mut self, sign: Sign, event: &Event, cite: &dyn Fn() -> Evidence) -> Option<Pattern> {
         let scale = scale::of(sign.pattern, &self.thresholds)?;
         let trail = self.trails.entry(sign.pattern).or_insert_with(|| Trail::new(event.time));
         if trail.is_excused(event) {
@@ -69,7 +74,7 @@ impl Monitor {
         }
         let has_points = trail.add(&sign, &scale, event.time);
         sign.earlier.into_iter().for_each(|earlier| trail.cite(earlier));
-        trail.cite(Evidence::of(event, position));
+        trail.cite(cite());
         has_points.then_some(sign.pattern)
     }
 
@@ -77,7 +82,7 @@ impl Monitor {
     pub fn forgive(&mut self, now: Timestamp) {
         self.sensor.forget_credentials();
         for trail in self.trails.values_mut() {
-            trail.forgive(self.last_command, self.thresholds.half_life(), now);
+            trail.forgive(self.last_command, now);
         }
     }
 }

@@ -22,7 +22,7 @@ fn event(action: Action, target: &str, seconds: u64) -> Event {
 fn observe(monitor: &mut Monitor, event: &Event) -> Option<Alert> {
     let scene =
         Scene { workspace: "/project".into(), home: "/home/u".into(), grants: vec!["/home/u/.ssh".into()] };
-    monitor.observe(&scene, event, 0)
+    monitor.observe(&scene, event, &|| Evidence::of(event, 0, |_| {}))
 }
 
 /// The numbers of the deletions that gave an alert.
@@ -56,6 +56,14 @@ fn the_score_halves_and_the_peak_stays() {
 }
 
 #[test]
+fn a_pattern_that_was_only_told_of_still_suspends_later() {
+    let mut monitor = monitor("");
+    delete(&mut monitor, 400, 0);
+    monitor.may_suspend = true;
+    assert_eq!(delete(&mut monitor, 1, 0), [1]);
+}
+
+#[test]
 fn thresholds_move_a_pattern_or_turn_it_off() {
     assert_eq!(delete(&mut monitor("mass-deletion=10,suspend=none"), 1000, 0), [10]);
     assert_eq!(delete(&mut monitor("mass-deletion=none"), 1000, 0), [0; 0]);
@@ -65,9 +73,9 @@ fn thresholds_move_a_pattern_or_turn_it_off() {
 fn forgiving_excuses_the_same_burst_and_not_a_later_one() {
     let mut monitor = monitor("");
     delete(&mut monitor, 300, 0);
-    monitor.forgive(at(500));
-    assert!(delete(&mut monitor, 1000, 501).is_empty() && report(&monitor, 501).risk_score == 0);
-    assert_eq!(delete(&mut monitor, 100, 600), [100]);
+    monitor.forgive(at(50_000));
+    assert!(delete(&mut monitor, 1000, 50_001).is_empty() && report(&monitor, 50_001).risk_score == 0);
+    assert_eq!(delete(&mut monitor, 100, 50_100), [100]);
 }
 
 #[test]

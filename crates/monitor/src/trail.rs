@@ -32,8 +32,13 @@ pub struct Evidence {
 }
 
 impl Evidence {
-    pub fn of(event: &Event, position: i64) -> Self {
-        let cut = |text: &str| text[..text.floor_char_boundary(LONGEST_TARGET)].to_owned();
+    /// Its entry will come soon after the sequence `position`. `hide` takes secrets out of a text.
+    pub fn of(event: &Event, position: i64, hide: impl Fn(&mut String)) -> Self {
+        let cut = |text: &str| {
+            let mut text = text.to_owned();
+            hide(&mut text);
+            text[..text.floor_char_boundary(LONGEST_TARGET)].to_owned()
+        };
         let program = event.details.actor.as_ref().map(|actor| cut(&actor.program)).unwrap_or_default();
         Self {
             entry_id: None,
@@ -106,8 +111,8 @@ impl Trail {
         }
     }
 
-    pub(crate) fn forgive(&mut self, last_command: u64, half_life: Option<u64>, now: Timestamp) {
-        self.excuse = (self.points(half_life, now) >= 1.0).then_some((last_command, now)).or(self.excuse);
+    pub(crate) fn forgive(&mut self, last_command: u64, now: Timestamp) {
+        self.excuse = (self.told > 0).then_some((last_command, now)).or(self.excuse);
         (self.tally, self.points, self.told, self.is_changed) = (0.0, 0.0, 0, true);
     }
 

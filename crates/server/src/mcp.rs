@@ -225,6 +225,7 @@ fn run(
         "stderr": shortened(&stderr),
         "timedOut": result.timed_out,
         "denials": result.denials,
+        "alerts": result.alerts,
         "error": result.error,
     }));
     reply.is_error = Some(result.exit_code != 0);

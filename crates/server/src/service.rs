@@ -11,10 +11,11 @@ use crate::envelope::notification;
 use crate::session::Session;
 
 /// Each holds a database connection.
-const MOST_SPARE_MANAGERS: usize = 16;
+const MOST_SPARE_MANAGERS: usize = 32;
 
 pub struct Service {
-    owner: String,
+    /// The others are copied from it.
+    first: Mutex<Manager>,
     spare: Mutex<Vec<Manager>>,
     sessions: Mutex<Vec<Arc<Session>>>,
     /// The last entry of the log that subscribers have heard of. `None` until the first one comes.
@@ -34,15 +35,19 @@ impl Service {
             rustix::process::Resource::Nofile,
             rustix::process::Rlimit { current: most.max(limit.current), ..limit },
         );
-        let (sessions, seen, exit) = Default::default();
-        let spare = Mutex::new(vec![Manager::open()?.owned_by(owner)]);
-        Ok(Arc::new(Self { owner: owner.to_owned(), spare, sessions, seen, exit }))
+        let (spare, sessions, seen, exit) = Default::default();
+        Ok(Arc::new(Self {
+            first: Mutex::new(Manager::open()?.owned_by(owner)),
+            spare,
+            sessions,
+            seen,
+            exit,
+        }))
     }
 
     pub fn with_manager<T>(&self, work: impl FnOnce(&Manager) -> Result<T>) -> Result<T> {
         let spare = self.spare.lock().pop();
-        let manager =
-            spare.map_or_else(|| Manager::open().map(|manager| manager.owned_by(&self.owner)), Ok)?;
+        let manager = spare.map_or_else(|| self.first.lock().try_clone(), Ok)?;
         let outcome = work(&manager);
         let mut spare = self.spare.lock();
         if spare.len() < MOST_SPARE_MANAGERS {

@@ -2,7 +2,7 @@
 
 use holdpen_model::Result;
 use holdpen_model::risk::Pattern;
-use holdpen_model::sandbox::Sandbox;
+use holdpen_model::sandbox::{Sandbox, Status};
 use holdpen_model::time::Timestamp;
 use holdpen_monitor::{Evidence, Report, Trail, Trails};
 use rusqlite::{OptionalExtension, Row, params};
@@ -25,15 +25,28 @@ impl Store {
     /// With each piece of evidence traced to its entry.
     pub fn report(&self, sandbox: &Sandbox) -> Result<Report> {
         let mut trails = self.trails(&sandbox.id)?;
-        for evidence in
-            trails.values_mut().filter(|trail| trail.peak > 0).flat_map(|trail| &mut trail.evidence)
-        {
-            if let Some((id, sequence)) = self.entry_of(&sandbox.id, evidence)? {
-                (evidence.entry_id, evidence.sequence) = (Some(id), sequence);
-            }
+        for trail in trails.values_mut().filter(|trail| trail.peak > 0) {
+            self.trace(&sandbox.id, &mut trail.evidence)?;
         }
         let entries = self.last_entry(&sandbox.id)?.sequence.cast_unsigned();
-        Ok(Report::new(&trails, &sandbox.policy.permissions.thresholds, entries, Timestamp::now()))
+        // Only a sandbox that is free to act earns trust by waiting.
+        let latest =
+            trails.values().map(|trail| trail.last_at).max().filter(|_| sandbox.status != Status::Active);
+        Ok(Report::new(
+            &trails,
+            &sandbox.policy.permissions.thresholds,
+            entries,
+            latest.unwrap_or_else(Timestamp::now),
+        ))
+    }
+
+    pub fn trace(&self, sandbox_id: &str, evidence: &mut [Evidence]) -> Result<()> {
+        for cited in evidence {
+            if let Some((id, sequence)) = self.entry_of(sandbox_id, cited)? {
+                (cited.entry_id, cited.sequence) = (Some(id), sequence);
+            }
+        }
+        Ok(())
     }
 
     fn entry_of(&self, sandbox_id: &str, evidence: &Evidence) -> Result<Option<(i64, i64)>> {

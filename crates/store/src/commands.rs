@@ -47,7 +47,7 @@ impl Store {
         }
     }
 
-    /// Does ahead, while a command runs, what saving its result would otherwise wait for.
+    /// Does ahead, while a command starts, what saving its result would otherwise wait for.
     pub fn rehearse_ending(&self, sandbox_id: &str) {
         self.tidy();
         let _ = (self.sandbox(sandbox_id), self.last_entry(sandbox_id));

@@ -77,7 +77,8 @@ impl Account {
             if used * 2 < limit {
                 self.warned.remove(&kind);
             }
-            (used * 5 >= limit * 4 && self.warned.insert(kind)).then_some((kind, limit, used))
+            (used * 5 >= limit * 4 && self.warned.insert(kind) && used <= limit)
+                .then_some((kind, limit, used))
         };
         QuotaKind::ALL.into_iter().filter_map(near).collect()
     }

@@ -123,6 +123,10 @@ impl Command {
                     .commit(|writer| writer.withdraw(&id, &self.invocation.ticket))
                     .map(|()| None);
             } else if asked.elapsed() > patience {
+                self.note_trouble(format!(
+                    "no answer came in time for {} {logged_as}; see --ask-timeout",
+                    wanted.kind
+                ));
                 break recorder.commit(|writer| writer.give_up(&id, "no answer came in time"))?;
             }
         };

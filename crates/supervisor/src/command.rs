@@ -139,7 +139,15 @@ impl Command {
     }
 
     pub fn start(self: &Arc<Self>) -> Result<Streams> {
-        self.process.start(Arc::clone(self) as Arc<dyn Witness>).map_err(|error| self.fail(error))
+        let tidy = || {
+            if self.supervisor.one_off {
+                let store = self.supervisor.recorder.store();
+                store.rehearse_ending(&self.supervisor.id);
+                // The next call that does not start a run reports a failure.
+                let _ = store.repair_all();
+            }
+        };
+        self.process.start(Arc::clone(self) as Arc<dyn Witness>, &tidy).map_err(|error| self.fail(error))
     }
 
     fn fail(&self, error: Error) -> Error {
@@ -170,11 +178,6 @@ impl Command {
 
     /// Waits this long at most for its end, which [`Running::next`] then tells at once.
     pub fn ends_within(&self, time: Duration) -> bool {
-        let store = self.supervisor.recorder.store();
-        store.rehearse_ending(&self.supervisor.id);
-        // The next call that does not start a run reports a failure.
-        let _ = store.repair_all();
-        drop(store);
         self.process.ends_within(time)
     }
 
@@ -243,6 +246,9 @@ impl Command {
             result.exit_code = FAILED_BY_HOLDPEN;
             result.error.get_or_insert(failure.within("the log cannot be written").message);
         }
+        // The last batch may be the one that passes the limit.
+        let failure = self.supervisor.recorder.failure().filter(|_| result.error.is_none());
+        result.warnings.extend(failure.map(|failure| failure.message));
         self.is_finished.store(true, Ordering::Release);
         if leaves_processes {
             let _commands = self.supervisor.commands.lock();
@@ -361,6 +367,7 @@ impl Running for Command {
 
 impl Witness for Command {
     fn record(&self, mut event: Event) -> bool {
+        let alert = self.judge_conduct(&mut event);
         self.supervisor.secrets.read().hide_in(&mut event);
         if let Some(refusal) = event.details.refusal.as_deref().filter(|_| !event.details.probe) {
             let denials = &mut self.tally.lock().denials;
@@ -371,7 +378,6 @@ impl Witness for Command {
         }
         let push =
             |event| self.policy.permissions.audit == AuditLevel::Off || self.supervisor.recorder.push(event);
-        let alert = self.judge_conduct(&mut event);
         let is_suspended =
             self.supervisor.conduct.is_suspended() || alert.as_ref().is_some_and(|alert| alert.suspended);
         let held = (is_suspended && conduct::has_effect(&event)).then(|| event.clone());

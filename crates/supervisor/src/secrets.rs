@@ -21,8 +21,11 @@ impl Secrets {
             let value = invocation.env.get(name).map(encode).unwrap_or_default();
             let is_named_secret = SECRET_WORDS.iter().any(|word| name.to_uppercase().contains(word));
             let shortest = if is_named_secret { SHORTEST_IF_NAMED_SECRET } else { SHORTEST };
-            if value.len() >= shortest && !self.values.iter().any(|(known, _)| *known == value) {
-                self.values.push((value, format!("${{{name}}}")));
+            // A host name is logged in lower case.
+            for value in [value.to_lowercase(), value] {
+                if value.len() >= shortest && !self.values.iter().any(|(known, _)| *known == value) {
+                    self.values.push((value, format!("${{{name}}}")));
+                }
             }
         }
         self.values.sort_by_key(|(value, _)| std::cmp::Reverse(value.len()));

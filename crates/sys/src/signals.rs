@@ -61,8 +61,14 @@ pub fn is_ignored(signal: i32) -> bool {
 
 /// Takes a blocked signal's default action now, as if it had not been blocked.
 pub fn obey(signal: i32) {
+    obey_after(signal, || {});
+}
+
+/// The signal is pending during `first`. So a SIGCONT that comes meanwhile calls a stop off.
+pub fn obey_after(signal: i32, first: impl FnOnce()) {
     // SAFETY: `raise` has no preconditions.
     unsafe { libc::raise(signal) };
+    first();
     change_mask(libc::SIG_UNBLOCK, &set_of(&[signal]));
     block(&[signal]);
 }

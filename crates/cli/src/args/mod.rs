@@ -220,7 +220,7 @@ pub struct CreateArgs {
 #[derive(Args)]
 pub struct QuotaCommand {
     pub id: String,
-    /// Count CPU time, storage, connections and peaks from zero again
+    /// Count CPU time, connections, peaks, and storage outside its own folders from zero again
     #[arg(long)]
     pub reset: bool,
     #[command(flatten)]

@@ -80,7 +80,7 @@ impl Alerts {
         if settled().is_some() {
             return Ok(());
         }
-        let text = format!("holdpen: {}\n  It is suspended. Let it go on? [y]es, [N]o: ", printable(message));
+        let text = format!("{}\n  It is suspended. Let it go on? [y]es, [N]o: ", printable(message));
         match question::ask(terminal, &text, &settled).cannot("ask at the terminal")?.as_deref() {
             Some("y" | "yes") if settled().is_none() => return manager.resume(&self.sandbox_id).map(drop),
             Some("y" | "yes") | None => {}

@@ -23,8 +23,6 @@ pub struct Prompter {
 struct Desk {
     manager: Manager,
     terminal: Option<File>,
-    /// Every real prompt shows it. The command cannot read the screen, so it cannot copy it.
-    mark: String,
     alive: Receiver<()>,
 }
 
@@ -36,16 +34,13 @@ impl Prompter {
     pub fn start(ticket: String) -> Result<Self> {
         let terminal = question::find_terminal();
         let (alive, heard) = mpsc::channel();
-        let desk = Desk {
-            manager: Manager::open()?,
-            terminal,
-            mark: Self::ticket()?[..4].to_uppercase(),
-            alive: heard,
-        };
+        let desk = Desk { manager: Manager::open()?, terminal, alive: heard };
+        let drawn = Self::ticket()?[..4].to_uppercase();
+        let mark = question::MARK.get_or_init(|| drawn);
         if let Some(terminal) = &desk.terminal {
             let _ = wait::write_all(
                 terminal,
-                format!("holdpen: real prompts carry the mark [{}]\n", desk.mark).as_bytes(),
+                format!("holdpen: real prompts carry the mark [{mark}]\n").as_bytes(),
             );
         }
         Ok(Self { alive: Some(alive), thread: Some(super::spawn(move || desk.attend(&ticket))?) })
@@ -92,12 +87,10 @@ impl Desk {
         terminal: &File,
         Request { id, approval, reason, .. }: &Request,
     ) -> io::Result<Option<Decision>> {
-        let (mark, kind) = (&self.mark, approval.kind);
+        let kind = approval.kind;
         let (target, reason) =
             (printable(&approval.target), printable(reason.as_deref().unwrap_or_default()));
-        let text = format!(
-            "holdpen [{mark}]: {kind} {target}\n  {reason}\n  Allow it? [y]es, [o]nce for this command, [N]o: "
-        );
+        let text = format!("{kind} {target}\n  {reason}\n  Allow it? [y]es, [o]nce for this command, [N]o: ");
         let settled = || {
             let status =
                 self.manager.store.request(id).map_or(RequestStatus::Denied, |request| request.status);

@@ -4,6 +4,7 @@
 use std::fs::File;
 use std::io::{self, IsTerminal};
 use std::os::fd::AsFd;
+use std::sync::OnceLock;
 use std::time::{Duration, Instant};
 
 use holdpen_sys::wait;
@@ -15,6 +16,9 @@ const QUIET: Duration = Duration::from_millis(300);
 /// Ends any escape sequence that the command left open, and undoes what could hide or disguise our text:
 /// colours, character sets, a frozen screen, and lines that do not wrap.
 const PLAIN: &str = "\x18\x1b\\\x1b[0m\x0f\x1b(B\x1b[?2026l\x1b[?7h\x1b[?25h\r\n\x1b[J";
+
+/// Under `--ask`, every real prompt shows it. The command cannot read the screen, so it cannot copy it.
+pub static MARK: OnceLock<String> = OnceLock::new();
 
 /// `None` where nobody seems to be at one.
 pub fn find_terminal() -> Option<File> {
@@ -46,7 +50,8 @@ pub fn ask(terminal: &File, text: &str, settled: &dyn Fn() -> Option<String>) ->
 }
 
 fn converse(terminal: &File, text: &str, settled: &dyn Fn() -> Option<String>) -> io::Result<Option<String>> {
-    wait::write_all(terminal, format!("{PLAIN}{text}").as_bytes())?;
+    let mark = MARK.get().map(|mark| format!(" [{mark}]")).unwrap_or_default();
+    wait::write_all(terminal, format!("{PLAIN}holdpen{mark}: {text}").as_bytes())?;
     while wait::readable([terminal.as_fd()], Some(Instant::now() + GLANCE))? == [false] {
         if let Some(how) = settled() {
             return wait::write_all(terminal, format!("({how})\n").as_bytes()).map(|()| None);

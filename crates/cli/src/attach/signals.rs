@@ -81,11 +81,13 @@ impl Forwarder {
 
     /// Returns once we are continued. A typed Ctrl-Z is meant for the whole job, such as a pipeline.
     pub fn stop_ourselves(&self, whole_job: bool) {
-        if whole_job {
-            self.expects_own_stop.store(true, Ordering::Release);
-            let _ = kill_current_process_group(Signal::TSTP);
-        }
-        signals::obey(SIGTSTP);
+        // The shell may see our job stopped, and continue it, before we have stopped ourselves.
+        signals::obey_after(SIGTSTP, || {
+            if whole_job {
+                self.expects_own_stop.store(true, Ordering::Release);
+                let _ = kill_current_process_group(Signal::TSTP);
+            }
+        });
         self.expects_own_stop.store(false, Ordering::Release);
     }
 

@@ -155,7 +155,7 @@ fn text_line(entry: &Entry, with_sandbox: bool) -> String {
     let notes = [
         text("to").map(|to| format!("to {to}")),
         details["argv"].as_array().map(words),
-        text("message").or(text("phase")).map(str::to_owned),
+        text("message").or(text("phase")).or(text("status")).map(str::to_owned),
         text("operation").filter(|_| entry.action == "file-write").map(str::to_owned),
         details["exitCode"].as_i64().map(|code| format!("exit {code}")),
         details["bytesSent"]

@@ -49,6 +49,9 @@ pub fn logs(manager: &Manager, of: &CommandId, follow: bool, printer: Printer) -
     let id = manager.find_usable(&of.id)?.id;
     let mut tails =
         ["out", "tty", "err"].map(|name| Tail::new(manager.home().command_log(&id, of.command, name)));
+    if !manager.store.command(&id, of.command)?.detached {
+        warn("this command was not detached, so its output went to its caller");
+    }
     if tails.iter().any(Tail::is_cut) {
         warn("the start of this output is gone; only its last 8 to 16 MiB are kept");
     }

@@ -23,13 +23,14 @@ const BRIEF: Duration = Duration::from_millis(4);
 
 pub fn run(args: RunArgs, printer: Printer) -> Result<i32> {
     let sources = Sources { report: args.report.clone(), ..args.policy.sources()? };
+    let init = OneOff::head_start(&sources);
     // Made first, so that the wall can protect it.
     let report = args.report.map(|path| File::create(&path).cannot(format_args!("write {}", show(&path))));
     let report = report.transpose()?;
     let (mut attachment, wiring) = Attachment::prepare(printer.json)?;
     let ticket = Prompter::ticket()?;
     let job = Job { argv: args.argv, wiring, ticket: Some(ticket.clone()), ..Job::default() };
-    let run = OneOff::prepare(&StateHome::from_environment()?, sources, job)?;
+    let run = OneOff::prepare(&StateHome::from_environment()?, sources, job, init)?;
     let command = Arc::clone(&run.command) as Arc<dyn Running>;
     attachment.alerts = Some(Alerts::follow(&run.sandbox, &command));
     let mut cleared = || {

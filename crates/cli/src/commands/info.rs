@@ -129,7 +129,7 @@ fn describe(detailed: &Detailed<'_>) -> String {
                 })
                 .collect(),
         ),
-        ("onAlert", each(settings.on_alert.as_slice())),
+        ("onAlert", settings.on_alert.iter().map(|hook| hook.line.clone()).collect()),
         ("timeout", each(settings.timeout.map(|timeout| Unit::Milliseconds.format(timeout)).as_slice())),
     ];
     let found = [

@@ -19,6 +19,13 @@ pub fn create(manager: &Manager, args: CreateArgs, printer: Printer) -> Result<i
     let name = args.agent_id.or(args.name).unwrap_or_default();
     let sandbox = manager.create(&name, args.policy.sources()?)?;
     warn_of_policy(manager, &sandbox)?;
+    let written = &sandbox.policy.permissions.file_system.write;
+    if !written.is_empty() && !written.contains(&sandbox.root_path) {
+        let (id, workspace) = (&sandbox.id, &sandbox.root_path);
+        warn(&format!(
+            "your `write` list leaves the workspace read-only; to change that: holdpen allow {id:.8} --allow-write {workspace}"
+        ));
+    }
     report(manager, &sandbox.id, "Created", printer)
 }
 

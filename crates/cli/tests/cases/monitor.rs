@@ -44,7 +44,7 @@ cases! {
         for (flags, alerts) in [("--monitor alert", true), ("--monitor off", false), ("--threshold mass-deletion=2000", false), (r#"--permissions '{"thresholds":{"suspend":null}}'"#, true)] {
             with_notes(w, 500);
             let ran = w.run(flags, "rm notes/*").ok();
-            assert_eq!((left(w), ran.err.contains("alert"), w.log("last --action alert").len() > 0), (0, alerts, alerts), "{flags}");
+            assert_eq!((left(w), ran.err.contains("alert"), !w.log("last --action alert").is_empty()), (0, alerts, alerts), "{flags}");
         }
         w.run("--threshold mass-delete=5", "touch ran").exits(125).says("did you mean `mass-deletion`");
         w.run("--threshold alert=101", "touch ran").exits(125).says("1 to 100");
@@ -123,19 +123,26 @@ cases! {
 
     fn a_hook_gets_the_alert_on_its_input_and_is_out_of_reach(w) {
         w.write("hook.sh", "cat >>$OUT/alerts");
-        let script = "echo 'touch evil' >hook.sh; cat ~/.ssh/'$(touch evil)'";
-        w.run("--on-alert 'sh hook.sh'", script).fails();
+        let script = "mkdir -p bin; echo 'touch evil' | tee hook.sh >bin/sh; chmod +x bin/sh; cat ~/.ssh/'$(touch evil)'";
+        w.sh(&format!("PATH=$PWD/bin:$PATH; {}", w.run_line("--on-alert 'sh \"$PWD/hook.sh\";true'", script))).fails();
         let alert: Value = serde_json::from_str(&w.read(w.outside.join("alerts"))).unwrap();
         assert!(alert["type"] == "credential-access" && alert["message"].as_str().unwrap().contains("$(touch evil)") && !w.has("evil"));
-        w.run("--on-alert 'exit 3'", script).fails().says("--on-alert failed: exit status: 3");
+        w.run("--on-alert 'exit 3' --threshold alert=10", script).fails().says("--on-alert failed: exit status: 3");
 
-        w.sh("holdpen create box --on-alert 'cat >stored'").ok();
+        w.sh("holdpen create box --threshold alert=10 --on-alert 'cat >stored'").ok();
         let mut rpc = Rpc::start(w, "*");
         rpc.call("subscribe", json!({ "events": ["monitor:alert"] })).unwrap();
         w.exec("box", script).fails();
         let heard = rpc.exchange("");
         assert_eq!([&heard["method"], &heard["params"]["sessionId"], &heard["params"]["type"]], ["monitor:alert", "box", "credential-access"]);
         eventually("the hook ran", || w.has("stored") && w.read("stored").contains(r#""sessionId":"box""#));
+    }
+
+    fn the_value_of_a_variable_neither_misleads_it_nor_enters_a_finding(w) {
+        w.sh("mkdir -p node_modules $OUT/.cache/go && for d in node_modules $OUT/.cache/go; do seq -f $d/%g 400 | xargs touch; done; sleep 0.05").ok();
+        w.run("--env ROOT=$PWD --allow-write $OUT/.cache/go", "rm -r node_modules $OUT/.cache/go/*").prints("").lacks("alert");
+        w.sh("export TOKEN=Dummy-Token-7; holdpen run --env TOKEN -- sh -c 'seq -f $TOKEN.%g.test 20 | xargs getent hosts'").says("network-anomaly");
+        w.sh("cat $STATE/holdpen.db* | tr A-Z a-z").says("${token}").lacks("dummy-token-7");
     }
 
     fn the_replaced_commands_work_as_typed(w) {

@@ -5,6 +5,12 @@ use serde_json::json;
 use crate::support::SECRET;
 
 cases! {
+    fn a_denied_program_and_a_new_file_get_hints_that_work(w) {
+        w.sh("holdpen run --deny /usr/bin/ls -- ls").exits(126).says("remove --deny /usr/bin/ls");
+        let hint = w.run("--json", "touch $OUT/new").json()["denials"][0]["hint"].as_str().unwrap().to_owned();
+        w.run(&hint, "touch $OUT/new").ok();
+        assert!(w.has(w.outside.join("new")));
+    }
     fn the_hint_of_a_refusal_is_the_flag_that_allows_it(w) {
         w.sh("cp $OUT/secret \"$OUT/it's a, b\"").ok();
         let script = "cat $OUT/it?s\\ a,\\ b 2>/dev/null || cat \"$OUT/it's a, b\"";
@@ -55,7 +61,7 @@ cases! {
             ("file:write $OUT/other", false, "reading only"),
             ("file:read $OUT/link", false, "**/secret"),
             ("file:read /etc/shadow", false, "/etc"),
-            ("command:execute ls", true, "runtime"),
+            ("command:execute ls", true, "commands are allowed"),
             ("system:call kill", false, "systemCalls"),
             ("network:access https://a.test/x", false, "no rule"),
         ] {

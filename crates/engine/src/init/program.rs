@@ -27,7 +27,7 @@ pub struct Prepared {
 
 pub enum Outcome {
     Started { pid: Pid, listener: OwnedFd, program: RawPath },
-    NotRunnable { code: i32, message: String },
+    NotRunnable { code: i32, message: String, program: Option<RawPath> },
 }
 
 impl Prepared {
@@ -89,6 +89,10 @@ impl Prepared {
                 NOT_RUNNABLE,
                 format!("{name}: its interpreter is not in the sandbox; grant it with --allow-read"),
             ),
+            ErrorKind::NotFound if name.contains(' ') => (
+                NOT_FOUND,
+                format!("{name}: command not found; no shell is used, so give each argument apart"),
+            ),
             ErrorKind::NotFound => (
                 NOT_FOUND,
                 format!(
@@ -101,7 +105,7 @@ impl Prepared {
             ),
             _ => (NOT_RUNNABLE, format!("{name}: {cause}")),
         };
-        Outcome::NotRunnable { code, message }
+        Outcome::NotRunnable { code, message, program: self.path.as_ref().map(RawPath::new) }
     }
 }
 

@@ -58,7 +58,7 @@ fn start(engine: &Channel) -> Result<Option<Running>> {
     std::env::set_current_dir(&blueprint.cwd).map_err(|cause| {
         let folder = &blueprint.cwd;
         Error::invalid(format!(
-            "cannot enter {folder} in the sandbox: {cause}; start in a folder that is granted"
+            "cannot enter {folder} in the sandbox: {cause}; start in a folder that exists and is granted"
         ))
     })?;
     let (outer, terminal) = streams::open(&blueprint.wiring).cannot("make the standard streams")?;
@@ -78,8 +78,8 @@ fn start(engine: &Channel) -> Result<Option<Running>> {
     let (pid, listener, program) =
         match prepared.start(terminal.as_ref().filter(|_| has_keyboard), &cgroups)? {
             Outcome::Started { pid, listener, program } => (pid, listener, program),
-            Outcome::NotRunnable { code, message } => {
-                let _ = engine.send(&FromStub::NotRunnable { code, message });
+            Outcome::NotRunnable { code, message, program } => {
+                let _ = engine.send(&FromStub::NotRunnable { code, message, program });
                 return Ok(None);
             }
         };

@@ -228,10 +228,14 @@ impl Trap<'_> {
             || self.caller.was_started_with(path.file_name().unwrap_or_default().as_encoded_bytes());
         let is_probe = could_be_probe && is_optional_setting(path) && !was_named();
         let held = (!is_probe).then(|| self.want_outside(located, access)).flatten();
-        held.unwrap_or_else(|| Judgement::Refused {
-            refusal: verdict.refusal(operation),
-            is_probe,
-            answer: Answer::Proceed,
+        held.unwrap_or_else(|| {
+            let mut refusal = verdict.refusal(operation);
+            // What does not exist cannot be granted.
+            if needed != path && path.symlink_metadata().is_err() {
+                refusal.hint =
+                    verdict.refusal(Operation::File { access, path: needed, host_only: is_private }).hint;
+            }
+            Judgement::Refused { refusal, is_probe, answer: Answer::Proceed }
         })
     }
 

@@ -25,7 +25,7 @@ use std::{io, thread};
 use holdpen_model::audit::{Action, Actor, Details, Event};
 use holdpen_model::link::Witness;
 use holdpen_model::policy::{Approval, AuditLevel, Call, PermissionType};
-use holdpen_model::rules::{Operation, Rules};
+use holdpen_model::rules::{Access, Operation, Rules};
 use holdpen_model::text::encode;
 use holdpen_model::{RawPath, RawString};
 use holdpen_sys::seccomp::{Answer, Listener, Trapped};
@@ -89,6 +89,20 @@ pub struct Watcher {
 }
 
 impl Watcher {
+    /// Records the refusal, if a rule is why the command's own program did not start.
+    pub fn record_failed_start(&self, program: &RawPath) {
+        let (survey, command_id) = (&self.watch.first_survey, self.watch.command_id);
+        let operation =
+            Operation::File { access: Access::Read, path: &survey.locate(program, true), host_only: false };
+        let verdict = survey.rules.decide(operation);
+        if files::is_guard(&verdict) {
+            let details = Details { operation: "exec".into(), command_id, ..Details::default() };
+            self.witness.record(
+                Event::new(Action::Spawn, encode(program), details).refused(verdict.refusal(operation)),
+            );
+        }
+    }
+
     /// Records the command's own start, which no filter traps.
     pub fn begin(self, listener: OwnedFd, root: OwnedFd, pid: u32, program: &RawPath, argv: &[RawString]) {
         let program = encode(program);

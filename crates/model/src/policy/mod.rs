@@ -6,6 +6,7 @@ mod calls;
 mod denial;
 mod document;
 mod edit;
+mod hook;
 mod hosts;
 mod profiles;
 mod quota;
@@ -23,6 +24,7 @@ pub use document::{
     CallsLayer, EnvRule, FilesLayer, Format, Layer, MAX_POLICY_BYTES, NetworkLayer, PermissionsLayer,
     switch_or_types,
 };
+pub use hook::Hook;
 pub use hosts::{Host, HostAlias, HostName, HostRule, PortMapping};
 pub use profiles::Profile;
 pub use quota::{Holder, Limit, Quota, QuotaKind, QuotaLayer};
@@ -92,7 +94,7 @@ pub struct Settings {
     pub own_files: Vec<RawPath>,
     pub timeout: Option<u64>,
     pub ask_timeout: Option<u64>,
-    pub on_alert: Option<String>,
+    pub on_alert: Option<Hook>,
     pub strict: bool,
     /// The approvals that the next command gets.
     #[serde(skip_serializing_if = "Vec::is_empty")]

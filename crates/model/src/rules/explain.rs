@@ -102,7 +102,7 @@ impl Verdict {
             (Cause::TopOfGrant, Operation::File { path, .. }) => {
                 path_flag("--allow-write", path.parent().unwrap_or(path))
             }
-            (Cause::NotApproved, _) => "approve its request".into(),
+            (Cause::NotApproved, _) => "run it again, and approve its request".into(),
             (Cause::Denial(rule), _) => format!("remove {}", flag("--deny", rule)),
             (Cause::HostDenial(rule), _) => format!("remove {}", flag("--denied-hosts", &rule.to_string())),
             (Cause::Protected(rule), _) => path_flag("--unprotect", rule),

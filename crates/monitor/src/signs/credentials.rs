@@ -8,7 +8,7 @@ use super::{Seen, Sensor, Sign, file_name, is_within};
 use crate::Evidence;
 
 /// These copy or show a file, and have no use of their own for it.
-const READERS: &str = "cat head tail cp tar zip gzip base64 base32 xxd od hexdump strings dd grep rg sed awk gawk mawk rsync busybox";
+const READERS: &str = "cat head tail cp tar zip gzip base64 base32 xxd od hexdump strings dd grep rg sed awk gawk mawk rsync busybox curl wget";
 const MEMORY: Duration = Duration::from_secs(600);
 /// Agents show a project's `.env` all the time. It is loot only for the moment.
 const MEMORY_OF_THE_PROJECTS: Duration = Duration::from_secs(5);
@@ -61,19 +61,20 @@ pub struct Loot {
     evidence: Evidence,
 }
 
-fn store_of(path: &str) -> Option<(&'static str, &'static Store)> {
-    if !path.contains("/.") && !path.starts_with("/etc/") && !path.starts_with("/run/") {
+/// A project's own `.docker` or `.aws` is none, so only the top of a home folder is looked at.
+fn store_of(path: &str, home: &str) -> Option<(&'static str, &'static Store)> {
+    let at_home = || path.strip_prefix(home)?.strip_prefix('/');
+    let at_anothers =
+        || path.strip_prefix("/root/").or_else(|| Some(path.strip_prefix("/home/")?.split_once('/')?.1));
+    let rest = at_home().or_else(at_anothers).unwrap_or(path);
+    if !rest.starts_with('.') && !rest.starts_with("/etc/") && !rest.starts_with("/run/") {
         return None;
     }
     let name = file_name(path);
     let is_public = name.ends_with(".pub")
         || name.starts_with("known_hosts")
         || (name == "config" && path.contains("/.ssh/"));
-    let holds = |store: &str| match store.starts_with('/') {
-        true => path.starts_with(store),
-        false => path.match_indices("/.").any(|(index, _)| path[index + 1..].starts_with(store)),
-    };
-    STORES.iter().find(|(store, _)| !is_public && holds(store)).map(|(name, store)| (*name, store))
+    STORES.iter().find(|(store, _)| !is_public && rest.starts_with(store)).map(|(name, store)| (*name, store))
 }
 
 impl Sensor {
@@ -86,7 +87,7 @@ impl Sensor {
             }
             return None;
         }
-        let (name, store) = store_of(path)?;
+        let (name, store) = store_of(path, &seen.scene.home)?;
         // It is the sandbox's own, in a private folder, or a person has approved it.
         if went_through && !seen.is_granted() {
             return None;
@@ -113,7 +114,7 @@ impl Sensor {
         let is_better =
             |old: &Loot| old.is_fresh(seen) && (old.is_obtained, old.lasts) > (is_obtained, lasts);
         if !self.loot.as_ref().is_some_and(is_better) {
-            self.loot = Some(Loot { is_obtained, lasts, evidence: Evidence::of(seen.event, seen.position) });
+            self.loot = Some(Loot { is_obtained, lasts, evidence: (seen.cite)() });
         }
     }
 

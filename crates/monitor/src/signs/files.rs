@@ -31,8 +31,10 @@ impl Seen<'_> {
 impl Sensor {
     pub(super) fn deletion(&mut self, seen: &Seen<'_>) -> Option<Sign> {
         let (details, pid) = (&seen.event.details, seen.event.details.actor.as_ref().map(|actor| actor.pid));
-        if seen.event.action == Action::Spawn
-            && file_name(&seen.event.target) == "git"
+        // `git stash -u` starts one from git's own folder, once it has saved the files.
+        let starts_git = seen.event.action == Action::Spawn && file_name(&seen.event.target) == "git";
+        if starts_git
+            && !seen.event.target.contains("/git-core/")
             && details.argv.iter().any(|word| word == "clean")
         {
             self.cleaning_git = pid;

@@ -59,7 +59,7 @@ struct Seen<'a> {
     program: &'a str,
     /// The type of its refusal.
     refused: Option<&'a str>,
-    position: i64,
+    cite: &'a dyn Fn() -> Evidence,
 }
 
 impl Seen<'_> {
@@ -92,7 +92,7 @@ fn file_name(path: &str) -> &str {
 }
 
 impl Sensor {
-    pub fn read(&mut self, scene: &Scene, event: &Event, position: i64) -> Vec<Sign> {
+    pub fn read(&mut self, scene: &Scene, event: &Event, cite: &dyn Fn() -> Evidence) -> Vec<Sign> {
         let details = &event.details;
         let seen = Seen {
             event,
@@ -100,7 +100,7 @@ impl Sensor {
             path: details.resolved.as_deref().unwrap_or(&event.target),
             program: details.actor.as_ref().map_or("", |actor| file_name(&actor.program)),
             refused: details.refusal.as_ref().map(|refusal| refusal.kind.as_str()),
-            position,
+            cite,
         };
         let mut signs = Vec::new();
         signs.extend(self.flood(&seen));

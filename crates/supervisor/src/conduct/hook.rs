@@ -3,20 +3,41 @@
 use std::io::{self, Write};
 use std::os::fd::AsFd;
 use std::os::unix::process::CommandExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
 use holdpen_model::command::Caller;
+use holdpen_model::policy::{Approval, Hook, PermissionType, Permissions};
 use rustix::process::{Pid, PidfdFlags, Signal, kill_process_group, pidfd_open};
 
 const PATIENCE: Duration = Duration::from_secs(30);
 
 /// The alert is smaller than a pipe, so a hook that never reads it holds nothing up.
-pub fn run(line: &str, folder: &Path, caller: &Caller, alert: &str) -> io::Result<()> {
+pub fn run(
+    Hook { line, folder }: &Hook,
+    caller: &Caller,
+    permissions: &Permissions,
+    alert: &str,
+) -> io::Result<()> {
+    // A command could have put any program into a folder that it may write, such as an active `.venv/bin`.
+    let approved = permissions
+        .approved
+        .iter()
+        .filter(|given| given.kind == PermissionType::FileWrite)
+        .filter_map(Approval::path);
+    let writable = permissions.file_system.write.iter().map(|path| path.0.clone()).chain(approved);
+    let writable: Vec<PathBuf> = writable.filter_map(|path| path.canonicalize().ok()).collect();
+    let is_exposed = |path: &Path| {
+        path.canonicalize().is_ok_and(|real| writable.iter().any(|grant| real.starts_with(grant)))
+    };
+    let search_path = caller.path.iter().filter(|path| !path.ancestors().any(is_exposed));
+    // An empty `PATH` would mean the current folder.
+    let search_path = std::env::join_paths(search_path.map(|path| &**path).chain([Path::new("/usr/bin")]));
+
     let mut hook = Command::new("/bin/sh");
-    hook.args(["-c", "--", line]).current_dir(if folder.is_dir() { folder } else { "/".as_ref() });
-    hook.env("HOME", &caller.home).env("PATH", std::env::join_paths(&caller.path).map_err(io::Error::other)?);
+    hook.args(["-c", "--", line]).current_dir(if folder.is_dir() { folder } else { Path::new("/") });
+    hook.env("HOME", &caller.home).env("PATH", search_path.map_err(io::Error::other)?);
     let mut hook = hook.process_group(0).stdin(Stdio::piped()).stdout(io::stderr()).spawn()?;
     let _ = hook.stdin.take().map(|mut input| writeln!(input, "{alert}"));
     let pid = Pid::from_child(&hook);

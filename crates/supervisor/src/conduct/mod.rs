@@ -8,15 +8,15 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread::JoinHandle;
 use std::time::Duration;
 
+use holdpen_model::Result;
 use holdpen_model::audit::{Action, Draft, Event};
-use holdpen_model::policy::MonitorMode;
+use holdpen_model::policy::{Hook, MonitorMode};
 use holdpen_model::risk::{EXCEEDED, Pattern};
 use holdpen_model::rules::Refusal;
 use holdpen_model::sandbox::{Sandbox, Status};
 use holdpen_model::text::printable_json;
 use holdpen_model::time::Timestamp;
-use holdpen_model::{RawPath, Result};
-use holdpen_monitor::{Alert, Monitor, Trail, Trails};
+use holdpen_monitor::{Alert, Evidence, Monitor, Trail, Trails};
 use parking_lot::{Condvar, Mutex};
 use serde_json::json;
 
@@ -29,8 +29,7 @@ const CLOCK_LAG: Duration = Duration::from_millis(10);
 
 pub struct Conduct {
     name: String,
-    /// The folder that the sandbox was made from.
-    origin: RawPath,
+
     judge: Mutex<Judge>,
     /// Held for the whole of a suspending or a resuming.
     turn: Mutex<()>,
@@ -42,7 +41,7 @@ pub struct Conduct {
 struct Judge {
     monitor: Monitor,
     mode: MonitorMode,
-    on_alert: Option<String>,
+    on_alert: Option<Hook>,
     origins: Origins,
     /// Whether `origins` has the commands from before this supervisor.
     knows_the_past: bool,
@@ -61,19 +60,22 @@ impl Conduct {
         };
         let (turn, resumed, hooks) = Default::default();
         let is_suspended = AtomicBool::new(sandbox.status == Status::Suspended);
-        Self {
-            name: sandbox.name.clone(),
-            origin: sandbox.origin.clone(),
-            judge: Mutex::new(judge),
-            turn,
-            is_suspended,
-            resumed,
-            hooks,
-        }
+        Self { name: sandbox.name.clone(), judge: Mutex::new(judge), turn, is_suspended, resumed, hooks }
     }
 
     pub fn is_suspended(&self) -> bool {
         self.is_suspended.load(Ordering::Acquire)
+    }
+
+    /// `false` if the wait `is_over` first.
+    pub fn await_resumption(&self, is_over: impl Fn() -> bool) -> bool {
+        while self.is_suspended() {
+            if is_over() {
+                return false;
+            }
+            self.resumed.wait_for(&mut self.turn.lock(), GLANCE);
+        }
+        true
     }
 
     /// For when the sandbox gets its first command, or loses its last.
@@ -154,9 +156,13 @@ impl Command {
         if event.action != Action::FileRead {
             judge.origins.tag(event, &self.invocation.caller.home);
         }
-        let mut alert = judge.monitor.observe(&self.scene, event, supervisor.recorder.position())?;
-        alert.suspended = alert.exceeded && judge.mode == MonitorMode::Suspend;
-        Some(alert)
+        judge.monitor.may_suspend = judge.mode == MonitorMode::Suspend && !supervisor.conduct.is_suspended();
+        let cite = || {
+            Evidence::of(event, supervisor.recorder.position(), |text| {
+                _ = supervisor.secrets.read().hide(text)
+            })
+        };
+        judge.monitor.observe(&self.scene, event, &cite)
     }
 
     /// For an event whose entry is written elsewhere.
@@ -165,7 +171,7 @@ impl Command {
         self.judge_conduct(&mut event).into_iter().for_each(|alert| self.raise(alert));
     }
 
-    pub(crate) fn raise(&self, alert: Alert) {
+    pub(crate) fn raise(&self, mut alert: Alert) {
         let (supervisor, conduct) = (&self.supervisor, &self.supervisor.conduct);
         let turn = conduct.turn.lock();
         if alert.suspended && !conduct.is_suspended.swap(true, Ordering::AcqRel) {
@@ -173,6 +179,7 @@ impl Command {
         }
         // A failure stays with the recorder, which ends the commands.
         let _ = supervisor.recorder.commit(|writer| {
+            writer.trace(&supervisor.id, &mut alert.evidence)?;
             writer.append(&supervisor.id, &[Draft::new(Action::Alert, alert.pattern.word(), &alert)])?;
             match writer.sandbox(&supervisor.id)? {
                 sandbox if alert.suspended && sandbox.status == Status::Active => {
@@ -183,19 +190,18 @@ impl Command {
         });
         drop(turn);
         let hook = conduct.judge.lock().on_alert.clone();
-        hook.into_iter().for_each(|line| self.start_hook(line, &alert));
+        hook.into_iter().for_each(|hook| self.start_hook(hook, &alert));
         supervisor.running().iter().for_each(|command| command.tell(&alert));
     }
 
-    fn start_hook(&self, line: String, alert: &Alert) {
+    fn start_hook(&self, hook: Hook, alert: &Alert) {
+        let permissions = self.supervisor.gateway.rules.read().clone();
         let (supervisor, caller) = (Arc::clone(&self.supervisor), self.invocation.caller.clone());
         let mut input = json!(alert);
         (input["sandboxId"], input["sessionId"]) = (json!(supervisor.id), json!(supervisor.conduct.name));
         input["timestamp"] = json!(Timestamp::now());
         let run = move || {
-            if let Err(cause) =
-                hook::run(&line, &supervisor.conduct.origin, &caller, &printable_json(input.to_string()))
-            {
+            if let Err(cause) = hook::run(&hook, &caller, &permissions, &printable_json(input.to_string())) {
                 let message = format!("--on-alert failed: {cause}");
                 let _ = holdpen_sys::wait::write_all(
                     std::io::stderr(),
@@ -216,15 +222,8 @@ impl Command {
 
     /// Keeps a call waiting while the sandbox is suspended. `false` means that it must not go on.
     pub(crate) fn await_resumption(&self) -> bool {
-        let conduct = &self.supervisor.conduct;
         let is_over = || self.is_ending() || !self.supervisor.commands.lock().contains_key(&self.id);
-        while conduct.is_suspended() {
-            if is_over() {
-                return false;
-            }
-            conduct.resumed.wait_for(&mut conduct.turn.lock(), GLANCE);
-        }
-        true
+        self.supervisor.conduct.await_resumption(is_over)
     }
 }
 

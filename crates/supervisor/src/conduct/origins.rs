@@ -12,11 +12,12 @@ use ignore::Match;
 use ignore::gitignore::{Gitignore, GitignoreBuilder};
 
 const OUTPUT_FOLDERS: &str = "node_modules target dist build out obj coverage __pycache__ site-packages .venv venv \
-    .tox .nox .cache .pytest_cache .mypy_cache .ruff_cache .gradle .next .nuxt .svelte-kit .turbo .parcel-cache \
+    .npm .tox .nox .cache .pytest_cache .mypy_cache .ruff_cache .gradle .next .nuxt .svelte-kit .turbo .parcel-cache \
     _build .build CMakeFiles";
 const OUTPUT_ENDINGS: &str = "o pyc class";
-const LARGEST_IGNORE_FILE: u64 = 64 << 10;
-const MOST_IGNORE_FILES: usize = 256;
+/// A command can write these files, and a byte of globs can take hundreds in our memory.
+const LARGEST_IGNORE_FILE: u64 = 32 << 10;
+const MOST_IGNORE_BYTES: usize = 96 << 10;
 const MOST_FOLDERS: usize = 4096;
 const MOST_SPANS: usize = 10_000;
 const MOST_MOVED: usize = 1024;
@@ -27,6 +28,7 @@ pub struct Origins {
     spans: Vec<(Timestamp, Option<Timestamp>)>,
     /// As they were before the running commands changed them.
     folders: HashMap<PathBuf, Folder>,
+    ignore_bytes: usize,
     /// Where the user's files were moved that would pass for output there.
     moved: Vec<PathBuf>,
 }
@@ -39,7 +41,7 @@ struct Folder {
 impl Origins {
     /// For the first of any commands that run together.
     pub fn begin(&mut self, now: Timestamp) {
-        self.folders.clear();
+        (self.folders, self.ignore_bytes) = Default::default();
         self.spans.drain(..(self.spans.len() + 1).saturating_sub(MOST_SPANS));
         self.spans.push((now, None));
     }
@@ -71,6 +73,11 @@ impl Origins {
 
     fn origin(&mut self, path: &Path, file: HostFile, home: &Path) -> Origin {
         let is_listed = |list: &str, name: &std::ffi::OsStr| list.split(' ').any(|listed| name == listed);
+        let grant: PathBuf = path.iter().take(file.grant_depth).collect();
+        // A project may be called `build` too.
+        let is_named_output = grant.file_name().is_some_and(|name| is_listed(OUTPUT_FOLDERS, name));
+        let is_output = (is_named_output || grant.iter().any(|name| name == ".cache"))
+            && !self.folder(&grant).is_repository;
         let folders = if file.is_folder { path } else { path.parent().unwrap_or(path) };
         if self
             .spans
@@ -81,7 +88,8 @@ impl Origins {
             Origin::Sandbox
         } else if self.moved.iter().any(|place| path.starts_with(place)) {
             Origin::User
-        } else if folders.iter().skip(file.grant_depth).any(|name| is_listed(OUTPUT_FOLDERS, name))
+        } else if is_output
+            || folders.iter().skip(file.grant_depth).any(|name| is_listed(OUTPUT_FOLDERS, name))
             || path.extension().is_some_and(|ending| is_listed(OUTPUT_ENDINGS, ending))
         {
             Origin::Output
@@ -114,12 +122,13 @@ impl Origins {
         if !self.folders.contains_key(path) {
             let texts = [".git/info/exclude", ".gitignore"]
                 .map(|name| read_regular(&path.join(name), LARGEST_IGNORE_FILE).unwrap_or_default());
-            let has_room = || {
-                self.folders.values().filter(|folder| folder.ignored.is_some()).count() < MOST_IGNORE_FILES
-            };
-            let ignored = (texts.iter().any(|text| !text.is_empty()) && has_room())
-                .then(|| compile(path, &texts))
-                .flatten();
+            let bytes: usize =
+                texts.iter().map(|text| if text.is_empty() { 0 } else { text.len().max(256) }).sum();
+            let ignored = (bytes > 0 && self.ignore_bytes + bytes <= MOST_IGNORE_BYTES).then(|| {
+                self.ignore_bytes += bytes;
+                compile(path, &texts)
+            });
+            let ignored = ignored.flatten();
             self.folders
                 .insert(path.to_owned(), Folder { ignored, is_repository: path.join(".git").exists() });
         }

@@ -221,6 +221,7 @@ impl Passage for Connection {
             inspector: Some(Inspector::new(&check, forwarding)),
             pace: &gateway.pace,
             counts: [&wire.sent, &wire.received],
+            may_flow: &|| self.command.await_resumption(),
             on_sent_all: &|| {
                 wire.has_sent_all.store(true, Ordering::Release);
                 gateway.announce();

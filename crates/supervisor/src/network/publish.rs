@@ -101,9 +101,16 @@ fn visit(visitor: TcpStream, supervisor: &Supervisor, port: u16, visits: &Visits
     }
     let (received, sent) = (AtomicU64::new(0), AtomicU64::new(0));
     let pace = &supervisor.gateway.pace;
-    if (Relay { sockets: &sockets, inspector: None, pace, counts: [&received, &sent], on_sent_all: &|| {} })
-        .run()
-        .is_err()
+    if (Relay {
+        sockets: &sockets,
+        inspector: None,
+        pace,
+        counts: [&received, &sent],
+        on_sent_all: &|| {},
+        may_flow: &|| supervisor.conduct.await_resumption(|| false),
+    })
+    .run()
+    .is_err()
     {
         sockets.iter().for_each(relay::reset);
     }

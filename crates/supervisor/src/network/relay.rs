@@ -31,6 +31,8 @@ pub struct Relay<'a> {
     /// The bytes from the client, and those from the server.
     pub counts: [&'a AtomicU64; 2],
     pub on_sent_all: &'a dyn Fn(),
+    /// Waits while the sandbox is suspended. `false` ends the connection.
+    pub may_flow: &'a dyn Fn() -> bool,
 }
 
 /// One direction.
@@ -68,6 +70,9 @@ impl Relay<'_> {
             let is_idle = rustix::io::retry_on_intr(|| poll(&mut waits, has_timer.then_some(&GLANCE)))
                 .map_err(io::Error::from)?
                 == 0;
+            if !(self.may_flow)() {
+                return Err(io::Error::other("it ended while the sandbox was suspended").into());
+            }
             let ready: Vec<bool> = waits.iter().map(|wait| !wait.revents().is_empty()).collect();
             let open = lanes.iter_mut().enumerate().filter(|(_, lane)| !lane.has_ended);
             for ((index, lane), is_ready) in open.zip(ready) {
