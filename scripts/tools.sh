@@ -44,7 +44,7 @@ need_test_tools() {
 
 # Builds the tests of the real binary, and prints where their program is.
 built_cases() {
-  cargo build --locked --test cases --example embed --message-format json "$@" |
+  cargo build --locked --test cases --example embed --message-format json |
     sed -n 's/.*"executable":"\([^"]*\/cases-[^"]*\)".*/\1/p' | grep .
 }
 

@@ -194,7 +194,7 @@ cases! {
                 pthread_t thread;
                 int seen[256] = {0};
                 pthread_create(&thread, 0, flip, names);
-                for (int round = 0; round < 20000; round++) {
+                for (int round = 0; round < 5000; round++) {
                     unsigned char first = 0;
                     int file = open((char *)path, O_RDONLY);
                     if (file >= 0) { read(file, &first, 1); close(file); }

@@ -8,9 +8,11 @@ use super::World;
 const TOP: &str = "/sys/fs/cgroup";
 
 /// Set by `scripts/test-kernels`, whose machine is thrown away: the tests sit in the root cgroup of
-/// v2, and may hand its controllers down. Each holdpen then starts alone in a delegated cgroup.
+/// v2, and may hand its controllers down. In the cases of quotas, each holdpen then starts alone in a
+/// delegated cgroup.
 pub fn delegates() -> bool {
-    std::env::var_os("HOLDPEN_TEST_DELEGATE").is_some()
+    let is_of_quotas = std::thread::current().name().is_some_and(|case| case.starts_with("quota"));
+    is_of_quotas && std::env::var_os("HOLDPEN_TEST_DELEGATE").is_some()
 }
 
 /// Puts a wrapper in place of `bin/holdpen`, which does for each call what a systemd scope would.
@@ -39,7 +41,7 @@ impl World {
     pub fn expected_holder(&self) -> &'static str {
         let has_v1 = rustix::fs::access(format!("{TOP}/memory"), rustix::fs::Access::WRITE_OK).is_ok();
         match () {
-            () if delegates() => "cgroup-v2",
+            () if self.cgroup.is_some() => "cgroup-v2",
             () if has_v1 && self.user == 0 => "cgroup-v1",
             () => "sampled",
         }

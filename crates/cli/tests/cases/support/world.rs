@@ -24,7 +24,7 @@ pub struct World {
     pub outside: PathBuf,
     pub state: PathBuf,
     /// The member list of the cgroup in which the user's scripts start.
-    cgroup: Option<PathBuf>,
+    pub(super) cgroup: Option<PathBuf>,
 }
 
 /// A script in the background. It is killed if its case ends first.
@@ -59,9 +59,10 @@ impl World {
             chown(folder, Some(user), (own_user() == 0).then_some(user)).unwrap();
         }
         // An ordinary user may not be able to reach the build folder.
-        let (built, bin) = (quoted(env!("CARGO_BIN_EXE_holdpen")), world.root.path().join("bin"));
+        let built = std::env::var("HOLDPEN_TEST_BINARY").unwrap_or(env!("CARGO_BIN_EXE_holdpen").into());
+        let (built, bin) = (quoted(&built), world.root.path().join("bin"));
         fs::create_dir(&bin).unwrap();
-        let copy = format!("ln {built} . 2>/dev/null || cp {built} .; ln -s holdpen chainlesschain");
+        let copy = format!("ln {built} holdpen 2>/dev/null || cp {built} holdpen; ln -s holdpen chainlesschain");
         world.as_tester(&format!("cd {} && {copy}", bin.display())).ok();
         world.cgroup = cgroups::delegates().then(|| cgroups::delegate(&bin, user));
         world.sh(&format!("echo {SECRET} >$OUT/secret")).ok();
