@@ -41,6 +41,10 @@ const ASLEEP: u64 = 1000;
 const FILL_RATE: u64 = 3 * MIB;
 const LEEWAY: u64 = 10 * MIB;
 const NEGLIGIBLE: u64 = 2 * MIB;
+/// With less room than this for its code, a program may reread it for ever, and Linux never calls that
+/// out of memory. We do, after so many pages.
+const TIGHT: u64 = 4 * MIB;
+const MOST_REREADS: u64 = 1024;
 
 pub struct Meter {
     init: Arc<InitLink>,
@@ -62,6 +66,8 @@ struct State {
     /// The CPU time that ended commands have reported, which is finer than the census's.
     reported: u64,
     refusals: (u64, u64),
+    /// The cgroup's rereads when its memory became tight.
+    rereads_when_tight: Option<u64>,
     last: Reading,
     active_at: Option<Instant>,
     gap: u64,
@@ -201,7 +207,13 @@ impl Meter {
         let refusals = self.cgroup.as_ref().map(Cgroup::refusals).unwrap_or_default();
         let (out_of_memory, refused_forks) = std::mem::replace(&mut state.refusals, refusals);
         let exceeds = |used: u64, limit: Option<u64>| limit.is_some_and(|limit| used > limit);
-        if refusals.0 > out_of_memory {
+        let is_tight = exceeds(reading.memory + TIGHT, memory);
+        let rereads = self.cgroup.as_ref().filter(|_| is_tight).and_then(Cgroup::rereads);
+        state.rereads_when_tight = rereads.map(|now| state.rereads_when_tight.unwrap_or(now));
+        let thrashes =
+            rereads.zip(state.rereads_when_tight).is_some_and(|(now, then)| now > then + MOST_REREADS);
+        let has_run_out = memory.is_some() && (thrashes || refusals.0 > out_of_memory);
+        if has_run_out {
             reading.memory = reading.memory.max(memory.unwrap_or(0));
         }
         let too_many = match self.holder(QuotaKind::Processes) {
@@ -211,7 +223,7 @@ impl Meter {
             }
             _ => (refusals.1 > refused_forks && processes.is_some()).then_some(Effect::Refuses),
         };
-        let too_large = exceeds(reading.memory, memory) || (refusals.0 > out_of_memory && memory.is_some());
+        let too_large = exceeds(reading.memory, memory) || has_run_out;
         let found = [
             (QuotaKind::Memory, too_large.then_some(Effect::Ends)),
             (QuotaKind::CpuTime, exceeds(reading.cpu_time, cpu_time).then_some(Effect::Ends)),

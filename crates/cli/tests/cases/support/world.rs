@@ -62,7 +62,8 @@ impl World {
         let built = std::env::var("HOLDPEN_TEST_BINARY").unwrap_or(env!("CARGO_BIN_EXE_holdpen").into());
         let (built, bin) = (quoted(&built), world.root.path().join("bin"));
         fs::create_dir(&bin).unwrap();
-        let copy = format!("ln {built} holdpen 2>/dev/null || cp {built} holdpen; ln -s holdpen chainlesschain");
+        let copy =
+            format!("ln {built} holdpen 2>/dev/null || cp {built} holdpen; ln -s holdpen chainlesschain");
         world.as_tester(&format!("cd {} && {copy}", bin.display())).ok();
         world.cgroup = cgroups::delegates().then(|| cgroups::delegate(&bin, user));
         world.sh(&format!("echo {SECRET} >$OUT/secret")).ok();

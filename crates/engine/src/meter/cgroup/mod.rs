@@ -114,6 +114,11 @@ impl Cgroup {
         )
     }
 
+    /// How many pages of files were dropped for room, and then read again.
+    pub fn rereads(&self) -> Option<u64> {
+        sum(&self.memory, "memory.stat", &["workingset_refault_file"])
+    }
+
     pub fn processes(&self) -> Option<u64> {
         sum(&self.pids, "pids.current", &[""])
     }
