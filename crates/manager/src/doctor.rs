@@ -71,6 +71,8 @@ fn trial_run() -> Result<CommandResult> {
         .stdin(Stdio::null())
         .output()
         .cannot("start holdpen")?;
+    // A run that failed leaves its cgroup to the next call, and this state folder would never get one.
+    Manager::open_at(&scratch.path().join("state"))?;
     match serde_json::from_slice::<CommandResult>(&trial.stdout) {
         Ok(result) if result.exit_code == 0 => Ok(result),
         Ok(result) => {
