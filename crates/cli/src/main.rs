@@ -7,6 +7,7 @@ mod print;
 
 use std::ffi::OsString;
 
+use holdpen_backends::agent;
 use holdpen_manager::daemon;
 use holdpen_model::command::FAILED_BY_HOLDPEN;
 
@@ -15,12 +16,13 @@ use print::Printer;
 
 fn main() {
     let words: Vec<OsString> = std::env::args_os().collect();
-    if let [_, word, id] = &words[..]
-        && word == daemon::WORD
-    {
-        std::process::exit(daemon::main(&id.to_string_lossy()));
-    }
     daemon::use_this_program();
+    match &words[..] {
+        [_, word, id] if word == daemon::WORD => std::process::exit(daemon::main(&id.to_string_lossy())),
+        [_, word] if word == agent::WORD => std::process::exit(agent::main()),
+        [_, word] if word == agent::IDLE_WORD => std::process::exit(agent::idle()),
+        _ => holdpen_backends::on_progress(print::say),
+    }
     let Cli { json, command } = Cli::read(words);
     // These two leave the low statuses to their command.
     let passes_status = !json && matches!(command, Command::Run(_) | Command::Exec(_) | Command::Wait(_));

@@ -23,6 +23,7 @@ pub struct Command {
     stub: Channel,
     init: Arc<InitLink>,
     watch: Arc<Watch>,
+    has_wall: bool,
     state: Mutex<State>,
 }
 
@@ -35,7 +36,13 @@ struct State {
 }
 
 impl Command {
-    pub fn new(launch: &Launch<'_>, stub: Channel, init: Arc<InitLink>, watch: Watch) -> Self {
+    pub fn new(
+        launch: &Launch<'_>,
+        stub: Channel,
+        init: Arc<InitLink>,
+        watch: Watch,
+        has_wall: bool,
+    ) -> Self {
         Self {
             id: launch.command_id,
             argv: launch.invocation.argv.clone(),
@@ -43,13 +50,16 @@ impl Command {
             stub,
             init,
             watch: Arc::new(watch),
+            has_wall,
             state: Mutex::default(),
         }
     }
 
     fn kill_after(&self, delay: Option<u64>) {
-        // Without init there is nothing left to kill.
-        let _ = self.init.tell(&ToInit::KillAfter { command: self.id, delay }, &[]);
+        // Without namespaces, a stub can outlive init.
+        if self.init.tell(&ToInit::KillAfter { command: self.id, delay }, &[]).is_err() && delay == Some(0) {
+            let _ = self.stub.send(&ToStub::Control(Control::Kill));
+        }
     }
 
     fn finish(&self, mut exit: Exit) -> Progress {
@@ -89,10 +99,13 @@ impl Process for Command {
         match self.stub.receive_with().cannot("hear from the sandbox")? {
             Some((FromStub::Started { pid, program, streams }, descriptors)) => {
                 let mut descriptors = descriptors.into_iter();
-                let (listener, root) = descriptors.next().zip(descriptors.next()).ok_or_else(vanished)?;
+                let post = self
+                    .has_wall
+                    .then(|| descriptors.next().zip(descriptors.next()).ok_or_else(vanished))
+                    .transpose()?;
                 let streams = Streams::unpack(streams, &mut descriptors);
                 self.watch.reach.iter().for_each(|reach| reach.lock().namespace = descriptors.next());
-                watcher.begin(listener, root, pid, &program, &self.argv);
+                watcher.begin(post, pid, &program, &self.argv);
                 Ok(streams)
             }
             Some((FromStub::NotRunnable { code, message, program }, _)) => {

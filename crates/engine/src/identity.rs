@@ -7,8 +7,9 @@ use std::path::Path;
 
 use holdpen_model::text::show;
 use holdpen_model::{Context, Result};
-use rustix::process::{Pid, getegid, geteuid};
-use rustix::thread::{CapabilitySet, capabilities};
+use rustix::io::Errno;
+use rustix::process::{Gid, Pid, Uid, getegid, geteuid};
+use rustix::thread::{self, CapabilitySet, CapabilitySets, capabilities};
 use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
@@ -32,6 +33,37 @@ impl Identity {
         let (user, group) =
             if switches { (folder.uid(), folder.gid()) } else { (geteuid().as_raw(), getegid().as_raw()) };
         Ok(Self { user, group, started_by_root, switches })
+    }
+
+    /// Does this with the command's rights in place of ours, on this thread alone. It must start no thread.
+    pub fn acting<T>(self, work: impl FnOnce() -> rustix::io::Result<T>) -> rustix::io::Result<T> {
+        let held = capabilities(None)?;
+        if held.effective.is_empty() {
+            return work();
+        }
+        let (own_user, own_group) = (geteuid(), getegid());
+        let step_down = || {
+            if self.switches {
+                if !rustix::process::getgroups()?.is_empty() {
+                    thread::set_thread_groups(&[])?;
+                }
+                thread::set_thread_res_gid(None, Gid::from_raw(self.group), None)?;
+                thread::set_thread_res_uid(None, Uid::from_raw(self.user), None)?;
+            }
+            thread::set_capabilities(None, CapabilitySets { effective: CapabilitySet::empty(), ..held })
+        };
+        let outcome = step_down().and_then(|()| work());
+        thread::set_thread_res_uid(None, own_user, None)?;
+        thread::set_capabilities(None, held)?;
+        thread::set_thread_res_gid(None, own_group, None).and(outcome)
+    }
+
+    /// Root in a container may not look into another user's process, but that user may.
+    pub fn peering<T>(self, look: impl Fn() -> rustix::io::Result<T>) -> rustix::io::Result<T> {
+        match look() {
+            Err(Errno::ACCESS | Errno::PERM) if self.switches && self.user != 0 => self.acting(look),
+            seen => seen,
+        }
     }
 
     /// Every id keeps its number, so files have the same owners inside as outside.

@@ -10,12 +10,24 @@ use crate::orders::{Errand, ToInit};
 
 pub struct InitLink {
     channel: Channel,
-    asking: Mutex<()>,
+    /// How init's set-up went, once it has said. Whoever holds it may read the channel.
+    ready: Mutex<Option<Result<()>>>,
 }
 
 impl InitLink {
     pub fn new(channel: Channel) -> Self {
-        Self { channel, asking: Mutex::default() }
+        Self { channel, ready: Mutex::default() }
+    }
+
+    pub fn await_ready(&self) -> Result<()> {
+        self.ready
+            .lock()
+            .get_or_insert_with(|| self.channel.receive().ok().flatten().unwrap_or_else(|| Err(gone())))
+            .clone()
+    }
+
+    pub fn hang_up(&self) {
+        self.channel.finish_sending();
     }
 
     pub fn tell(&self, order: &ToInit, descriptors: &[OwnedFd]) -> Result<()> {
@@ -23,7 +35,8 @@ impl InitLink {
     }
 
     pub fn fetch<const N: usize>(&self, errand: Errand) -> Result<[OwnedFd; N]> {
-        let _turn = self.asking.lock();
+        self.await_ready()?;
+        let _turn = self.ready.lock();
         self.tell(&ToInit::Fetch(errand), &[])?;
         let (outcome, descriptors) =
             self.channel.receive_with::<Result<()>>().ok().flatten().ok_or_else(gone)?;

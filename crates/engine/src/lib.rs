@@ -1,6 +1,8 @@
 //! The Linux side of a sandbox: it builds each command's wall, and watches what the command tries.
 
 mod command;
+mod descendants;
+mod first_process;
 mod gateway;
 mod head_start;
 mod identity;
@@ -12,9 +14,11 @@ mod native;
 mod orders;
 pub mod probe;
 mod reach;
+mod shelter;
 mod survey;
 mod wall;
 mod watch;
 
-pub use native::{Init, NativeEngine};
+pub use first_process::Init;
+pub use native::NativeEngine;
 pub use survey::Survey;

@@ -1,124 +1,147 @@
-//! The engine on this machine: one init, in namespaces of its own.
+//! The engine on this machine: one init, and a wall for each command.
 
 use std::io;
 use std::net::TcpStream;
-use std::path::Path;
 use std::sync::Arc;
 
-use holdpen_model::command::SANDBOX_VARIABLE;
-use holdpen_model::link::{Engine, Launch, Limits, Process, Reading};
-use holdpen_model::policy::{Defaults, Holder, QuotaKind};
-use holdpen_model::sandbox::{Isolation, Sandbox, Site};
-use holdpen_model::{Context, Error, Result};
+use holdpen_model::backend::{Isolation, Machine};
+use holdpen_model::link::{Engine, Launch, Limits, Process, Reading, Setup};
+use holdpen_model::policy::{Holder, QuotaKind};
+use holdpen_model::{Context, RawString, Result};
 use holdpen_sys::channel::Channel;
-use holdpen_sys::process::fork_into_namespaces;
-use parking_lot::Mutex;
-use rustix::process::{
-    Pid, Resource, Rlimit, Signal, WaitOptions, getrlimit, kill_process, setrlimit, waitpid,
-};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use crate::command::Command;
-use crate::gateway::Gateway;
-use crate::head_start::fork_and_step_aside;
-use crate::identity::Identity;
-use crate::init_link::InitLink;
+use crate::first_process::{Init, RunningInit};
+use crate::gateway::{Gateway, Loopback};
 use crate::meter::{Cgroup, Meter};
 use crate::orders::{Blueprint, ToInit};
 use crate::reach::Reach;
 use crate::survey::Survey;
-use crate::wall::{FilterRules, Plan, Points};
-use crate::watch::{Shared, Watch};
-use crate::{init, probe};
-
-/// A sandbox's first process. It sets up the namespaces while its parent does other work.
-pub struct Init {
-    identity: Identity,
-    link: InitLink,
-    pid: Pid,
-}
-
-impl Init {
-    /// Call it before this process has a second thread, and after any cgroup has been made.
-    pub fn spawn(workspace: &Path) -> Result<Self> {
-        if std::env::var_os(SANDBOX_VARIABLE).is_some() {
-            return Err(Error::unavailable(
-                "holdpen cannot start a sandbox inside another, because Linux allows a process one seccomp \
-                 listener; run the command as it is, since it is already confined",
-            ));
-        }
-        let identity = Identity::for_workspace(workspace)?;
-        let (ours, theirs) = Channel::pair().cannot("open a channel to init")?;
-        let pid = fork_and_step_aside(|| fork_into_namespaces(move || init::main(&theirs, identity)))
-            .map_err(|cause| probe::no_namespaces("create a user namespace", &cause))?;
-        identity.write_maps(pid).map_err(|cause| probe::no_namespaces("map the sandbox's users", &cause))?;
-        let link = InitLink::new(ours);
-        link.tell(&ToInit::Mapped, &[]).map(|()| Self { identity, link, pid })
-    }
-}
+use crate::wall::{Coverage, FilterRules, Plan, Points, Wall};
+use crate::watch::{Deputy, Shared, Watch};
 
 pub struct NativeEngine {
-    site: Site,
-    identity: Identity,
-    init: Arc<InitLink>,
-    /// `None` once reaped, when the number may be another's.
-    init_pid: Mutex<Option<Pid>>,
+    setup: Setup,
+    cgroup: Option<Arc<Cgroup>>,
+    init: RunningInit,
     shared: Arc<Shared>,
 }
 
 impl NativeEngine {
-    /// Making one would slow the start of a run that has only the default limits.
-    pub fn wants_cgroup(sandbox: &Sandbox) -> bool {
-        let kinds = [QuotaKind::Memory, QuotaKind::CpuTime, QuotaKind::CpuRate, QuotaKind::Processes];
-        let is_chosen = |kind| {
-            sandbox.policy.quota.get(kind).is_some_and(|limit| Some(limit) != Defaults::Run.quota().get(kind))
-        };
-        !sandbox.one_off || kinds.into_iter().any(is_chosen)
-    }
     /// Call it before this process has a second thread. An `early` init is of no use with a cgroup.
-    pub fn start(sandbox: &Sandbox, site: Site, early: Option<Result<Init>>) -> Result<Self> {
-        let cgroup = Self::wants_cgroup(sandbox)
-            .then(|| Cgroup::create(&format!("holdpen-{}", sandbox.id), &site.cgroup_note));
-        let early = early.filter(|_| cgroup.is_none());
-        let Init { identity, link, pid } = early.unwrap_or_else(|| Init::spawn(&site.workspace))?;
-        let init = Arc::new(link);
+    pub fn start(setup: Setup, early: Option<Result<Init>>) -> Result<Self> {
+        let cgroup = setup
+            .wants_cgroup
+            .then(|| Cgroup::create(&format!("holdpen-{}", setup.id), &setup.site.cgroup_note));
+        let in_namespaces = || {
+            early.filter(|_| cgroup.is_none()).unwrap_or_else(|| Init::in_namespaces(&setup.site.workspace))
+        };
+        let init = match (setup.isolation, setup.machine) {
+            (Some(Isolation::Namespaces), _) => in_namespaces()?,
+            (None, Machine::Host | Machine::Guest) => {
+                in_namespaces().or_else(|_| Init::on_the_host(&setup))?
+            }
+            _ => Init::on_the_host(&setup)?,
+        };
+        Self::round(init, setup, cgroup.flatten().map(Arc::new))
+    }
+
+    fn round(init: Init, setup: Setup, cgroup: Option<Arc<Cgroup>>) -> Result<Self> {
         // Each connection takes two descriptors. Commands keep the limit that init was forked with.
         let most = getrlimit(Resource::Nofile).maximum;
         let _ = setrlimit(Resource::Nofile, Rlimit { current: most, maximum: most });
-        let gateway = Arc::new(Gateway::new(Arc::clone(&init)));
-        let meter = Meter::new(Arc::clone(&init), identity, cgroup.flatten());
-        Ok(Self {
-            site,
-            identity,
-            init,
-            init_pid: Mutex::new(Some(pid)),
-            shared: Arc::new(Shared { gateway, meter, own_sockets: Mutex::default() }),
+        let init = init.run();
+        let loopback = (init.isolation != Isolation::Namespaces)
+            .then(|| Loopback::new(&setup.id, setup.machine == Machine::Own));
+        let gateway = Arc::new(Gateway::new(Arc::clone(&init.link), loopback));
+        let meter =
+            Meter::new(Arc::clone(&init.link), init.identity, init.isolation, cgroup.clone(), init.tree()?);
+        let shared =
+            Arc::new(Shared { gateway, meter, identity: init.identity, own_sockets: Default::default() });
+        Ok(Self { setup, cgroup, init, shared })
+    }
+
+    /// With the deputy and the mount points that it needs.
+    fn wall(
+        &self,
+        survey: &Survey,
+        launch: &Launch<'_>,
+    ) -> io::Result<(Wall, Option<Deputy>, Option<Points>)> {
+        let (site, identity, caller) = (&self.setup.site, self.init.identity, &launch.invocation.caller);
+        Ok(match &survey.shelter {
+            _ if self.init.isolation == Isolation::None => (Wall::None, None, None),
+            Some(shelter) => {
+                shelter.furnish(site, identity);
+                let (coverage, links) =
+                    (Coverage::of(survey, shelter.has_landlock), Points::link(site, survey, identity, None)?);
+                (
+                    Wall::Ruleset { identity, rules: coverage.rules() },
+                    Some(Deputy::new(coverage, self.init.number, caller)),
+                    links,
+                )
+            }
+            None => {
+                let plan = Plan::new(survey, site, identity, caller);
+                let points = Points::claim(site, &plan)?;
+                (Wall::Mounts(plan), None, Some(points))
+            }
         })
     }
 }
 
 impl Engine for NativeEngine {
+    fn confirm(&mut self) -> Result<bool> {
+        match self.init.link.await_ready() {
+            Err(_) if self.setup.isolation.is_none() && self.init.isolation == Isolation::Namespaces => {
+                self.stop();
+                *self =
+                    Self::round(Init::on_the_host(&self.setup)?, self.setup.clone(), self.cgroup.clone())?;
+                self.init.link.await_ready().map(|()| false)
+            }
+            ready => ready.map(|()| true),
+        }
+    }
+
     fn isolation(&self) -> Isolation {
-        Isolation::Namespaces
+        self.init.isolation
     }
 
     fn prepare(&self, launch: &Launch<'_>) -> Result<Arc<dyn Process>> {
         let (ours, theirs) = Channel::pair().cannot("open a channel to the command")?;
+        let (site, init, invocation) = (&self.setup.site, &self.init, launch.invocation);
         // The stub is forked while the files are surveyed.
-        self.init.tell(&ToInit::Fork { command: launch.command_id }, &[theirs.into()])?;
-
-        let invocation = launch.invocation;
-        let survey = Survey::for_command(launch.policy, &self.site, invocation)?;
-        let filter = FilterRules::new(&survey, self.identity, &launch.policy.quota);
+        init.link.tell(&ToInit::Fork { command: launch.command_id }, &[theirs.into()])?;
+        let has_wall = init.isolation != Isolation::None;
+        let survey = if has_wall {
+            Survey::for_command(launch.policy, site, invocation, init.shelter.clone())?
+        } else {
+            Survey::of_no_wall()
+        };
+        let filter = FilterRules::new(&survey, init.identity, &launch.policy.quota);
         let password = u64::from_ne_bytes(holdpen_sys::random().cannot("draw a random number")?);
-        let plan = Plan::new(&survey, &self.site, self.identity, &invocation.caller);
-        let points = Points::claim(&self.site, &plan).cannot("note the sandbox's mount points")?;
-        let reach = plan.may_widen.then(|| Reach::new(launch, &self.site, &plan, Arc::clone(&self.init)));
+        let (wall, deputy, points) =
+            self.wall(&survey, launch).cannot("prepare the sandbox's private folders")?;
+        // A running container can gain no mount.
+        let may_widen = survey.rules.permissions.may_widen() && self.setup.machine != Machine::Own;
+        let reach = may_widen
+            .then(|| Reach::new(launch, site, &survey, &wall, init.identity, Arc::clone(&init.link)));
+        let mut env = invocation.env.clone();
+        let private = [
+            ("HOME", survey.own_home().map(Into::into)),
+            ("TMPDIR", init.shelter.as_ref().and_then(|shelter| shelter.short_tmp())),
+        ];
+        for (name, folder) in
+            private.into_iter().filter(|(name, _)| !invocation.secret_names.iter().any(|given| given == name))
+        {
+            env.extend(folder.map(|folder| (name.into(), RawString::new(folder))));
+        }
         let blueprint = Blueprint {
-            plan,
-            filter: filter.compile(password).into_iter().map(u64::from).collect(),
+            wall,
+            filter: has_wall.then(|| filter.compile(password)).into_iter().flatten().map(u64::from).collect(),
             password,
             argv: invocation.argv.clone(),
-            env: invocation.env.clone(),
+            env,
             cwd: invocation.cwd.clone(),
             umask: invocation.caller.umask,
             wiring: invocation.wiring.clone(),
@@ -128,9 +151,9 @@ impl Engine for NativeEngine {
         if launch.policy.permissions.may_connect() {
             self.shared.gateway.open()?;
         }
-        let watch = Watch::new(launch.command_id, survey, filter, Arc::clone(&self.shared), reach);
-        *watch.points.lock() = Some(points);
-        Ok(Arc::new(Command::new(launch, ours, Arc::clone(&self.init), watch)))
+        let watch = Watch::new(launch.command_id, survey, filter, Arc::clone(&self.shared), reach, deputy);
+        *watch.points.lock() = points;
+        Ok(Arc::new(Command::new(launch, ours, Arc::clone(&init.link), watch, has_wall)))
     }
 
     fn set_limits(&self, limits: Limits) -> Result<()> {
@@ -158,11 +181,6 @@ impl Engine for NativeEngine {
     }
 
     fn stop(&self) {
-        // Linux ends a PID namespace with its init, and reports init's end only after all the others.
-        let mut init_pid = self.init_pid.lock();
-        if let Some(pid) = init_pid.take() {
-            let _ = kill_process(pid, Signal::KILL);
-            let _ = rustix::io::retry_on_intr(|| waitpid(Some(pid), WaitOptions::empty()));
-        }
+        self.init.stop();
     }
 }

@@ -9,7 +9,7 @@ use holdpen_model::{Error, RawPath, RawString};
 use serde::{Deserialize, Serialize};
 
 use crate::identity::Identity;
-use crate::wall::{Plan, Refit};
+use crate::wall::{Refit, Wall};
 
 /// How long a command has to end by itself after its timeout, in milliseconds.
 pub const GRACE: u64 = 1000;
@@ -78,7 +78,7 @@ pub enum HostChange {
 /// The first message to a stub.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Blueprint {
-    pub plan: Plan,
+    pub wall: Wall,
     /// Each instruction as one number.
     pub filter: Vec<u64>,
     /// Lets the command's own start pass the filter.
@@ -102,7 +102,7 @@ pub enum ToStub {
 
 #[derive(Debug, Serialize, Deserialize)]
 pub enum FromStub {
-    /// Comes with the filter's listener, the new root, the streams, and the mount namespace of a wall that may widen.
+    /// Comes with the filter's listener and the root where there is a wall, the streams, and the mount namespace of a wall that may widen.
     Started {
         pid: u32,
         program: RawPath,

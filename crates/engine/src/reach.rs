@@ -18,8 +18,9 @@ use serde::de::DeserializeOwned;
 use crate::identity::Identity;
 use crate::init_link::InitLink;
 use crate::orders::{Chore, HostChange, ToInit};
+use crate::shelter::Shelter;
 use crate::survey::Survey;
-use crate::wall::{Plan, Points, Refit, Source};
+use crate::wall::{Plan, Points, Refit, Source, Wall};
 
 /// A command can stop the helper, and gains only a failed call by it.
 const PATIENCE: Duration = Duration::from_secs(30);
@@ -30,6 +31,7 @@ pub struct Reach {
     invocation: Invocation,
     identity: Identity,
     init: Arc<InitLink>,
+    shelter: Option<Arc<Shelter>>,
     /// The host paths in the command's wall, each with whether it is writable.
     mounted: HashSet<(PathBuf, bool)>,
     /// The command's mount namespace, once it has started.
@@ -44,14 +46,23 @@ fn host_mounts(plan: &Plan) -> impl Iterator<Item = (usize, (PathBuf, bool))> {
 }
 
 impl Reach {
-    pub fn new(launch: &Launch<'_>, site: &Site, plan: &Plan, init: Arc<InitLink>) -> Self {
+    pub fn new(
+        launch: &Launch<'_>,
+        site: &Site,
+        survey: &Survey,
+        wall: &Wall,
+        identity: Identity,
+        init: Arc<InitLink>,
+    ) -> Self {
+        let plan = if let Wall::Mounts(plan) = wall { Some(plan) } else { None };
         Self {
             policy: launch.policy.clone(),
             site: site.clone(),
             invocation: launch.invocation.clone(),
-            identity: plan.identity,
+            identity,
             init,
-            mounted: host_mounts(plan).map(|(_, mount)| mount).collect(),
+            shelter: survey.shelter.clone(),
+            mounted: plan.into_iter().flat_map(host_mounts).map(|(_, mount)| mount).collect(),
             namespace: None,
         }
     }
@@ -81,8 +92,15 @@ impl Reach {
             permissions.approved.push(approval.clone());
         }
         let real = approval.path().unwrap_or_default();
-        let mut survey = Survey::for_command(&self.policy, &self.site, &self.invocation)?;
+        let mut survey =
+            Survey::for_command(&self.policy, &self.site, &self.invocation, self.shelter.clone())?;
         let links = survey.show_way(named);
+        // A ruleset cannot grow, so the deputy opens the path for the command.
+        if self.shelter.is_some() {
+            return Points::link(&self.site, &survey, self.identity, points)
+                .cannot("link it into the home folder")
+                .map(|_| survey);
+        }
         survey.remounted = Some(real.clone()).filter(|real| self.mounted.contains(&(real.clone(), false)));
         let plan = Plan::new(&survey, &self.site, self.identity, &self.invocation.caller);
         let top =

@@ -8,9 +8,10 @@ use holdpen_model::Result;
 use holdpen_model::sandbox::Status;
 use holdpen_model::text::show;
 use holdpen_model::time::Timestamp;
+use holdpen_sys::tree;
 use serde::Serialize;
 
-use crate::{Manager, tree};
+use crate::Manager;
 
 /// What a clean-up did.
 #[derive(Clone, Debug, Default, Serialize)]
@@ -51,7 +52,15 @@ impl Manager {
         // They are nobody's, so only a caller who sees every sandbox removes them.
         let orphans = if self.owner.is_none() { self.orphans(cutoff)? } else { Vec::new() };
         for folder in orphans {
-            let _ = std::fs::remove_file(folder.with_extension("points"));
+            ["points", "links", "packages"]
+                .iter()
+                .for_each(|note| drop(std::fs::remove_file(folder.with_extension(note))));
+            // A `destroy` may have failed for want of its daemon.
+            let owner = folder.file_name().and_then(|id| self.store.sandbox(&id.to_string_lossy()).ok());
+            if let Some(Err(error)) = owner.as_ref().map(holdpen_backends::release) {
+                cleaned.errors.push(error.message);
+                continue;
+            }
             match tree::remove(&folder) {
                 Ok(freed) => cleaned.freed_bytes += freed,
                 Err(cause) => cleaned.errors.push(format!("cannot remove {}: {cause}", show(&folder))),
@@ -74,7 +83,7 @@ impl Manager {
                 .and_then(|facts| facts.modified())
                 .is_ok_and(|time| Timestamp::from(time) <= cutoff && folder.is_dir())
         };
-        // `create` makes its folders within its turn to write.
+
         self.store.write(|writer| {
             let mut needed: HashSet<PathBuf> = home.leased_ids().iter().map(|id| home.sandbox(id)).collect();
             for sandbox in writer.sandboxes(true)? {

@@ -3,7 +3,6 @@
 use std::process::{Command, Stdio};
 use std::sync::Arc;
 
-use holdpen_engine::NativeEngine;
 use holdpen_model::command::SANDBOX_VARIABLE;
 use holdpen_model::{Context, Error, ErrorCode, Result};
 use holdpen_store::{Lease, StateHome, Store};
@@ -12,6 +11,10 @@ use holdpen_sys::{process, signals};
 
 /// The hidden first argument that makes `holdpen` a supervisor.
 pub const WORD: &str = "__supervise";
+
+/// All but the first are for a backend's own program.
+const PASSED_ON: [&str; 5] =
+    [SANDBOX_VARIABLE, "PATH", "HOME", "DOCKER_CONFIG", crate::placement::ENGINE_VARIABLE];
 
 static IS_HOLDPEN: std::sync::OnceLock<()> = std::sync::OnceLock::new();
 
@@ -38,7 +41,7 @@ pub(crate) fn spawn(home: &StateHome, id: &str) -> Result<bool> {
         .args([WORD, id])
         .env_clear()
         .env("HOLDPEN_HOME", home.named())
-        .envs(std::env::var_os(SANDBOX_VARIABLE).map(|outer| (SANDBOX_VARIABLE, outer)))
+        .envs(PASSED_ON.iter().filter_map(|name| Some((name, std::env::var_os(name)?))))
         .current_dir("/")
         .stdin(Stdio::null())
         .output()
@@ -87,7 +90,8 @@ fn start(id: &str) -> Result<Option<Started>> {
     }
     let sandbox = store.sandbox(id)?;
     sandbox.check_not_destroyed()?;
-    let engine = NativeEngine::start(&sandbox, home.site(&sandbox), None)?;
+    let mut engine = crate::placement::place(&home, &sandbox).start(None)?;
+    engine.confirm()?;
     let server = Server::bind(&home, id)?;
-    Ok(Some((lease, server, Supervisor::new(&sandbox, store, Box::new(engine))?)))
+    Ok(Some((lease, server, Supervisor::new(&sandbox, store, engine)?)))
 }

@@ -4,10 +4,11 @@ use std::collections::BTreeMap;
 use std::fs;
 use std::process::{Command, Stdio};
 
+pub use holdpen_engine::probe::apparmor_profile;
 use holdpen_engine::probe::{Check, kernel_checks};
+use holdpen_model::backend::{Backend, Isolation};
 use holdpen_model::command::CommandResult;
 use holdpen_model::policy::{Holder, QuotaKind};
-use holdpen_model::sandbox::Isolation;
 use holdpen_model::text::show;
 use holdpen_model::{Context, Error, Result};
 use serde::Serialize;
@@ -21,13 +22,15 @@ const CGROUP_FIX: &str = "run in a systemd login with dbus-user-session, or alon
 pub struct Diagnosis {
     pub ok: bool,
     pub isolation: Option<Isolation>,
+    /// Those whose program is installed.
+    pub backends: Vec<Backend>,
     pub checks: Vec<Check>,
     pub quota_held_by: BTreeMap<QuotaKind, Holder>,
 }
 
 /// Without starting a sandbox.
 pub fn looks_fit() -> bool {
-    kernel_checks().iter().all(|check| check.ok || !check.required)
+    kernel_checks(None).iter().all(|check| check.ok || !check.required)
 }
 
 pub fn diagnose() -> Diagnosis {
@@ -39,8 +42,9 @@ pub fn diagnose() -> Diagnosis {
         manager.store.write(|_| Ok(()))?;
         Ok(show(manager.home().root()))
     });
-    let mut checks = kernel_checks();
     let trial = trial_run();
+    let isolation = trial.as_ref().ok().map(|result| result.isolation);
+    let mut checks = kernel_checks(isolation);
     let holders = trial.as_ref().map(|result| result.quota_held_by.clone()).unwrap_or_default();
     checks.extend([
         from("state folder", state),
@@ -55,8 +59,13 @@ pub fn diagnose() -> Diagnosis {
         CGROUP_FIX,
     ));
     let ok = checks.iter().all(|check| check.ok || !check.required);
-    let isolation = ok.then_some(Isolation::Namespaces);
-    Diagnosis { ok, isolation, checks, quota_held_by: holders }
+    Diagnosis {
+        ok,
+        isolation: isolation.filter(|_| ok),
+        backends: holdpen_backends::available(),
+        checks,
+        quota_held_by: holders,
+    }
 }
 
 /// Settings can mislead, so a real sandbox is started too, with a state folder of its own.

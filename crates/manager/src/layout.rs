@@ -9,7 +9,8 @@ use std::process::{Command, Stdio};
 use std::sync::OnceLock;
 
 use holdpen_model::RawPath;
-use holdpen_model::policy::Layout;
+use holdpen_model::backend::Machine;
+use holdpen_model::policy::{Layout, Policy};
 use schemars::JsonSchema;
 use serde::Serialize;
 
@@ -77,6 +78,7 @@ impl Folders {
     }
 }
 
+#[derive(Clone)]
 pub(crate) struct Python {
     program: PathBuf,
     version: String,
@@ -84,15 +86,21 @@ pub(crate) struct Python {
 
 impl Python {
     /// The interpreter behind the `python3` on `PATH`, which may be a shim or another environment's.
-    pub fn find(surroundings: &Surroundings) -> Option<&'static Self> {
+    pub fn find(policy: &Policy, surroundings: &Surroundings) -> Option<Self> {
+        let read = |said: &[u8]| {
+            serde_json::from_slice(said).ok().map(|(program, version)| Self { program, version })
+        };
+        if policy.settings.placement.backend.machine() != Machine::Host {
+            return read(&holdpen_backends::ask_guest_python(policy, ASK_PYTHON)?);
+        }
         static FOUND: OnceLock<Option<Python>> = OnceLock::new();
         let ask = || {
             let mut python = Command::new(surroundings.find_program("python3".as_ref())?);
             let said =
                 python.args(["-I", "-c", ASK_PYTHON]).current_dir("/").stdin(Stdio::null()).output().ok()?;
-            serde_json::from_slice(&said.stdout).ok().map(|(program, version)| Self { program, version })
+            read(&said.stdout)
         };
-        FOUND.get_or_init(ask).as_ref()
+        FOUND.get_or_init(ask).clone()
     }
 
     pub fn folder(&self) -> RawPath {

@@ -27,6 +27,7 @@ mod lifecycle;
 mod live;
 #[doc(hidden)]
 pub mod logs;
+mod placement;
 mod registries;
 mod repository;
 mod requests;
@@ -34,7 +35,7 @@ mod run;
 mod script;
 mod sources;
 mod surroundings;
-mod tree;
+
 mod why;
 
 use std::path::Path;
@@ -45,6 +46,7 @@ pub use cleanup::Cleaned;
 pub use copy::Direction;
 pub use execution::{Execution, Finished, Stream};
 pub use files::{FileInfo, Within};
+pub use holdpen_model::backend::{Backend, Isolation};
 pub use holdpen_model::command::CommandResult;
 pub use holdpen_model::policy::{Approval, PermissionType};
 pub use holdpen_model::request::{Decision, Request, RequestStatus};

@@ -12,10 +12,12 @@ use holdpen_model::time::Timestamp;
 use holdpen_model::{Context, Error, ErrorCode, Result};
 use holdpen_supervisor::client::Client;
 use holdpen_supervisor::reserve_ports;
+use holdpen_sys::tree;
 use serde_json::json;
 
 use crate::layout::{Folders, Python};
-use crate::{Manager, Sources, tree};
+use crate::placement::place;
+use crate::{Backend, Job, Manager, Sources};
 
 const LONGEST_NAME: usize = 1024;
 
@@ -37,7 +39,9 @@ impl Manager {
     /// A sandbox for an app, as `sandbox:create` makes it. It has wider quotas and folders for packages,
     /// and reaches the user's npm and PyPI registries.
     pub fn create_workspace(&self, name: &str, mut sources: Sources) -> Result<Sandbox> {
-        sources.flags.profiles.extend(["npm".into(), "pypi".into()]);
+        if sources.backend != Some(Backend::None) {
+            sources.flags.profiles.extend(["npm".into(), "pypi".into()]);
+        }
         self.make(name, Defaults::Workspace, sources)
     }
 
@@ -50,27 +54,40 @@ impl Manager {
         let own = self.home().sandbox(&id);
         let mut builder = PolicyBuilder::new(defaults, &own.join("workspace"), folders.clone());
         sources.build(&mut builder, &self.surroundings)?;
-        let (policy, values) = builder.finish()?;
+        let (mut policy, values) = builder.finish()?;
+        holdpen_backends::settle(&mut policy)?;
         let mut sandbox = Sandbox::new(id, name.to_owned(), policy, &own.join("workspace"), &folders.current);
         sandbox.owner = self.owner.clone().unwrap_or(sandbox.owner);
-        let python = (defaults == Defaults::Workspace).then(|| Python::find(&self.surroundings));
-        sandbox.policy.settings.layout = python.map(|python| Layout { python: python.map(Python::folder) });
+        let python =
+            (defaults == Defaults::Workspace).then(|| Python::find(&sandbox.policy, &self.surroundings));
+        sandbox.policy.settings.layout =
+            python.as_ref().map(|python| Layout { python: python.as_ref().map(Python::folder) });
         reserve_ports(&mut sandbox)?;
-        let made = self.store.write(|writer| {
-            ["workspace", "home", "tmp", "logs"]
-                .iter()
-                .try_for_each(|name| self.home().make(&own.join(name)))?;
-            python
-                .map(|python| Folders::of(&sandbox.root_path).make(python))
-                .transpose()
-                .map_err(|cause| self.home().trouble(cause))?;
-            self.save_values(&sandbox.id, &values)?;
-            writer.insert(&sandbox)
-        });
+        let made = self
+            .furnish(&sandbox, python, &values)
+            .and_then(|()| self.store.write(|writer| writer.insert(&sandbox)));
         if made.is_err() && self.store.sandbox(&sandbox.id).is_err() {
+            let _ = holdpen_backends::release(&sandbox);
             let _ = tree::remove(&own);
         }
         made.map(|()| sandbox)
+    }
+
+    /// Makes all that a new sandbox has besides its record.
+    fn furnish(&self, sandbox: &Sandbox, python: Option<Option<Python>>, values: &EnvValues) -> Result<()> {
+        let own = self.home().sandbox(&sandbox.id);
+        ["workspace", "home", "tmp", "logs"].iter().try_for_each(|name| self.home().make(&own.join(name)))?;
+        python
+            .map(|python| Folders::of(&sandbox.root_path).make(python.as_ref()))
+            .transpose()
+            .map_err(|cause| self.home().trouble(cause))?;
+        self.save_values(&sandbox.id, values)?;
+        let trial = self.surroundings.invocation(
+            sandbox,
+            values,
+            Job { argv: vec!["/bin/sh".into()], ..Job::default() },
+        );
+        place(self.home(), sandbox).provide(&trial)
     }
 
     /// Takes effect at once. A running command that has lost a path or a system call is ended.

@@ -28,7 +28,7 @@ impl Manager {
         }
         // A program named by its path may be any host file, and whoever wrote the line may not be the user.
         let on_path = job.argv.first().filter(|name| !name.as_encoded_bytes().contains(&b'/'));
-        job.programs.extend(on_path.and_then(|name| self.surroundings.find_program(name)));
+        job.programs.extend(on_path.and_then(|name| self.surroundings.program_to_lend(sandbox, name)));
         let client = self.wake(sandbox)?;
         git_identity::seed(&self.home().site(sandbox).home_store, &sandbox.origin, &self.surroundings);
         client.start(self.surroundings.invocation(sandbox, &self.values(&sandbox.id)?, job), detached)
@@ -79,8 +79,12 @@ impl Manager {
         if sandbox.status != Status::Destroyed {
             return self.wake(&sandbox)?.measure();
         }
-        let last = self.store.commands(id)?.pop().and_then(|command| command.result);
-        Ok(last.map(|result| result.quota_held_by).unwrap_or_default())
+        Ok(self.store.last_result(id).map(|result| result.quota_held_by).unwrap_or_default())
+    }
+
+    /// The id of its Docker container, while it has one.
+    pub fn container_id(&self, sandbox: &Sandbox) -> Option<String> {
+        holdpen_backends::container_id(sandbox)
     }
 
     /// Whether any of its processes lives.
@@ -89,7 +93,7 @@ impl Manager {
         Ok(self.store.commands(id)?.iter().any(|command| lives(command.status)))
     }
 
-    /// Ends its processes and keeps its files.
+    /// Ends its processes, removes its container if it has one, and keeps its files.
     pub fn stop(&self, id: &str) -> Result<()> {
         let (started, mut asked) = (Instant::now(), None);
         while started.elapsed() < STOP_TIME * 2 {
@@ -97,8 +101,10 @@ impl Manager {
                 if lease.was_abandoned {
                     self.store.repair(id, &lease)?;
                 }
+                let released =
+                    self.store.sandbox(id).map_or(Ok(()), |sandbox| holdpen_backends::release(&sandbox));
                 lease.release();
-                return Ok(());
+                return released;
             }
             let by_force = started.elapsed() > STOP_TIME;
             if asked.is_none() || by_force {

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use holdpen_engine::{Init, NativeEngine};
+use holdpen_engine::Init;
 
 use holdpen_model::policy::{Defaults, EnvValues, Policy, PolicyBuilder};
 use holdpen_model::sandbox::Sandbox;
@@ -11,8 +11,9 @@ use holdpen_model::{Context, Error, RawPath, Result};
 use holdpen_store::{Lease, StateHome, Store};
 use holdpen_supervisor::{Command, Prepared, Server, Supervisor, reserve_ports};
 
+use crate::placement::place;
 use crate::repository::Repository;
-use crate::{Job, Sources, Surroundings, git_identity};
+use crate::{Backend, Isolation, Job, Sources, Surroundings, git_identity};
 
 #[doc(hidden)]
 pub struct OneOff {
@@ -29,7 +30,9 @@ impl OneOff {
     pub fn head_start(sources: &Sources) -> Option<Result<Init>> {
         let sets_no_limit =
             sources.file.is_none() && sources.quota_json.is_none() && sources.flags.quota.0.is_empty();
-        sets_no_limit.then(|| Init::spawn(".".as_ref()))
+        let wants_namespaces = sources.backend.unwrap_or(Backend::OF_THIS_HOST) == Backend::Native
+            && sources.isolation != Some(Isolation::Landlock);
+        (sets_no_limit && wants_namespaces).then(|| Init::in_namespaces(".".as_ref()))
     }
 
     /// Does all but start the command. Call it before this process has a second thread.
@@ -41,27 +44,33 @@ impl OneOff {
     ) -> Result<Self> {
         let surroundings = Surroundings::of_this_process()?;
         let current = &surroundings.folders.current;
-        let (policy, values) = policy(sources, &surroundings)?;
+        let (mut policy, values) = policy(sources, &surroundings)?;
+        holdpen_backends::settle(&mut policy)?;
         let id = uuid::Uuid::new_v4().to_string();
         let name = format!("run-{}", &id[..8]);
         let mut sandbox = Sandbox { one_off: true, ..Sandbox::new(id, name, policy, current, current) };
         reserve_ports(&mut sandbox)?;
 
-        let site = home.site(&sandbox);
+        let (place, site) = (place(home, &sandbox), home.site(&sandbox));
         // Its cgroup is noted beside the lease, which is how a repair finds it after a kill.
-        let early_lease =
-            NativeEngine::wants_cgroup(&sandbox).then(|| Lease::take_new(home, &sandbox.id)).transpose()?;
-        let engine = NativeEngine::start(&sandbox, site.clone(), init)?;
+        let early_lease = place.wants_cgroup().then(|| Lease::take_new(home, &sandbox.id)).transpose()?;
+        let mut engine = place.start(init)?;
         home.make(&site.home_store)?;
         git_identity::seed(&site.home_store, current, &surroundings);
-        job.programs.extend(job.argv.first().and_then(|name| surroundings.find_program(name)));
+        job.programs.extend(job.argv.first().and_then(|name| surroundings.program_to_lend(&sandbox, name)));
         let invocation = surroundings.invocation(&sandbox, &values, job);
-        let prepared = Prepared::first(&engine, &sandbox.policy, invocation)?;
-
-        let store = Store::open(home)?;
+        let prepared = Prepared::first(&*engine, &sandbox.policy, invocation.clone());
+        let store = Store::open(home);
+        // Only now, so that init has had its time while we had other work.
+        let prepared = if engine.confirm()? {
+            prepared?
+        } else {
+            Prepared::first(&*engine, &sandbox.policy, invocation)?
+        };
+        let store = store?;
         let lease = early_lease.map_or_else(|| Lease::take_new(home, &sandbox.id), Ok)?;
         let server = Server::bind(home, &sandbox.id)?;
-        let supervisor = Supervisor::new(&sandbox, store, Box::new(engine))?;
+        let supervisor = Supervisor::new(&sandbox, store, engine)?;
         let command = supervisor.enrol_first(&sandbox, prepared)?;
         Ok(Self { sandbox, command, supervisor, server, lease, serving: std::sync::Once::new() })
     }
@@ -82,6 +91,7 @@ impl OneOff {
             self.lease.release();
         }
         self.supervisor.await_hooks();
+        self.supervisor.part_with_engine(&self.sandbox);
         // This process is about to end, which closes everything sooner.
         std::mem::forget(self.supervisor);
     }

@@ -5,10 +5,11 @@ use std::fs::File;
 use std::io::Read;
 use std::path::Path;
 
+use holdpen_model::backend::Machine;
 use holdpen_model::text::show;
 use holdpen_model::{Error, ErrorCode, Result};
 
-use crate::{Job, Surroundings};
+use crate::{Job, Sandbox, Surroundings};
 
 const INTERPRETERS: [(&str, &str); 7] = [
     ("js mjs cjs ts mts cts", "node"),
@@ -21,10 +22,12 @@ const INTERPRETERS: [(&str, &str); 7] = [
 ];
 
 impl Surroundings {
-    pub fn code_job(&self, code: &OsStr) -> Result<Job> {
-        self.find_program("node".as_ref()).ok_or_else(|| {
-            Error::failed("--code is JavaScript, and Node is not on PATH; install Node, or give a command")
-        })?;
+    pub fn code_job(&self, sandbox: &Sandbox, code: &OsStr) -> Result<Job> {
+        if sandbox.backend().machine() == Machine::Host && self.find_program("node".as_ref()).is_none() {
+            return Err(Error::failed(
+                "--code is JavaScript, and Node is not on PATH; install Node, or give a command",
+            ));
+        }
         // In one word, so that code which starts with a dash is not read as a flag.
         let mut flag = OsString::from("--eval= ");
         flag.push(code);

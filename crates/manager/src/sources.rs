@@ -4,6 +4,7 @@ use std::fs::File;
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
+use holdpen_model::backend::{Backend, Isolation};
 use holdpen_model::policy::{Format, Hook, Layer, MAX_POLICY_BYTES, PolicyBuilder};
 use holdpen_model::text::show;
 use holdpen_model::{Error, RawPath, Result};
@@ -35,11 +36,22 @@ pub struct Sources {
     pub on_alert: Option<String>,
     /// Refuses to start a command where a rule would be only a guardrail.
     pub strict: bool,
+    /// Where a new sandbox runs. Without one: `native` on Linux, `wsl` on Windows, and otherwise `docker`.
+    pub backend: Option<Backend>,
+    /// `namespaces` or `landlock`. Without one, the strongest that works.
+    pub isolation: Option<Isolation>,
+    /// For `docker`.
+    pub image: Option<String>,
+    /// For `wsl`.
+    pub distribution: Option<String>,
+    /// For `firejail`.
+    pub firejail_profile: Option<PathBuf>,
 }
 
 impl Sources {
     /// For a new sandbox: a list in a file or in JSON replaces the default one.
     pub(crate) fn build(self, builder: &mut PolicyBuilder, surroundings: &Surroundings) -> Result<()> {
+        builder.policy.settings.placement = self.placement(&surroundings.folders.current)?;
         let documents = self.begin(builder, surroundings)?;
         documents.into_iter().try_for_each(|layer| builder.replace(layer))?;
         builder.add(self.flags)
@@ -47,6 +59,7 @@ impl Sources {
 
     /// For `allow`: every source adds.
     pub(crate) fn allow(self, builder: &mut PolicyBuilder, surroundings: &Surroundings) -> Result<()> {
+        self.check_stays(&builder.policy.settings.placement)?;
         let documents = self.begin(builder, surroundings)?;
         documents.into_iter().chain([self.flags]).try_for_each(|layer| builder.allow(layer))
     }
@@ -55,6 +68,7 @@ impl Sources {
         if self.timeout.is_some() || self.ask_timeout.is_some() || self.on_alert.is_some() {
             return Err(Error::invalid("a timeout or a hook cannot be revoked; set a new one with `allow`"));
         }
+        self.check_stays(&builder.policy.settings.placement)?;
         builder.policy.settings.strict &= !self.strict;
         for layer in self.documents()?.into_iter().chain([self.flags]) {
             layer.profiles.iter().try_for_each(|name| builder.remove_profile(surroundings.profile(name)?))?;
@@ -66,6 +80,9 @@ impl Sources {
     /// Applies the settings and the profiles, and returns the layers that come next.
     fn begin(&self, builder: &mut PolicyBuilder, surroundings: &Surroundings) -> Result<Vec<Layer>> {
         let documents = self.documents()?;
+        if builder.policy.settings.placement.backend == Backend::None {
+            self.check_needs_no_wall(documents.iter().chain([&self.flags]))?;
+        }
         for name in documents.iter().chain([&self.flags]).flat_map(|layer| &layer.profiles) {
             builder.add_profile(surroundings.profile(name)?);
         }
@@ -78,7 +95,13 @@ impl Sources {
             .filter(|(path, is_sure)| path.is_file() || (*is_sure && !path.exists()))
             .map(|(path, _)| path)
             .collect();
-        let file = self.file.iter().chain(&self.report).filter(|file| file.is_file()).chain(&of_the_hook);
+        let file = self
+            .file
+            .iter()
+            .chain(&self.report)
+            .chain(&self.firejail_profile)
+            .filter(|file| file.is_file())
+            .chain(&of_the_hook);
         for file in file.map(|file| RawPath(surroundings.folders.current.join(file))) {
             if !settings.own_files.contains(&file) {
                 settings.own_files.push(file);

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
 
+use holdpen_model::backend::{Backend, Machine};
 use holdpen_model::command::{Caller, Invocation, Proxies, SANDBOX_VARIABLE, Wiring};
 use holdpen_model::policy::{EnvRule, EnvValues, Folders};
 use holdpen_model::sandbox::Sandbox;
@@ -88,7 +89,13 @@ impl Surroundings {
         self.paths_in("PATH").map(|folder| folder.join(name)).find(|path| path.is_file())
     }
 
-    /// The `PATH` of a command that starts in `cwd`.
+    /// The host's programs run on no other machine.
+    pub(crate) fn program_to_lend(&self, sandbox: &Sandbox, name: &OsStr) -> Option<PathBuf> {
+        let is_here = sandbox.backend().machine() == Machine::Host;
+        self.find_program(name).filter(|_| is_here)
+    }
+
+    /// The `PATH` of a command that starts in `cwd`. An engine elsewhere adds its own machine's.
     pub(crate) fn search_path(&self, sandbox: &Sandbox, cwd: &Path) -> impl Iterator<Item = PathBuf> {
         let own = sandbox
             .policy
@@ -96,7 +103,8 @@ impl Surroundings {
             .layout
             .as_ref()
             .map(|_| WorkspaceFolders::of(&sandbox.root_path).programs(cwd));
-        own.into_iter().flatten().chain(self.paths_in("PATH"))
+        let is_here = sandbox.backend().machine() == Machine::Host;
+        own.into_iter().flatten().chain(self.paths_in("PATH").filter(move |_| is_here))
     }
 
     pub(crate) fn caller(&self, sandbox: &Sandbox, registries: Registries) -> Caller {
@@ -104,6 +112,7 @@ impl Surroundings {
         let certificates = CERTIFICATE_VARIABLES.split(' ').flat_map(|name| self.paths_in(name));
         let rustup = self
             .paths_in("RUSTUP_HOME")
+            .filter(|_| sandbox.backend().machine() == Machine::Host)
             .flat_map(|home| ["toolchains", "settings.toml"].map(|name| home.join(name)));
         let is_here = |folder: &PathBuf| {
             *folder != self.folders.current
@@ -130,7 +139,7 @@ impl Surroundings {
     pub(crate) fn invocation(&self, sandbox: &Sandbox, values: &EnvValues, job: Job) -> Invocation {
         let mut registries = self.registries(&sandbox.policy.settings.profiles);
         let mut for_tools = std::mem::take(&mut registries.variables);
-        if !sandbox.policy.permissions.may_connect() {
+        if !sandbox.policy.permissions.may_connect() && sandbox.backend() != Backend::None {
             for_tools.extend(RETRY_VARIABLES.map(|name| (name, "0".into())));
         }
         let caller = self.caller(sandbox, registries);
@@ -138,7 +147,10 @@ impl Surroundings {
             name.starts_with("LC_")
                 || KEPT.split(' ').chain(CERTIFICATE_VARIABLES.split(' ')).any(|kept| kept == name)
         };
-        let kept = self.variables.iter().filter(|(name, _)| is_kept(name));
+        let is_foreign = |name: &str| {
+            sandbox.backend().machine() != Machine::Host && ["PATH", "RUSTUP_HOME"].contains(&name)
+        };
+        let kept = self.variables.iter().filter(|(name, _)| is_kept(name) && !is_foreign(name));
         let mut env: EnvValues = kept.map(|(name, value)| (name.clone(), RawString::new(value))).collect();
 
         env.extend(for_tools.into_iter().map(|(name, value)| (name.into(), RawString::new(value))));

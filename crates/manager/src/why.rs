@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 
 use holdpen_engine::Survey;
 use holdpen_model::audit::{Action, Draft};
+use holdpen_model::backend::Machine;
 use holdpen_model::policy::{Approval, Call, CallName, Host, PermissionType, Permissions};
 use holdpen_model::rules::{Access, Cause, Operation, Verdict};
 use holdpen_model::sandbox::Sandbox;
@@ -12,7 +13,7 @@ use holdpen_model::{Error, Result, line};
 use schemars::JsonSchema;
 use serde::Serialize;
 
-use crate::Manager;
+use crate::{Backend, Isolation, Manager};
 
 /// The verdict on one operation.
 #[derive(Clone, Debug, Serialize, JsonSchema)]
@@ -67,7 +68,7 @@ impl Answer {
     fn held(wanted: Approval) -> Self {
         let reason = match wanted.kind {
             PermissionType::InstallSystem => {
-                "system packages need an approval, and even then the system's folders stay read-only"
+                "system packages need an approval, and only the backend docker can install them"
             }
             _ => "it is held until it is approved",
         };
@@ -92,7 +93,24 @@ impl Manager {
         policy.permissions.approved.append(&mut policy.settings.approved_once);
         let caller =
             self.surroundings.caller(sandbox, self.surroundings.registries(&policy.settings.profiles));
-        Survey::new(&policy, &self.home().site(sandbox), &caller)
+        let site = self.home().site(sandbox);
+        match self.isolation(sandbox) {
+            Some(Isolation::Landlock | Isolation::Container) => {
+                Survey::without_mounts(&policy, &site, &caller, sandbox.backend().machine())
+            }
+            _ => Survey::new(&policy, &site, &caller),
+        }
+    }
+
+    /// The one that was asked for, or else the one that its last command had.
+    #[doc(hidden)]
+    pub fn isolation(&self, sandbox: &Sandbox) -> Option<Isolation> {
+        let last = || self.store.last_result(&sandbox.id).map(|result| result.isolation);
+        match sandbox.backend() {
+            Backend::None => Some(Isolation::None),
+            Backend::Docker => last().or(Some(Isolation::Landlock)),
+            _ => sandbox.policy.settings.placement.isolation.or_else(last),
+        }
     }
 
     /// As [`Manager::why`], and logs the question.
@@ -110,6 +128,12 @@ impl Manager {
     pub fn why(&self, sandbox: &Sandbox, kind: &str, target: &str) -> Result<Answer> {
         if target.trim().is_empty() || target.len() > 128 << 10 || target.contains('\0') {
             return Err(Error::invalid("the target is empty, longer than 128 KiB or holds NUL; correct it"));
+        }
+        if sandbox.backend() == Backend::None {
+            return Ok(Answer {
+                authority: Authority::System,
+                ..Answer::plain(true, "the backend none has no wall")
+            });
         }
         let mut survey = self.survey(sandbox)?;
         if kind == "system:call" {
@@ -180,13 +204,17 @@ impl Manager {
                 .map(|folder| folder.join(&name))
                 .find(|path| path.is_file()),
         };
-        let Some(program) = program else {
-            return Answer::plain(false, format!("{} is not on PATH", show(&name)));
-        };
-        let (path, readable) = self.judge_file(sandbox, survey, Access::Read, &program);
-        // Starting a program is no read that `--ask=file:read` holds.
-        if !readable.allowed && !survey.rules.files.zone(&path).is_granted() {
-            return readable;
+        match program {
+            // Only its engine knows what another machine has.
+            None if sandbox.backend().machine() != Machine::Host => {}
+            None => return Answer::plain(false, format!("{} is not on PATH", show(&name))),
+            Some(program) => {
+                let (path, readable) = self.judge_file(sandbox, survey, Access::Read, &program);
+                // Starting a program is no read that `--ask=file:read` holds.
+                if !readable.allowed && !survey.rules.files.zone(&path).is_granted() {
+                    return readable;
+                }
+            }
         }
         let (argv, permissions): (Vec<String>, _) =
             (words.iter().map(encode).collect(), &survey.rules.permissions);

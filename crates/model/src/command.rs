@@ -5,9 +5,10 @@ use std::collections::BTreeMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use crate::backend::{Backend, Isolation};
 use crate::policy::{Holder, QuotaKind};
 use crate::rules::Refusal;
-use crate::sandbox::{Isolation, Usage};
+use crate::sandbox::Usage;
 use crate::text::keywords;
 use crate::time::Timestamp;
 use crate::{RawPath, RawString};
@@ -93,6 +94,8 @@ pub struct CommandResult {
     pub duration: u64,
     pub resource_usage: Usage,
     pub quota_held_by: BTreeMap<QuotaKind, Holder>,
+    #[serde(default)]
+    pub backend: Backend,
     pub isolation: Isolation,
     pub guardrails: Vec<String>,
     pub denials: Vec<Refusal>,

@@ -1,6 +1,7 @@
 //! What a policy says, what it decides, and the messages that carry both. Nothing here does I/O.
 
 pub mod audit;
+pub mod backend;
 pub mod command;
 pub mod error;
 pub mod git_config;

@@ -10,11 +10,28 @@ use serde::{Deserialize, Serialize};
 
 use crate::Result;
 use crate::audit::{Details, Event};
+use crate::backend::{Isolation, Machine};
 use crate::command::Invocation;
 use crate::policy::{Approval, Holder, Host, HostName, Policy, QuotaKind};
-use crate::sandbox::Isolation;
+use crate::sandbox::Site;
+
+/// What an engine is started with.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Setup {
+    pub id: String,
+    pub site: Site,
+    pub machine: Machine,
+    /// Without one, the strongest that works.
+    pub isolation: Option<Isolation>,
+    pub wants_cgroup: bool,
+}
 
 pub trait Engine: Send + Sync {
+    /// Waits until its isolation is certain. `false` means that it has had to begin again with another, and
+    /// that what was prepared is void. Call it before this process has a second thread.
+    fn confirm(&mut self) -> Result<bool> {
+        Ok(true)
+    }
     fn isolation(&self) -> Isolation;
 
     /// Begins to build a command's wall. Nothing runs until [`Process::start`].
@@ -104,6 +121,10 @@ pub trait Witness: Send + Sync {
     /// Waits while the log is behind, or the sandbox is suspended. `false` means that the operation must not go ahead.
     fn record(&self, event: Event) -> bool;
 
+    /// For an engine in a container, which cannot see that.
+    fn host_has(&self, path: &std::path::Path) -> bool {
+        path.symlink_metadata().map_or_else(|cause| cause.kind() == io::ErrorKind::PermissionDenied, |_| true)
+    }
     /// Records a look-up, and returns the name if it is allowed.
     fn look_up(&self, name: &str, details: Details) -> Option<HostName>;
 
@@ -160,6 +181,8 @@ pub enum Control {
     SignalGroup(i32),
     /// Makes it the foreground of its terminal, and lets it go on.
     GiveKeyboard,
+    /// For a terminal whose outer end is on another machine.
+    Resize { rows: u16, columns: u16 },
     /// Ends every process of the command.
     Kill,
 }

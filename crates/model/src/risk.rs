@@ -38,7 +38,7 @@ keywords!(Origin, "a file's origin" {
 });
 
 /// What the watch saw of a file in a writable grant, just before it was deleted or moved.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, serde::Deserialize)]
 pub struct HostFile {
     pub born: Timestamp,
     pub is_folder: bool,

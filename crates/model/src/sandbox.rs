@@ -6,7 +6,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::audit::Traffic;
-use crate::policy::{Policy, PortMapping, QuotaKind};
+use crate::backend::Backend;
+use crate::policy::{Permissions, Policy, PortMapping, Quota, QuotaKind, Settings};
 use crate::text::keywords;
 use crate::time::Timestamp;
 use crate::{Error, ErrorCode, RawPath, Result};
@@ -15,10 +16,6 @@ keywords!(Status, "a status" {
     Active = "active",
     Suspended = "suspended",
     Destroyed = "destroyed",
-});
-
-keywords!(Isolation, "an isolation" {
-    Namespaces = "namespaces",
 });
 
 #[derive(Clone, Debug, PartialEq, Serialize, JsonSchema)]
@@ -32,7 +29,8 @@ pub struct Sandbox {
     pub one_off: bool,
     /// Which server's it is. The command line's own are `cli`.
     pub owner: String,
-    #[serde(flatten)]
+    #[serde(flatten, serialize_with = "show_policy")]
+    #[schemars(with = "ShownPolicy<'static>")]
     pub policy: Policy,
     pub resource_usage: Usage,
     pub ports: Vec<Port>,
@@ -43,7 +41,26 @@ pub struct Sandbox {
     pub last_accessed_at: Timestamp,
 }
 
+#[derive(Serialize, JsonSchema)]
+struct ShownPolicy<'a> {
+    backend: Backend,
+    /// Null under the backend `none`, where no rule holds.
+    permissions: Option<&'a Permissions>,
+    quota: &'a Quota,
+    settings: &'a Settings,
+}
+
+fn show_policy<S: serde::Serializer>(policy: &Policy, serializer: S) -> Result<S::Ok, S::Error> {
+    let Policy { permissions, quota, settings } = policy;
+    let backend = settings.placement.backend;
+    ShownPolicy { backend, permissions: (backend != Backend::None).then_some(permissions), quota, settings }
+        .serialize(serializer)
+}
+
 impl Sandbox {
+    pub fn backend(&self) -> Backend {
+        self.policy.settings.placement.backend
+    }
     pub fn new(id: String, name: String, policy: Policy, workspace: &Path, origin: &Path) -> Self {
         let now = Timestamp::now();
         Self {

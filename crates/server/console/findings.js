@@ -39,7 +39,7 @@ export function findings(id) {
   const root = element("div");
   function refresh({ permissions }, { patterns }) {
     const whenEmpty =
-      permissions.monitor === "off"
+      permissions?.monitor === "off"
         ? "The monitor is off for this sandbox."
         : "The monitor has found nothing.";
     update(

@@ -101,17 +101,19 @@ fn bind(path: &Path) -> io::Result<UnixListener> {
     Ok(socket.into())
 }
 
-/// A sandbox runs as the user too, and may have been granted the socket. But it has a PID namespace of its own.
+/// A sandbox runs as the user too, and may have been granted the socket. But it has a PID namespace of its own,
+/// or else its socket has been given a name.
 fn is_the_users(stream: &UnixStream) -> bool {
     let depth = |process: &str| {
         let status = fs::read(format!("/proc/{process}/status")).ok()?;
         let ids = status.split(|byte| *byte == b'\n').find(|line| line.starts_with(b"NSpid:"))?;
         Some(ids.split(|byte| *byte == b'\t').count())
     };
-    net::sockopt::socket_peercred(stream).is_ok_and(|peer| {
-        peer.uid == rustix::process::geteuid()
-            && depth(&peer.pid.to_string()).is_some_and(|theirs| Some(theirs) == depth("self"))
-    })
+    stream.peer_addr().is_ok_and(|peer| peer.is_unnamed())
+        && net::sockopt::socket_peercred(stream).is_ok_and(|peer| {
+            peer.uid == rustix::process::geteuid()
+                && depth(&peer.pid.to_string()).is_some_and(|theirs| Some(theirs) == depth("self"))
+        })
 }
 
 fn converse(service: &Arc<Service>, stream: UnixStream) -> Result<()> {

@@ -47,6 +47,14 @@ impl Store {
         }
     }
 
+    pub fn last_result(&self, sandbox_id: &str) -> Option<CommandResult> {
+        let query = "SELECT result FROM sandbox_commands WHERE sandbox_id = ? AND result IS NOT NULL ORDER BY id DESC LIMIT 1";
+        self.connection
+            .prepare_cached(query)
+            .and_then(|mut query| query.query_row([sandbox_id], |row| json(row, "result")))
+            .ok()
+    }
+
     /// Does ahead, while a command starts, what saving its result would otherwise wait for.
     pub fn rehearse_ending(&self, sandbox_id: &str) {
         self.tidy();

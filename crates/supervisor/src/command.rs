@@ -293,6 +293,7 @@ impl Command {
             duration,
             resource_usage: usage,
             quota_held_by: supervisor.holders(),
+            backend: self.policy.settings.placement.backend,
             isolation: supervisor.engine.isolation(),
             guardrails: exit.guardrails,
             denials,

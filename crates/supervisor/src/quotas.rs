@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use holdpen_model::audit::{Action, Details, Draft, Event, Traffic};
+use holdpen_model::backend::Isolation;
 use holdpen_model::link::{Breach, Effect};
 use holdpen_model::policy::{Holder, QuotaKind};
 use holdpen_model::sandbox::Sandbox;
@@ -136,6 +137,9 @@ impl Supervisor {
 
     pub(crate) fn holders(&self) -> BTreeMap<QuotaKind, Holder> {
         let holder = |kind| match kind {
+            QuotaKind::Bandwidth | QuotaKind::Connections if self.engine.isolation() == Isolation::None => {
+                Holder::NotEnforced
+            }
             QuotaKind::Bandwidth | QuotaKind::Connections => Holder::Gateway,
             QuotaKind::Audit => Holder::Log,
             _ => self.engine.holder(kind),

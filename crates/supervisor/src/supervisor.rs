@@ -7,6 +7,7 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use holdpen_model::audit::{Action, Details, Event};
+use holdpen_model::backend::{Backend, Isolation};
 use holdpen_model::command::Invocation;
 use holdpen_model::link::{Engine, Launch, Process};
 use holdpen_model::policy::{Approval, AuditLevel, Policy, QuotaKind};
@@ -225,6 +226,13 @@ impl Supervisor {
     /// Whether every command has ended and been saved.
     pub fn is_at_rest(&self) -> bool {
         self.commands.lock().is_empty() && self.recorder.failure().is_none()
+    }
+
+    /// For a process that is about to end. Its engine ends with it, but a container or a folder would outlast it.
+    pub fn part_with_engine(&self, sandbox: &Sandbox) {
+        if sandbox.backend() != Backend::Native || self.engine.isolation() != Isolation::Namespaces {
+            self.engine.stop();
+        }
     }
 
     pub(crate) fn stop(&self) {

@@ -16,6 +16,7 @@ pub struct Program<'a> {
     pub path: &'a CStr,
     pub argv: &'a [CString],
     pub env: &'a [CString],
+    /// An empty one is not applied.
     pub filter: &'a [Instruction],
     /// Sent as the unused sixth argument. The filter lets `execve` and `exit` pass with it.
     pub password: u64,
@@ -48,7 +49,7 @@ struct Shared<'a> {
 const SHELL: &CStr = c"/bin/sh";
 
 /// Returns the program's id, which is also its process group, and the filter's listener.
-pub fn launch(program: &Program<'_>) -> Result<(Pid, OwnedFd), Failure> {
+pub fn launch(program: &Program<'_>) -> Result<(Pid, Option<OwnedFd>), Failure> {
     let pointers = |words: &[CString]| -> Vec<*const c_char> {
         words.iter().map(|word| word.as_ptr()).chain([std::ptr::null()]).collect()
     };
@@ -81,7 +82,10 @@ pub fn launch(program: &Program<'_>) -> Result<(Pid, OwnedFd), Failure> {
     let listener = (shared.listener >= 0).then(|| unsafe { OwnedFd::from_raw_fd(shared.listener) });
     let error = io::Error::from_raw_os_error(shared.errno);
     match (Pid::from_raw(pid), listener) {
-        (Some(pid), Some(listener)) if shared.errno == 0 => Ok((pid, listener)),
+        (Some(pid), listener) if shared.errno == 0 && (listener.is_some() || length == 0) => {
+            Ok((pid, listener))
+        }
+        (_, None) if length == 0 && shared.has_joined => Err(Failure::Program(error)),
         (_, Some(_)) => Err(Failure::Program(error)),
         (_, None) if shared.has_joined => Err(Failure::Filter(error)),
         (_, None) => Err(Failure::Cgroup(error)),
@@ -107,10 +111,15 @@ extern "C" fn child(shared: *mut c_void) -> c_int {
         libc::sigprocmask(libc::SIG_SETMASK, &raw const nothing, std::ptr::null_mut());
 
         let flags = libc::SECCOMP_FILTER_FLAG_NEW_LISTENER | libc::SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV;
-        let listener =
-            libc::syscall(libc::SYS_seccomp, libc::SECCOMP_SET_MODE_FILTER, flags, &raw const shared.filter);
-        shared.listener = listener as c_int;
-        if listener >= 0 {
+        if shared.filter.len > 0 {
+            shared.listener = libc::syscall(
+                libc::SYS_seccomp,
+                libc::SECCOMP_SET_MODE_FILTER,
+                flags,
+                &raw const shared.filter,
+            ) as c_int;
+        }
+        if shared.listener >= 0 || shared.filter.len == 0 {
             libc::syscall(
                 libc::SYS_execve,
                 shared.path,

@@ -10,7 +10,9 @@ pub mod net;
 pub mod process;
 pub mod seccomp;
 pub mod signals;
+pub mod status;
 pub mod terminal;
+pub mod tree;
 pub mod wait;
 
 use std::io;

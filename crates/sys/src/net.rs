@@ -22,6 +22,21 @@ fn configure(interface: &str, call: libc::c_ulong, fill: impl FnOnce(&mut libc::
     checked(unsafe { libc::ioctl(socket.as_raw_fd(), call as _, &raw const request) }).map(drop)
 }
 
+/// Ends it with a reset, so that its peer cannot take a cut stream for a whole one.
+pub fn reset(socket: &std::net::TcpStream) {
+    let _ = rustix::net::connect_unspec(socket);
+}
+
+/// Without a capability, nobody can undo this.
+pub fn bind_to_loopback(socket: impl std::os::fd::AsFd) -> io::Result<()> {
+    let (socket, name) = (socket.as_fd().as_raw_fd(), c"lo");
+    // SAFETY: the kernel reads three bytes, which are the name and its NUL.
+    checked(unsafe {
+        libc::setsockopt(socket, libc::SOL_SOCKET, libc::SO_BINDTODEVICE, name.as_ptr().cast(), 3)
+    })
+    .map(drop)
+}
+
 pub fn raise_loopback() -> io::Result<()> {
     let up = (libc::IFF_UP | libc::IFF_RUNNING) as libc::c_short;
     configure("lo", libc::SIOCSIFFLAGS, |request| request.ifr_ifru.ifru_flags = up)

@@ -133,9 +133,18 @@ impl Listener {
 
     /// Answers an `open` with a copy of this descriptor.
     pub fn answer_with(&self, id: u64, file: impl AsFd, closes_on_exec: bool) -> rustix::io::Result<()> {
+        self.add(id, file, closes_on_exec, libc::SECCOMP_ADDFD_FLAG_SEND as u32).map(drop)
+    }
+
+    /// Gives the caller a copy of this descriptor, and returns its number there.
+    pub fn give(&self, id: u64, file: impl AsFd, closes_on_exec: bool) -> rustix::io::Result<i32> {
+        self.add(id, file, closes_on_exec, 0)
+    }
+
+    fn add(&self, id: u64, file: impl AsFd, closes_on_exec: bool, flags: u32) -> rustix::io::Result<i32> {
         let addition = libc::seccomp_notif_addfd {
             id,
-            flags: libc::SECCOMP_ADDFD_FLAG_SEND as u32,
+            flags,
             srcfd: file.as_fd().as_raw_fd().cast_unsigned(),
             newfd: 0,
             newfd_flags: if closes_on_exec { libc::O_CLOEXEC as u32 } else { 0 },
@@ -143,7 +152,7 @@ impl Listener {
         // SAFETY: this request reads one `seccomp_notif_addfd`.
         let added =
             checked(unsafe { libc::ioctl(self.raw(), libc::SECCOMP_IOCTL_NOTIF_ADDFD, &raw const addition) });
-        added.map(drop).map_err(|cause| Errno::from_io_error(&cause).unwrap_or(Errno::IO))
+        added.map_err(|cause| Errno::from_io_error(&cause).unwrap_or(Errno::IO))
     }
 
     fn raw(&self) -> libc::c_int {

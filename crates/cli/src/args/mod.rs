@@ -135,7 +135,11 @@ pub enum Command {
     /// Show the state folder and what it holds
     Status,
     /// Check that this machine can run sandboxes, and say how to fix it
-    Doctor,
+    Doctor {
+        /// Only print the AppArmor profile that lets this program have user namespaces on Ubuntu
+        #[arg(long)]
+        apparmor_profile: bool,
+    },
     /// Manage the database
     #[command(subcommand)]
     Db(DbCommand),

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::str::FromStr;
 
 use clap::Args;
-use holdpen_manager::Sources;
+use holdpen_manager::{Backend, Sources};
 use holdpen_model::policy::{
     Ask, AuditLevel, CallsLayer, EnvRule, FilesLayer, Layer, MonitorMode, NetworkLayer, PermissionsLayer,
     QuotaKind, QuotaLayer,
@@ -91,12 +91,21 @@ pub struct PolicyArgs {
     /// A shell line to run on the host for each alert, which it gets as JSON on its input
     #[arg(long, value_name = "COMMAND")]
     on_alert: Option<String>,
-    /// Where the sandbox runs
-    #[arg(long, value_parser = ["native"])]
-    backend: Option<String>,
-    /// How it is walled in
-    #[arg(long, value_parser = ["auto", "namespaces"])]
+    /// Where the sandbox runs: native, docker, firejail, wsl, or none, which has no wall
+    #[arg(long, value_name = "NAME")]
+    backend: Option<Backend>,
+    /// How it is walled in; auto takes the strongest that works
+    #[arg(long, value_parser = ["auto", "namespaces", "landlock"])]
     isolation: Option<String>,
+    /// For docker: any Linux image with a shell; by default one with Node, Python and git
+    #[arg(long, value_name = "NAME")]
+    image: Option<String>,
+    /// For wsl: by default WSL's own default
+    #[arg(long, value_name = "NAME")]
+    distribution: Option<String>,
+    /// For firejail: a profile to apply round the engine
+    #[arg(long, value_name = "FILE")]
+    firejail_profile: Option<PathBuf>,
     /// Refuse to start where one of your rules would be only a guardrail
     #[arg(long)]
     strict: bool,
@@ -199,6 +208,11 @@ impl PolicyArgs {
             ask_timeout: self.ask_timeout,
             on_alert: self.on_alert,
             strict: self.strict,
+            backend: self.backend,
+            isolation: self.isolation.and_then(|word| word.parse().ok()),
+            image: self.image,
+            distribution: self.distribution,
+            firejail_profile: self.firejail_profile,
         })
     }
 }

@@ -58,7 +58,7 @@ impl Signals {
 impl Forwarder {
     fn pass(&self, signal: i32, command: &dyn Running, terminal: Option<&Joined>) {
         match signal {
-            SIGWINCH => terminal.iter().for_each(|terminal| terminal.resize()),
+            SIGWINCH => terminal.and_then(Joined::resize).into_iter().for_each(|size| command.control(size)),
             // We may be waiting for a slow reader, and must stay easy to end.
             _ if self.has_ended.load(Ordering::Acquire) => {
                 terminal.iter().for_each(|terminal| terminal.restore());

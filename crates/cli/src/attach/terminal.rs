@@ -7,6 +7,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use holdpen_model::command;
+use holdpen_model::link::Control;
 use holdpen_sys::wait;
 use parking_lot::Mutex;
 use rustix::event::PollFlags;
@@ -115,9 +116,12 @@ impl Joined {
         }
     }
 
-    pub fn resize(&self) {
-        let _ = termios::tcgetwinsize(self.outer.screen)
-            .and_then(|size| termios::tcsetwinsize(&self.inner, size));
+    /// Returns what the command must be sent, where its terminal is not on this machine.
+    pub fn resize(&self) -> Option<Control> {
+        let size = termios::tcgetwinsize(self.outer.screen).ok()?;
+        termios::tcsetwinsize(&self.inner, size)
+            .err()
+            .map(|_| Control::Resize { rows: size.ws_row, columns: size.ws_col })
     }
 
     pub fn relay_keys(&self, ended: BorrowedFd<'_>) {

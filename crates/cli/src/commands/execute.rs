@@ -68,7 +68,7 @@ pub fn exec(manager: &Manager, args: ExecArgs, printer: Printer) -> Result<i32> 
     let sandbox = manager.find_usable(&args.id)?;
     let job = match (args.line, args.code, args.file) {
         (Some(text), ..) => Job { argv: line::arguments(&text), ..Job::default() },
-        (_, Some(code), _) => manager.surroundings.code_job(&code)?,
+        (_, Some(code), _) => manager.surroundings.code_job(&sandbox, &code)?,
         (.., Some(file)) => manager.surroundings.file_job(&file)?,
         _ => Job { argv: args.argv, ..Job::default() },
     };

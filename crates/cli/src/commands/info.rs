@@ -3,7 +3,7 @@
 use std::ffi::OsStr;
 use std::fmt::Display;
 
-use holdpen_manager::{Manager, Surroundings};
+use holdpen_manager::{Backend, Isolation, Manager, Surroundings};
 use holdpen_model::policy::{Ask, Profile, QuotaKind};
 use holdpen_model::sandbox::{Sandbox, Status};
 use holdpen_model::text::{encode, printable};
@@ -17,6 +17,10 @@ use crate::print::{Printer, table};
 struct Detailed<'a> {
     #[serde(flatten)]
     sandbox: &'a Sandbox,
+    #[serde(rename = "containerId", skip_serializing_if = "Option::is_none")]
+    container_id: Option<String>,
+    /// Unknown until its first command, unless one was asked for.
+    isolation: Option<Isolation>,
     runtime: Vec<RawPath>,
     protected: Vec<RawPath>,
     guardrails: Vec<String>,
@@ -35,12 +39,15 @@ pub fn list(manager: &Manager, status: Option<Status>, runs: bool, printer: Prin
                 sandbox.id.chars().take(8).collect(),
                 sandbox.name.clone(),
                 sandbox.status.to_string(),
-                format!(
-                    "{} read, {} write, {} hosts",
-                    files.read.len(),
-                    files.write.len(),
-                    network.allowed.len()
-                ),
+                match sandbox.backend() {
+                    Backend::None => "no wall".into(),
+                    _ => format!(
+                        "{} read, {} write, {} hosts",
+                        files.read.len(),
+                        files.write.len(),
+                        network.allowed.len()
+                    ),
+                },
                 Unit::Milliseconds.format(sandbox.resource_usage.cpu_time),
                 Unit::Size(1).format(sandbox.resource_usage.peak_memory),
                 Unit::Size(1).format(sandbox.resource_usage.storage),
@@ -56,9 +63,12 @@ pub fn list(manager: &Manager, status: Option<Status>, runs: bool, printer: Prin
 
 pub fn info(manager: &Manager, id: &str, printer: Printer) -> Result<i32> {
     let sandbox = manager.measured(&manager.find(id)?.id)?;
-    let survey = manager.survey(&sandbox)?;
+    let survey =
+        if sandbox.backend() == Backend::None { Default::default() } else { manager.survey(&sandbox)? };
     let detailed = Detailed {
         sandbox: &sandbox,
+        container_id: manager.container_id(&sandbox),
+        isolation: manager.isolation(&sandbox),
         runtime: survey.runtime.into_iter().map(RawPath).collect(),
         protected: survey.protected.into_iter().map(RawPath).collect(),
         guardrails: survey.guardrails.into_iter().collect(),
@@ -87,14 +97,22 @@ fn describe(detailed: &Detailed<'_>) -> String {
             each(sandbox.policy.quota.get(kind).map(|limit| kind.format(limit)).as_slice()),
         )
     });
-    let rules = [
+    let facts = [
         ("id", each(&[&sandbox.id])),
         ("name", each(&[&sandbox.name])),
         ("status", each(&[sandbox.status])),
         ("owner", each(&[&sandbox.owner])),
         ("workspace", each(&[&sandbox.root_path])),
+        ("backend", each(&[sandbox.backend()])),
+        ("isolation", each(detailed.isolation.as_slice())),
+        ("image", each(settings.placement.image.as_slice())),
+        ("container", each(detailed.container_id.as_slice())),
+        ("distribution", each(settings.placement.distribution.as_slice())),
         ("created", each(&[sandbox.created_at])),
         ("last used", each(&[sandbox.last_accessed_at])),
+        ("timeout", each(settings.timeout.map(|timeout| Unit::Milliseconds.format(timeout)).as_slice())),
+    ];
+    let rules = [
         ("profiles", line(&settings.profiles)),
         ("fileSystem.read", each(&files.read)),
         ("fileSystem.write", each(&files.write)),
@@ -130,8 +148,8 @@ fn describe(detailed: &Detailed<'_>) -> String {
                 .collect(),
         ),
         ("onAlert", settings.on_alert.iter().map(|hook| hook.line.clone()).collect()),
-        ("timeout", each(settings.timeout.map(|timeout| Unit::Milliseconds.format(timeout)).as_slice())),
     ];
+    let rules = rules.into_iter().filter(|_| sandbox.backend() != Backend::None);
     let found = [
         ("protected", each(&detailed.protected)),
         ("guardrails", each(&detailed.guardrails)),
@@ -139,11 +157,12 @@ fn describe(detailed: &Detailed<'_>) -> String {
         ("warnings", each(&detailed.warnings)),
     ];
     let owned = |(key, values): (&str, Vec<String>)| (key.to_owned(), values);
-    let rows =
-        rules.map(owned).into_iter().chain(quotas).chain(found.map(owned)).flat_map(|(key, values)| {
+    let rows = facts.into_iter().chain(rules).map(owned).chain(quotas).chain(found.map(owned)).flat_map(
+        |(key, values)| {
             let keys = [key].into_iter().chain(std::iter::repeat(String::new()));
             keys.zip(values).map(<[String; 2]>::from)
-        });
+        },
+    );
     table(["", ""], rows)
 }
 

@@ -38,9 +38,14 @@ pub fn init_database(manager: &Manager, printer: Printer) -> Result<i32> {
     printer.result(&facts, || format!("The database is ready: {}", show(&path)))
 }
 
+pub fn apparmor_profile(printer: Printer) -> Result<i32> {
+    let profile = holdpen_manager::doctor::apparmor_profile()?;
+    printer.result(&json!({ "profile": profile }), || profile.trim_end().to_owned())
+}
+
 pub fn doctor(printer: Printer) -> Result<i32> {
     let found = diagnose();
-    let Diagnosis { ok, isolation, checks, quota_held_by: holders } = &found;
+    let Diagnosis { ok, isolation, backends, checks, quota_held_by: holders } = &found;
     printer.result(&found, || {
         let rows = checks.iter().flat_map(|check| {
             let verdict = if check.ok {
@@ -57,7 +62,9 @@ pub fn doctor(printer: Printer) -> Result<i32> {
         let summary = summary.unwrap_or_else(|| "No command will start until the failures are fixed.".into());
         let quotas =
             holders.iter().map(|(kind, holder)| [String::new(), kind.flag().into(), holder.describe(*kind)]);
-        format!("{}\n\n{summary}", table(["", "", ""], rows.chain(quotas)))
+        let backends =
+            backends.iter().map(|backend| backend.word()).chain(["none"]).collect::<Vec<_>>().join(", ");
+        format!("{}\n\nBackends: {backends}\n{summary}", table(["", "", ""], rows.chain(quotas)))
     })?;
     Ok(i32::from(!ok))
 }

@@ -61,7 +61,8 @@ pub fn dispatch(command: Command, printer: Printer) -> Result<i32> {
         Command::Serve(args) => servers::serve(args),
         Command::Mcp(args) => servers::mcp(*args),
         Command::Status => machine::status(&manager()?, printer),
-        Command::Doctor => machine::doctor(printer),
+        Command::Doctor { apparmor_profile: true } => machine::apparmor_profile(printer),
+        Command::Doctor { .. } => machine::doctor(printer),
         Command::Db(DbCommand::Init) => machine::init_database(&manager()?, printer),
         Command::Completions { shell } => {
             let mut script = Vec::new();

@@ -3,17 +3,18 @@
 
 mod dns;
 mod held;
+mod loopback;
 mod stand_ins;
 
 use std::collections::HashMap;
-use std::io;
+use std::io::{self, Read, Write};
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener, TcpStream, UdpSocket};
 use std::os::fd::{AsFd, OwnedFd};
 use std::sync::{Arc, OnceLock, Weak};
 use std::time::{Duration, Instant};
 
 use holdpen_model::audit::Details;
-use holdpen_model::link::Witness;
+use holdpen_model::link::{Passage, Witness};
 use holdpen_model::policy::Host;
 use holdpen_model::{Context, Error, Result};
 use holdpen_sys::wait;
@@ -22,10 +23,11 @@ use rustix::io::Errno;
 use rustix::net;
 
 pub use held::hold;
+pub use loopback::Loopback;
 use stand_ins::StandIns;
 
 use crate::init_link::InitLink;
-use crate::orders::{Errand, GATEWAY_PORT};
+use crate::orders::Errand;
 
 /// Only a program that floods its own loopback makes a connection within it take longer.
 const LOOPBACK_TIME: Duration = Duration::from_secs(5);
@@ -34,6 +36,8 @@ pub struct Gateway {
     init: Arc<InitLink>,
     listener: OnceLock<Result<Mutex<TcpListener>>>,
     names: Arc<Names>,
+    /// `None` where the sandbox has a network of its own.
+    pub loopback: Option<Loopback>,
 }
 
 type Asker = (Weak<dyn Witness>, Details);
@@ -46,18 +50,24 @@ struct Names {
 }
 
 impl Gateway {
-    pub fn new(init: Arc<InitLink>) -> Self {
-        Self { init, listener: OnceLock::new(), names: Arc::default() }
+    pub fn new(init: Arc<InitLink>, loopback: Option<Loopback>) -> Self {
+        Self { init, loopback, listener: OnceLock::new(), names: Arc::default() }
     }
 
     pub fn open(&self) -> Result<&Mutex<TcpListener>> {
         let start = || {
-            let [stub, listener] = self.init.fetch(Errand::Gateway)?;
+            let (stub, listener) = match &self.loopback {
+                Some(loopback) => loopback.open_gateway().cannot("open the gateway")?,
+                None => self
+                    .init
+                    .fetch(Errand::Gateway)
+                    .map(|[stub, listener]| (Some(stub.into()), listener.into()))?,
+            };
             let names = Arc::clone(&self.names);
-            std::thread::Builder::new()
-                .spawn(move || names.serve(&stub.into()))
+            stub.map(|stub| std::thread::Builder::new().spawn(move || names.serve(&stub)))
+                .transpose()
                 .cannot("start the DNS stub")?;
-            Ok(Mutex::new(listener.into()))
+            Ok(Mutex::new(listener))
         };
         self.listener.get_or_init(start).as_ref().map_err(Error::clone)
     }
@@ -80,6 +90,11 @@ impl Gateway {
         Ok(())
     }
 
+    /// Answers the questions of one TCP connection, as if it led outside.
+    pub fn name_service(&self, witness: &Arc<dyn Witness>, details: Details) -> Box<dyn Passage> {
+        Box::new(NameService { names: Arc::clone(&self.names), witness: Arc::clone(witness), details })
+    }
+
     /// The name that an address stands in for, or else the address.
     pub fn host_at(&self, address: IpAddr) -> Host {
         self.names.stand_ins.lock().name_at(address).map_or(Host::Address(address), Host::Name)
@@ -91,7 +106,7 @@ impl Gateway {
         // The program may ask for its peer, and gets the address that it named where that is local.
         let is_local = destination.ip().to_canonical().is_loopback() || StandIns::covers(destination.ip());
         let near: IpAddr = match destination.ip() {
-            named if is_local => named,
+            named if is_local && (self.loopback.is_none() || named.to_canonical().is_loopback()) => named,
             IpAddr::V4(_) => Ipv4Addr::LOCALHOST.into(),
             IpAddr::V6(named) if named.to_ipv4_mapped().is_some() => {
                 Ipv4Addr::LOCALHOST.to_ipv6_mapped().into()
@@ -100,7 +115,7 @@ impl Gateway {
         };
         // A connection that a program has made to this port by itself leads nowhere.
         while listener.accept().is_ok() {}
-        match net::connect(socket, &SocketAddr::new(near, GATEWAY_PORT)) {
+        match net::connect(socket, &SocketAddr::new(near, listener.local_addr()?.port())) {
             Ok(()) | Err(Errno::INPROGRESS) => {}
             Err(error) => return Err(error.into()),
         }
@@ -124,6 +139,10 @@ impl Gateway {
     /// Connects to a server inside, on either loopback address.
     pub fn reach(&self, port: u16) -> io::Result<TcpStream> {
         let connect = |address: IpAddr| {
+            if let Some(loopback) = &self.loopback {
+                let own = loopback.own_server(SocketAddr::new(address, port)).ok_or(Errno::CONNREFUSED)?;
+                return TcpStream::connect_timeout(&own, LOOPBACK_TIME);
+            }
             let [socket] =
                 self.init.fetch(Errand::Socket { ipv6: address.is_ipv6() }).map_err(io::Error::other)?;
             net::sockopt::set_socket_timeout(&socket, net::sockopt::Timeout::Send, Some(LOOPBACK_TIME))?;
@@ -152,6 +171,36 @@ impl Names {
                 let _ = stub.send_to(&reply, from);
             }
         }
+    }
+}
+
+struct NameService {
+    names: Arc<Names>,
+    witness: Arc<dyn Witness>,
+    details: Details,
+}
+
+impl Passage for NameService {
+    fn dial(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+
+    fn relay(&mut self, mut inner: TcpStream) {
+        let look_up = |name: &str| {
+            self.witness
+                .look_up(name, self.details.clone())
+                .map(|name| self.names.stand_ins.lock().address_of(name))
+        };
+        let _ = inner.set_nodelay(true);
+        let mut answer_one = || {
+            let mut length = [0; 2];
+            inner.read_exact(&mut length).ok()?;
+            let mut packet = vec![0; u16::from_be_bytes(length).into()];
+            inner.read_exact(&mut packet).ok()?;
+            let reply = dns::answer(&packet[..packet.len().min(dns::LONGEST_PACKET)], look_up)?;
+            inner.write_all(&[&(reply.len() as u16).to_be_bytes()[..], &reply].concat()).ok()
+        };
+        while answer_one().is_some() {}
     }
 }
 

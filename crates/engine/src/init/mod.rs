@@ -1,4 +1,4 @@
-//! The first process of a sandbox. It holds the namespaces, forks a stub for each command, and ends
+//! The first process of a sandbox. It holds any namespaces, forks a stub for each command, and ends
 //! commands. It has one thread, and no command can signal or read it.
 
 mod errands;
@@ -10,8 +10,10 @@ mod streams;
 mod stub;
 
 use std::os::fd::AsFd;
+use std::path::Path;
 use std::time::{Duration, Instant};
 
+use holdpen_model::backend::Isolation;
 use holdpen_model::{Context, Error, Result};
 use holdpen_sys::channel::Channel;
 use holdpen_sys::signals::SignalReader;
@@ -21,7 +23,7 @@ use rustix::thread::{CapabilitySet, UnshareFlags, remove_capability_from_boundin
 
 use crate::identity::Identity;
 use crate::orders::{FromStub, ToInit};
-use crate::probe;
+use crate::{probe, wall};
 
 struct Stub {
     command: u64,
@@ -31,12 +33,30 @@ struct Stub {
     _channel: Channel,
 }
 
-pub fn main(engine: &Channel, identity: Identity) -> i32 {
+pub fn in_namespaces(engine: &Channel, identity: Identity) -> i32 {
+    serve(engine, true, || set_up_namespaces(engine, identity))
+}
+
+/// Nothing ends with it here, so it clears up before it leaves.
+pub fn on_the_host(engine: &Channel, isolation: Isolation, scratch: Option<&Path>) -> i32 {
+    let status = serve(engine, false, || {
+        signals::block_all();
+        rustix::process::set_child_subreaper(Some(Pid::INIT)).cannot("adopt orphans")?;
+        set_dumpable_behavior(DumpableBehavior::NotDumpable).cannot("hide init's memory")?;
+        if isolation == Isolation::Landlock { wall::keep_signals_in() } else { Ok(()) }
+    });
+    strays::kill_adopted(&[]);
+    scratch.map(holdpen_sys::tree::remove);
+    status
+}
+
+fn serve(engine: &Channel, has_namespaces: bool, set_up: impl FnOnce() -> Result<()>) -> i32 {
     // Among them is the engine's end of our lifeline, so without this we might never end.
     if process::close_other_descriptors(&[engine.as_fd()]).is_err() {
         return 1;
     }
-    let ready = set_up(engine, identity).map_err(|error| Error::unavailable(error.message));
+    let ready = leave_the_caller().and_then(|()| set_up()).map_err(|error| Error::unavailable(error.message));
+    let _ = engine.send(&ready);
     let Ok(children) = SignalReader::new(&[libc::SIGCHLD]) else { return 1 };
     let mut stubs: Vec<Stub> = Vec::new();
     loop {
@@ -48,7 +68,9 @@ pub fn main(engine: &Channel, identity: Identity) -> i32 {
             match engine.receive_with() {
                 Ok(Some((ToInit::Fork { command }, descriptors))) => {
                     let channels = descriptors.into_iter().map(Channel::new);
-                    stubs.extend(channels.filter_map(|channel| fork_stub(command, channel, &ready)));
+                    stubs.extend(
+                        channels.filter_map(|channel| fork_stub(command, channel, &ready, has_namespaces)),
+                    );
                 }
                 Ok(Some((ToInit::KillAfter { command, delay }, _))) => {
                     let deadline =
@@ -81,16 +103,19 @@ pub fn main(engine: &Channel, identity: Identity) -> i32 {
         }
         if has_news {
             children.take();
-            reap(&mut stubs);
+            reap(&mut stubs, has_namespaces);
         }
     }
 }
 
-fn set_up(engine: &Channel, identity: Identity) -> Result<()> {
+fn leave_the_caller() -> Result<()> {
     process::silence_standard_streams().cannot("close the standard streams")?;
     process::replace_arguments("holdpen");
     signals::reset_all();
-    rustix::process::setsid().cannot("leave the terminal's session")?;
+    rustix::process::setsid().map(drop).cannot("leave the terminal's session")
+}
+
+fn set_up_namespaces(engine: &Channel, identity: Identity) -> Result<()> {
     let namespaces = UnshareFlags::NEWNS
         | UnshareFlags::NEWNET
         | UnshareFlags::NEWIPC
@@ -112,8 +137,11 @@ fn set_up(engine: &Channel, identity: Identity) -> Result<()> {
     stage::build(identity)
 }
 
-fn fork_stub(command: u64, channel: Channel, ready: &Result<()>) -> Option<Stub> {
-    match ready.clone().and_then(|()| process::fork(|| stub::main(&channel)).cannot("fork for the command")) {
+fn fork_stub(command: u64, channel: Channel, ready: &Result<()>, has_namespaces: bool) -> Option<Stub> {
+    match ready
+        .clone()
+        .and_then(|()| process::fork(|| stub::main(&channel, has_namespaces)).cannot("fork for the command"))
+    {
         Ok(pid) => Some(Stub { command, pid, deadline: None, _channel: channel }),
         Err(error) => {
             let _ = channel.send(&FromStub::Failed(error));
@@ -122,7 +150,7 @@ fn fork_stub(command: u64, channel: Channel, ready: &Result<()>) -> Option<Stub>
     }
 }
 
-fn reap(stubs: &mut Vec<Stub>) {
+fn reap(stubs: &mut Vec<Stub>, has_namespaces: bool) {
     let mut killed = Vec::new();
     while let Ok(Some((pid, status))) = rustix::process::wait(WaitOptions::NOHANG | WaitOptions::UNTRACED) {
         let Some(index) = stubs.iter().position(|stub| stub.pid == pid) else { continue };
@@ -138,7 +166,9 @@ fn reap(stubs: &mut Vec<Stub>) {
     }
     if !killed.is_empty() {
         let living: Vec<Pid> = stubs.iter().map(|stub| stub.pid).collect();
-        if strays::kill(&living) == strays::Swept::Everything {
+        if !has_namespaces {
+            strays::kill_adopted(&living);
+        } else if strays::kill(&living) == strays::Swept::Everything {
             stubs.clear();
         }
     }

@@ -26,7 +26,7 @@ pub struct Prepared {
 }
 
 pub enum Outcome {
-    Started { pid: Pid, listener: OwnedFd, program: RawPath },
+    Started { pid: Pid, listener: Option<OwnedFd>, program: RawPath },
     NotRunnable { code: i32, message: String, program: Option<RawPath> },
 }
 

@@ -6,6 +6,7 @@ use std::fs;
 use rustix::process::{Pid, Signal, WaitOptions, kill_process, wait, waitpid};
 
 use super::stage;
+use crate::descendants;
 
 /// A program that forks faster than we can look takes the whole sandbox with it.
 const MOST_ROUNDS: usize = 100;
@@ -38,6 +39,34 @@ pub fn kill(stubs: &[Pid]) -> Swept {
     let _ = holdpen_sys::signals::send(Pid::INIT, libc::SIGKILL, true);
     while wait(WaitOptions::empty()).is_ok() {}
     Swept::Everything
+}
+
+/// For a subreaper among the host's processes: ends every child but the spared ones, and all beneath.
+pub fn kill_adopted(spared: &[Pid]) {
+    let Ok(proc) = descendants::open_proc() else { return };
+    let pid = |number: u32| Pid::from_raw(number.cast_signed());
+    loop {
+        let children = descendants::children(&proc, std::process::id());
+        let strays: Vec<u32> = children
+            .into_iter()
+            .filter(|child| pid(*child).is_some_and(|child| !spared.contains(&child)))
+            .collect();
+        let all = descendants::with_all_beneath(&proc, strays.clone());
+        let killed: Vec<bool> = all
+            .iter()
+            .map(|one| pid(*one).is_some_and(|one| kill_process(one, Signal::KILL).is_ok()))
+            .collect();
+        // Without a wall, a process may have become another user's.
+        let dying: Vec<Pid> = strays
+            .into_iter()
+            .zip(killed)
+            .filter_map(|(stray, is_killed)| pid(stray).filter(|_| is_killed))
+            .collect();
+        if dying.is_empty() {
+            return;
+        }
+        dying.into_iter().for_each(|stray| _ = waitpid(Some(stray), WaitOptions::empty()));
+    }
 }
 
 fn children_by_parent() -> Option<HashMap<Pid, Vec<Pid>>> {

@@ -41,10 +41,11 @@ fn open_terminal(wanted: &Terminal) -> io::Result<(OwnedFd, OwnedFd)> {
     unlockpt(&outer)?;
     let inner = ioctl_tiocgptpeer(&outer, flags)?;
     holdpen_sys::terminal::write_modes(&inner, &wanted.modes)?;
-    tcsetwinsize(
-        &inner,
-        Winsize { ws_row: wanted.rows, ws_col: wanted.columns, ws_xpixel: 0, ws_ypixel: 0 },
-    )?;
+    resize(&inner, wanted.rows, wanted.columns)?;
     rustix::process::ioctl_tiocsctty(&inner)?;
     Ok((outer, inner))
+}
+
+pub fn resize(terminal: &OwnedFd, rows: u16, columns: u16) -> io::Result<()> {
+    Ok(tcsetwinsize(terminal, Winsize { ws_row: rows, ws_col: columns, ws_xpixel: 0, ws_ypixel: 0 })?)
 }

@@ -19,11 +19,22 @@ use rustix::thread::UnshareFlags;
 use super::program::{self, Outcome};
 use super::streams;
 use crate::orders::{Blueprint, FromStub, ToStub};
-use crate::wall;
+use crate::wall::Wall;
 
-pub fn main(engine: &Channel) -> i32 {
-    match start(engine) {
-        Ok(Some(running)) => running.follow(engine).map_or(1, |()| 0),
+pub fn main(engine: &Channel, has_namespaces: bool) -> i32 {
+    match start(engine, has_namespaces) {
+        Ok(Some(running)) => {
+            let is_alone = running.is_among_the_hosts;
+            // init may be dead, and no namespace would then take the processes with it.
+            running
+                .follow(engine)
+                .inspect_err(|_| {
+                    if is_alone {
+                        super::strays::kill_adopted(&[])
+                    }
+                })
+                .map_or(1, |()| 0)
+        }
         Ok(None) => 1,
         Err(error) => {
             let _ = engine.send(&FromStub::Failed(error));
@@ -39,21 +50,23 @@ struct Running {
     terminal: Option<OwnedFd>,
     deadline: Option<Instant>,
     timed_out: bool,
+    is_among_the_hosts: bool,
 }
 
-fn start(engine: &Channel) -> Result<Option<Running>> {
+fn start(engine: &Channel, has_namespaces: bool) -> Result<Option<Running>> {
     process::close_other_descriptors(&[engine.as_fd()]).cannot("close init's descriptors")?;
     signals::block_all();
     let children = SignalReader::new(&[libc::SIGCHLD]).cannot("wait for children")?;
     rustix::process::setsid().cannot("start a session")?;
     rustix::process::set_child_subreaper(Some(Pid::INIT)).cannot("adopt orphans")?;
-    process::unshare_namespaces(UnshareFlags::NEWNS).cannot("create a mount namespace")?;
-
+    if has_namespaces {
+        process::unshare_namespaces(UnshareFlags::NEWNS).cannot("create a mount namespace")?;
+    }
     let Some(blueprint) = engine.receive::<Blueprint>().cannot("read the plan")? else { return Ok(None) };
-    let namespace =
-        blueprint.plan.may_widen.then(|| std::fs::File::open(super::stage::path("proc/self/ns/mnt")));
+    let may_widen = matches!(&blueprint.wall, Wall::Mounts(plan) if plan.may_widen);
+    let namespace = may_widen.then(|| std::fs::File::open(super::stage::path("proc/self/ns/mnt")));
     let namespace = namespace.transpose().cannot("open the mount namespace")?.map(OwnedFd::from);
-    let root = wall::build(&blueprint.plan)?;
+    let root = blueprint.wall.enter()?;
     rustix::process::umask(Mode::from_raw_mode(blueprint.umask));
     std::env::set_current_dir(&blueprint.cwd).map_err(|cause| {
         let folder = &blueprint.cwd;
@@ -62,6 +75,7 @@ fn start(engine: &Channel) -> Result<Option<Running>> {
         ))
     })?;
     let (outer, terminal) = streams::open(&blueprint.wiring).cannot("make the standard streams")?;
+    blueprint.wall.close(terminal.as_ref())?;
     let has_keyboard = blueprint.wiring.terminal.as_ref().is_some_and(|terminal| terminal.has_keyboard);
     let prepared = program::Prepared::new(&blueprint)?;
 
@@ -84,12 +98,19 @@ fn start(engine: &Channel) -> Result<Option<Running>> {
             }
         };
     let (streams, outer) = outer.pack();
-    let descriptors: Vec<OwnedFd> = [listener, root].into_iter().chain(outer).chain(namespace).collect();
+    let descriptors: Vec<OwnedFd> = listener.into_iter().chain(root).chain(outer).chain(namespace).collect();
     let started = FromStub::Started { pid: pid.as_raw_pid().cast_unsigned(), program, streams };
     engine.send_with(&started, &descriptors).cannot("hand over the streams")?;
     // Our copies would hide the end of each stream from the other side.
     process::silence_standard_streams().cannot("let go of the streams")?;
-    Ok(Some(Running { command: Some(pid), children, terminal, deadline, timed_out: false }))
+    Ok(Some(Running {
+        command: Some(pid),
+        children,
+        terminal,
+        deadline,
+        timed_out: false,
+        is_among_the_hosts: !has_namespaces,
+    }))
 }
 
 impl Running {
@@ -104,7 +125,7 @@ impl Running {
                     }
                 }
                 [true, _] => match engine.receive()? {
-                    Some(ToStub::Control(control)) => self.obey(control),
+                    Some(ToStub::Control(control)) if control != Control::Kill => self.obey(control),
                     _ => return Err(std::io::ErrorKind::BrokenPipe.into()),
                 },
                 [false, false] => {
@@ -180,7 +201,10 @@ impl Running {
                 }
                 signals::send(command, libc::SIGCONT, true)
             }
-            Control::Kill => process::exit_now(1),
+            Control::Resize { rows, columns } => {
+                self.terminal.iter().try_for_each(|terminal| streams::resize(terminal, rows, columns))
+            }
+            Control::Kill => Ok(()),
         };
     }
 }

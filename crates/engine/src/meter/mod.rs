@@ -14,6 +14,7 @@ use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
 use holdpen_model::Result;
+use holdpen_model::backend::Isolation;
 use holdpen_model::link::{Breach, Effect, Limits, Reading};
 use holdpen_model::policy::{Holder, QuotaKind};
 use holdpen_model::units::MIB;
@@ -24,7 +25,8 @@ pub use cgroup::Cgroup;
 use cpu::{Clock, Throttle};
 use freeze::Freezer;
 use storage::Storage;
-use tree::{Census, Tree};
+use tree::Census;
+pub use tree::Tree;
 
 use crate::identity::Identity;
 use crate::init_link::InitLink;
@@ -49,7 +51,8 @@ const MOST_REREADS: u64 = 1024;
 pub struct Meter {
     init: Arc<InitLink>,
     identity: Identity,
-    cgroup: Option<Cgroup>,
+    cgroup: Option<Arc<Cgroup>>,
+    isolation: Isolation,
     tree: OnceLock<Option<Tree>>,
     state: Mutex<State>,
     storage: Mutex<Storage>,
@@ -74,18 +77,37 @@ struct State {
 }
 
 impl Meter {
-    pub fn new(init: Arc<InitLink>, identity: Identity, cgroup: Option<Cgroup>) -> Self {
-        let (tree, state, storage, is_due, is_dozing) = Default::default();
-        Self { init, identity, cgroup, tree, state, storage, is_due, is_dozing }
+    /// Without a `tree`, it is fetched from init's namespaces when it is first needed.
+    pub fn new(
+        init: Arc<InitLink>,
+        identity: Identity,
+        isolation: Isolation,
+        cgroup: Option<Arc<Cgroup>>,
+        tree: Option<Tree>,
+    ) -> Self {
+        let (state, storage, is_due, is_dozing) = Default::default();
+        let tree = tree.map_or_else(OnceLock::new, |tree| Some(tree).into());
+        Self { init, identity, cgroup, isolation, tree, state, storage, is_due, is_dozing }
+    }
+
+    fn open_files(&self, tree: &Tree) -> tree::OpenFiles {
+        let list = || tree.open_files(&tree.census());
+        let whole = || Some(list()).filter(|open| !open.is_partial).ok_or(rustix::io::Errno::ACCESS);
+        self.identity.peering(whole).unwrap_or_else(|_| list())
+    }
+
+    /// The inodes of the sockets that any process of the sandbox has open.
+    pub fn open_sockets(&self) -> std::collections::HashSet<u64> {
+        self.tree().map(|tree| self.open_files(tree).sockets).unwrap_or_default()
     }
 
     pub fn holder(&self, kind: QuotaKind) -> Holder {
         let by_cgroup = self.cgroup.as_ref().and_then(|cgroup| cgroup.holder(kind));
-        // Linux does not hold root to RLIMIT_NPROC.
-        by_cgroup.unwrap_or(if kind == QuotaKind::Processes && self.identity.user != 0 {
-            Holder::Rlimit
-        } else {
-            Holder::Sampled
+        by_cgroup.unwrap_or(match (kind, self.isolation) {
+            // Linux does not hold root to RLIMIT_NPROC, and counts all of a user's processes in one namespace.
+            (QuotaKind::Processes, Isolation::Namespaces) if self.identity.user != 0 => Holder::Rlimit,
+            (QuotaKind::Storage, Isolation::None) => Holder::NotEnforced,
+            _ => Holder::Sampled,
         })
     }
 
@@ -100,7 +122,7 @@ impl Meter {
             self.cgroup.iter().try_for_each(|cgroup| cgroup.set(&limits))?;
             self.is_due.notify_one();
         }
-        self.storage.lock().set_limit(limits.storage);
+        self.storage.lock().set_limit(limits.storage.filter(|_| self.isolation != Isolation::None));
         state.limits = limits;
         Ok(())
     }
@@ -114,7 +136,7 @@ impl Meter {
         // That limit counts the stub too, and init unless it is another user's.
         let ours = 1 + u64::from(!self.identity.switches);
         let most = state.limits.processes.filter(|_| self.holder(QuotaKind::Processes) == Holder::Rlimit);
-        Ok((self.cgroup.as_ref().map_or(Ok(Vec::new()), Cgroup::doors)?, most.map(|most| most + ours)))
+        Ok((self.cgroup.as_deref().map_or(Ok(Vec::new()), Cgroup::doors)?, most.map(|most| most + ours)))
     }
 
     pub fn command_ended(&self, cpu_time: u64) {
@@ -150,14 +172,20 @@ impl Meter {
     }
 
     fn tree(&self) -> Option<&Tree> {
-        let fetch = || self.init.fetch(Errand::Gauges).ok().map(|[proc, in_memory]| Tree { proc, in_memory });
+        let fetch = || {
+            self.init.fetch(Errand::Gauges).ok().map(|[proc, in_memory]| Tree {
+                proc,
+                in_memory: Some(in_memory),
+                init: None,
+            })
+        };
         self.tree.get_or_init(fetch).as_ref()
     }
 
     /// `is_empty` says that no command has a process, which spares the census.
     pub fn measure(&self, is_empty: bool) -> Reading {
         let state = &mut *self.state.lock();
-        let (limits, cgroup) = (state.limits, self.cgroup.as_ref());
+        let (limits, cgroup) = (state.limits, self.cgroup.as_deref());
         let needs_census = [QuotaKind::Memory, QuotaKind::Processes, QuotaKind::CpuRate, QuotaKind::CpuTime]
             .map(|kind| self.samples(kind));
         let has_limits = limits.memory.or(limits.cpu_time).is_some();
@@ -204,11 +232,11 @@ impl Meter {
 
     fn judge(&self, state: &mut State, reading: &mut Reading, census: &Census) {
         let Limits { memory, cpu_time, processes, .. } = state.limits;
-        let refusals = self.cgroup.as_ref().map(Cgroup::refusals).unwrap_or_default();
+        let refusals = self.cgroup.as_deref().map(Cgroup::refusals).unwrap_or_default();
         let (out_of_memory, refused_forks) = std::mem::replace(&mut state.refusals, refusals);
         let exceeds = |used: u64, limit: Option<u64>| limit.is_some_and(|limit| used > limit);
         let is_tight = exceeds(reading.memory + TIGHT, memory);
-        let rereads = self.cgroup.as_ref().filter(|_| is_tight).and_then(Cgroup::rereads);
+        let rereads = self.cgroup.as_deref().filter(|_| is_tight).and_then(Cgroup::rereads);
         state.rereads_when_tight = rereads.map(|now| state.rereads_when_tight.unwrap_or(now));
         let thrashes =
             rereads.zip(state.rereads_when_tight).is_some_and(|(now, then)| now > then + MOST_REREADS);

@@ -49,7 +49,7 @@ impl Meter {
     fn update(&self, storage: &mut Storage, lists: bool, is_empty: bool) {
         let mut list = || {
             let tree = if is_empty { None } else { self.tree() };
-            let open: OpenFiles = tree.map(|tree| tree.open_files(&tree.census())).unwrap_or_default();
+            let open: OpenFiles = tree.map(|tree| self.open_files(tree)).unwrap_or_default();
             (storage.listed_at, storage.bytes_in_memory) = (Some(Instant::now()), open.bytes_in_memory);
             open
         };

@@ -1,4 +1,4 @@
-//! The sandbox's processes, as its own `/proc` shows them.
+//! The sandbox's processes, as `/proc` shows them.
 
 use std::collections::HashSet;
 use std::fs::File;
@@ -16,7 +16,9 @@ const FORK_WITHOUT_EXEC: u64 = 0x40;
 pub struct Tree {
     pub proc: OwnedFd,
     /// Any folder of the file system that holds the private folders in memory.
-    pub in_memory: OwnedFd,
+    pub in_memory: Option<OwnedFd>,
+    /// Where `/proc` is the host's, the sandbox is what lies beneath this process.
+    pub init: Option<u32>,
 }
 
 /// A process of a command.
@@ -44,6 +46,8 @@ pub struct OpenFiles {
     /// Those on a disk that have no name.
     pub nameless: Vec<OwnedFd>,
     pub bytes_in_memory: u64,
+    /// By inode.
+    pub sockets: HashSet<u64>,
     /// A process keeps its descriptors from us.
     pub is_partial: bool,
 }
@@ -56,7 +60,10 @@ impl Tree {
     }
 
     fn pids(&self) -> Vec<u32> {
-        self.numbers_in(".").map(|(_, pids)| pids).unwrap_or_default()
+        match self.init {
+            Some(init) => crate::descendants::with_all_beneath(&self.proc, vec![init]),
+            None => self.numbers_in(".").map(|(_, pids)| pids).unwrap_or_default(),
+        }
     }
 
     fn read(&self, pid: u32, file: &str) -> Option<String> {
@@ -77,8 +84,8 @@ impl Tree {
                 |number: usize| fields.get(number - 3).and_then(|text| text.parse::<u64>().ok()).unwrap_or(0);
             census.cpu_time += (field(16) + field(17)) * TICK;
             match field(4) {
-                0 => {}
-                1 => census.stubs += 1,
+                _ if pid == self.init.unwrap_or(1) => {}
+                parent if parent == u64::from(self.init.unwrap_or(1)) => census.stubs += 1,
                 _ => {
                     census.cpu_time += (field(14) + field(15)) * TICK;
                     census.members.push(Member {
@@ -115,7 +122,10 @@ impl Tree {
                 }
             }
         }
-        let in_files = fs::fstatvfs(&self.in_memory)
+        let in_files = self
+            .in_memory
+            .as_ref()
+            .and_then(|folder| fs::fstatvfs(folder).ok())
             .map_or(0, |facts| (facts.f_blocks - facts.f_bfree) * facts.f_frsize);
         // Mapped files are among both.
         (private + shared.max(in_files), of_forks + shared)
@@ -142,6 +152,9 @@ impl Tree {
             };
             for name in descriptors.iter().map(u32::to_string) {
                 let Ok(facts) = fs::statat(&folder, &name, AtFlags::empty()) else { continue };
+                open.sockets.extend(
+                    (FileType::from_raw_mode(facts.st_mode) == FileType::Socket).then_some(facts.st_ino),
+                );
                 let is_file = FileType::from_raw_mode(facts.st_mode) == FileType::RegularFile;
                 if !is_file || !open.all.insert((facts.st_dev, facts.st_ino)) || facts.st_nlink > 0 {
                     continue;

@@ -3,6 +3,7 @@
 
 mod approvals;
 mod denials;
+mod exposed;
 mod git_settings;
 mod grants;
 mod host;
@@ -13,7 +14,9 @@ mod sockets;
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
+use holdpen_model::backend::Machine;
 use holdpen_model::command::{Caller, Invocation};
 use holdpen_model::policy::Policy;
 use holdpen_model::rules::{Mark, Rules, Zone};
@@ -23,6 +26,8 @@ use holdpen_model::{Error, Result};
 
 use git_settings::GitSettings;
 use host::{Found, Host};
+
+use crate::shelter::Shelter;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Landmark {
@@ -35,6 +40,8 @@ pub enum Landmark {
     Home,
     /// By its name on init's stage.
     Private(&'static str),
+    /// A private folder at its own path on the host.
+    Sheltered,
     /// By its name in `/etc`.
     Generated(&'static str),
     Text(String),
@@ -44,7 +51,10 @@ pub enum Landmark {
 
 impl Landmark {
     pub fn is_folder(&self) -> bool {
-        matches!(self, Self::Folder | Self::Home | Self::Private(_) | Self::Device { is_folder: true })
+        matches!(
+            self,
+            Self::Folder | Self::Home | Self::Sheltered | Self::Private(_) | Self::Device { is_folder: true }
+        )
     }
 }
 
@@ -67,6 +77,10 @@ pub struct Survey {
     pub(crate) is_stored: bool,
     /// Whether the wall refuses every socket that the command did not bind, whenever it appears.
     pub(crate) landlock_refuses_sockets: bool,
+    /// `None` where the sandbox has mounts of its own.
+    pub(crate) shelter: Option<Arc<Shelter>>,
+    /// The links on the way to the state folder.
+    pub(crate) state_links: Vec<PathBuf>,
     home: PathBuf,
     grants: BTreeSet<PathBuf>,
     writable: BTreeSet<PathBuf>,
@@ -77,7 +91,18 @@ pub struct Survey {
 impl Survey {
     /// Enough to answer questions about the policy. It walks no folder.
     pub fn new(policy: &Policy, site: &Site, caller: &Caller) -> Result<Self> {
-        let mut survey = Self { is_stored: site.owns_workspace(), ..Self::default() };
+        Self::under(policy, site, caller, None)
+    }
+
+    /// The same for a sandbox without namespaces.
+    pub fn without_mounts(policy: &Policy, site: &Site, caller: &Caller, machine: Machine) -> Result<Self> {
+        let mut survey = Self::under(policy, site, caller, Some(Arc::new(Shelter::lasting(site, machine))))?;
+        survey.add_standing_guardrails();
+        Ok(survey)
+    }
+
+    fn under(policy: &Policy, site: &Site, caller: &Caller, shelter: Option<Arc<Shelter>>) -> Result<Self> {
+        let mut survey = Self { shelter, is_stored: site.owns_workspace(), ..Self::default() };
         survey.rules.permissions = policy.permissions.clone();
         survey.add_own_folders(site, caller)?;
         survey.add_grants(policy, caller);
@@ -88,18 +113,24 @@ impl Survey {
         survey.add_protections(policy);
         survey.add_runtime(caller);
         survey.add_granted_sockets(&policy.permissions.network.sockets);
+        survey.add_rules_within_writable_grants(policy);
         Ok(survey)
     }
 
     /// Everything that a wall needs.
-    pub(crate) fn for_command(policy: &Policy, site: &Site, invocation: &Invocation) -> Result<Self> {
-        let mut survey = Self::new(policy, site, &invocation.caller)?;
+    pub(crate) fn for_command(
+        policy: &Policy,
+        site: &Site,
+        invocation: &Invocation,
+        shelter: Option<Arc<Shelter>>,
+    ) -> Result<Self> {
+        let mut survey = Self::under(policy, site, &invocation.caller, shelter)?;
         for program in &invocation.programs {
             survey.add_program(program);
         }
         survey.add_glob_matches(&policy.permissions.file_system.denied);
         survey.landlock_refuses_sockets = !site.owns_workspace() && crate::probe::landlock_refuses_sockets();
-        if !survey.landlock_refuses_sockets {
+        if !survey.landlock_refuses_sockets && survey.shelter.is_none() {
             survey.add_host_sockets()?;
         }
         if let Some(rule) = survey.guardrails.first().filter(|_| policy.settings.strict) {
@@ -108,7 +139,12 @@ impl Survey {
                  rule, deny only paths that exist, or leave out --strict"
             )));
         }
+        survey.add_standing_guardrails();
         Ok(survey)
+    }
+
+    pub(crate) fn of_no_wall() -> Self {
+        Self { warnings: vec!["the backend none has no wall: the command can do all that you can, and only its start and end are logged".into()], ..Self::default() }
     }
 
     /// Warnings about git settings that have come to name a program since the survey.
@@ -168,6 +204,7 @@ impl Survey {
         // Pointing the state's link elsewhere would swap the database and the key.
         for (link, target) in state.links {
             self.landmarks.entry(link.clone()).or_insert(Landmark::Link(target));
+            self.state_links.push(link.clone());
             self.pins.insert(link);
         }
         (self.workspace, self.home) = (workspace.real, home.real);
@@ -182,8 +219,12 @@ impl Survey {
             if self.zone(&path).shows_host() && !path.is_dir() {
                 continue;
             }
-            self.rules.files.mark(&path, Mark::Private);
+            let is_hidden = self.shelter.is_some() && path != Path::new("/proc");
+            self.rules.files.mark(&path, if is_hidden { Mark::Hidden } else { Mark::Private });
             self.landmarks.insert(path, landmark);
+        }
+        if let Some(shelter) = self.shelter.clone() {
+            return self.add_shelter(&shelter);
         }
         for (link, target) in [("/var/tmp", "../tmp"), ("/var/run", "../run")] {
             self.rules.files.mark(link.as_ref(), Mark::Link);

@@ -16,6 +16,24 @@ impl Survey {
         self.add_glob_matches(&policy.permissions.file_system.denied);
     }
 
+    /// The path with all of the host's links resolved.
+    pub fn on_host(&self, path: &Path) -> PathBuf {
+        links::resolve(path, true, |step| step.read_link().ok())
+    }
+
+    /// The host paths that are open, without links, each with whether it is writable.
+    pub fn granted(&self) -> impl Iterator<Item = (&Path, bool)> {
+        let open = self.grants.iter().filter(|grant| self.zone(grant).is_granted());
+        open.map(|grant| (grant.as_path(), self.zone(grant) == Zone::Write))
+    }
+
+    /// Whether a file that the caller names may join the runtime: nothing closes it, and no command can swap it.
+    pub fn may_lend(&self, path: &Path) -> bool {
+        let real = self.on_host(path);
+        let is_in_reach = path.ancestors().any(|up| self.zone(&self.on_host(up)) == Zone::Write);
+        real.is_file() && !is_in_reach && !self.rules.files.is_closed(Access::Read, &real)
+    }
+
     /// The path with the links resolved that a command would see.
     pub fn locate(&self, path: &Path, follow_last: bool) -> PathBuf {
         links::resolve(&self.workspace.join(path), follow_last, |step| match self.landmarks.get(step) {

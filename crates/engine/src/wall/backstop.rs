@@ -12,7 +12,7 @@ use landlock::{
 use super::plan::{Plan, Source};
 use crate::probe;
 
-const NEWEST: ABI = ABI::V9;
+pub(super) const NEWEST: ABI = ABI::V9;
 
 pub fn apply(plan: &Plan) -> Result<()> {
     probe::require_landlock()?;
@@ -40,6 +40,10 @@ pub fn apply(plan: &Plan) -> Result<()> {
         let place = PathFd::new(path).cannot("open a path for Landlock")?;
         ruleset = ruleset.add_rule(PathBeneath::new(place, rights)).cannot("add a Landlock rule")?;
     }
+    enforce(ruleset)
+}
+
+pub(super) fn enforce(ruleset: landlock::RulesetCreated) -> Result<()> {
     match ruleset.restrict_self().cannot("apply Landlock")?.ruleset {
         RulesetStatus::NotEnforced => Err(Error::unavailable("cannot apply Landlock; run `holdpen doctor`")),
         RulesetStatus::FullyEnforced | RulesetStatus::PartiallyEnforced => Ok(()),

@@ -11,7 +11,7 @@ use syscalls::Sysno;
 use super::bpf::{self, Test, Treatment};
 use crate::identity::Identity;
 use crate::survey::Survey;
-use crate::watch::{Shape, SocketCall};
+use crate::watch::{Aim, Duty, Shape, SocketCall};
 
 #[cfg(target_arch = "x86_64")]
 const ARCHITECTURE: u32 = 0xc000_003e;
@@ -37,13 +37,17 @@ const FAMILIES: &[u32] =
     &[libc::AF_UNIX as u32, libc::AF_INET as u32, libc::AF_INET6 as u32, libc::AF_NETLINK as u32];
 
 /// Programs try these to learn what they may use, and do without them.
-const PROBED: &str = "io_uring_setup userfaultfd perf_event_open keyctl statmount listmount openat2 move_pages \
+const PROBED: &str = "pidfd_send_signal MSG_FASTOPEN io_uring_setup userfaultfd perf_event_open keyctl statmount listmount openat2 move_pages \
     getxattrat setxattrat listxattrat removexattrat file_getattr lsm_get_self_attr lsm_list_modules";
 
 #[derive(Clone, Copy, PartialEq)]
 enum When {
     Always,
     StartedByRoot,
+    /// The sandbox has no namespaces.
+    Exposed,
+    /// Nor has it a container of its own.
+    AmongOthers,
     /// While the policy refuses this call, of which the use is another form.
     Without(&'static str),
 }
@@ -77,13 +81,82 @@ const MISUSES: &[Misuse] = &[
     ("openat", When::StartedByRoot, &[Test::AnyBit(2, CREATING), Test::AnyBit(3, SET_ID)], SET_ID_FILE),
     // Its mode lies in memory, where a filter cannot look.
     ("openat2", When::StartedByRoot, &[], "openat2"),
+    ("openat2", When::Exposed, &[], "openat2"),
+    // Before its third version, Landlock lets a file be emptied that is opened for reading.
+    (
+        "open",
+        When::Exposed,
+        &[Test::AnyBit(1, TRUNCATING), Test::NoBit(1, FOR_WRITING)],
+        READ_ONLY_TRUNCATION,
+    ),
+    (
+        "openat",
+        When::Exposed,
+        &[Test::AnyBit(2, TRUNCATING), Test::NoBit(2, FOR_WRITING)],
+        READ_ONLY_TRUNCATION,
+    ),
+    (
+        "open",
+        When::Exposed,
+        &[Test::AnyBit(1, TRUNCATING), Test::AnyBit(1, 1), Test::AnyBit(1, 2)],
+        READ_ONLY_TRUNCATION,
+    ),
+    (
+        "openat",
+        When::Exposed,
+        &[Test::AnyBit(2, TRUNCATING), Test::AnyBit(2, 1), Test::AnyBit(2, 2)],
+        READ_ONLY_TRUNCATION,
+    ),
+    // They change a file through a descriptor for reading: FS_IOC_SETFLAGS, FSSETXATTR, SETVERSION, ENABLE_VERITY
+    // and SET_ENCRYPTION_POLICY, and ext4's own SETVERSION.
+    (
+        "ioctl",
+        When::Exposed,
+        &[Test::OneOf(1, &[0x4008_6602, 0x401c_5820, 0x4008_7602, 0x4080_6685, 0x800c_6613, 0x4008_6604])],
+        "ioctl",
+    ),
+    // Whom these would signal lies in memory, or behind a descriptor.
+    ("fcntl", When::Exposed, &[Test::OneOf(1, &[15])], "F_SETOWN_EX"),
+    ("ioctl", When::Exposed, &[Test::OneOf(1, &[0x8901, 0x8902])], "FIOSETOWN"),
+    ("pidfd_send_signal", When::Exposed, &[], "pidfd_send_signal"),
+    // It would connect without the watch.
+    ("sendto", When::Exposed, &[Test::AnyBit(3, libc::MSG_FASTOPEN as u32)], FAST_OPEN),
+    ("sendmsg", When::Exposed, &[Test::AnyBit(2, libc::MSG_FASTOPEN as u32)], FAST_OPEN),
+    ("sendmmsg", When::Exposed, &[Test::AnyBit(3, libc::MSG_FASTOPEN as u32)], FAST_OPEN),
+    (
+        "socket",
+        When::Exposed,
+        &[Test::OneOf(0, &[libc::AF_NETLINK as u32]), Test::NoneOf(2, &[libc::NETLINK_ROUTE as u32])],
+        "socket",
+    ),
+    // Their objects have numbers that anyone can guess, and no path that Landlock could judge.
+    ("shmget", When::AmongOthers, &[], SYSTEM_V),
+    ("shmat", When::AmongOthers, &[], SYSTEM_V),
+    ("shmctl", When::AmongOthers, &[], SYSTEM_V),
+    ("semget", When::AmongOthers, &[], SYSTEM_V),
+    ("semop", When::AmongOthers, &[], SYSTEM_V),
+    ("semtimedop", When::AmongOthers, &[], SYSTEM_V),
+    ("semctl", When::AmongOthers, &[], SYSTEM_V),
+    ("msgget", When::AmongOthers, &[], SYSTEM_V),
+    ("msgsnd", When::AmongOthers, &[], SYSTEM_V),
+    ("msgrcv", When::AmongOthers, &[], SYSTEM_V),
+    ("msgctl", When::AmongOthers, &[], SYSTEM_V),
+    ("mq_open", When::AmongOthers, &[], "mq_open"),
+    ("mq_unlink", When::AmongOthers, &[], "mq_unlink"),
 ];
+const TRUNCATING: u32 = libc::O_TRUNC as u32;
+const FOR_WRITING: u32 = (libc::O_WRONLY | libc::O_RDWR) as u32;
+const READ_ONLY_TRUNCATION: &str = "O_TRUNC without writing";
+const FAST_OPEN: &str = "MSG_FASTOPEN";
+const SYSTEM_V: &str = "System V IPC";
 const SET_ID_FILE: &str = "setuid or setgid mode";
 
 #[derive(Debug)]
 pub struct FilterRules {
     calls: SystemCalls,
     started_by_root: bool,
+    is_exposed: bool,
+    is_among_others: bool,
     watches_reads: bool,
     watches_looks: bool,
     weighs_allocations: bool,
@@ -104,10 +177,13 @@ impl FilterRules {
             calls: permissions.system_calls.clone(),
             started_by_root: identity.started_by_root,
             weighs_allocations: quota.get(QuotaKind::Storage).is_some(),
-            watches_reads: survey.has_denials
+            is_exposed: survey.shelter.is_some(),
+            is_among_others: survey.shelter.as_ref().is_some_and(|shelter| !shelter.owns_machine),
+            watches_reads: survey.shelter.is_some()
+                || survey.has_denials
                 || permissions.may_widen()
                 || permissions.audit == AuditLevel::Full,
-            watches_looks: permissions.may_widen(),
+            watches_looks: survey.shelter.is_some() || permissions.may_widen(),
         }
     }
 
@@ -139,8 +215,21 @@ impl FilterRules {
         }
         let misuses = self.misuses(call.name).map(|(_, _, tests, _)| (tests.to_vec(), NOTIFY));
         let mut treatment = Treatment { cases: misuses.collect(), otherwise: ALLOW };
+        // The watch can read no process that is not dumpable, so the request is taken and not followed.
+        if self.is_exposed && call.name == "prctl" {
+            treatment
+                .cases
+                .push((vec![Test::OneOf(0, &[libc::PR_SET_DUMPABLE as u32])], libc::SECCOMP_RET_ERRNO));
+        }
         match Shape::of(call.name) {
             None => {}
+            Some(Shape::Deputy(_)) if !self.is_exposed => {}
+            Some(Shape::Deputy(Duty::Aim(Aim::Owner))) => {
+                treatment.cases.push((vec![Test::OneOf(1, &[libc::F_SETOWN as u32])], NOTIFY))
+            }
+            Some(Shape::Deputy(Duty::Aim(Aim::Process))) => {
+                treatment.cases.push((vec![Test::NoneOf(0, &[0])], NOTIFY))
+            }
             Some(Shape::Open { flags, .. }) if !self.watches_reads => {
                 treatment.cases.push((vec![Test::AnyBit(flags, WRITING)], NOTIFY));
             }
@@ -151,7 +240,8 @@ impl FilterRules {
                 treatment.cases.push((vec![Test::NoBit(flags, libc::AT_EMPTY_PATH as u32)], NOTIFY));
             }
             Some(Shape::Socket(SocketCall::SendTo)) => {
-                treatment = Treatment { cases: vec![(vec![Test::Is(4, 0)], ALLOW)], otherwise: NOTIFY };
+                treatment.cases.push((vec![Test::Is(4, 0)], ALLOW));
+                treatment.otherwise = NOTIFY;
             }
             Some(_) => treatment = Treatment::always(NOTIFY),
         }
@@ -164,6 +254,8 @@ impl FilterRules {
             let errno = match name {
                 "socket" if call.is_none() => Errno::AFNOSUPPORT,
                 SET_ID_FILE => Errno::PERM,
+                FAST_OPEN => Errno::OPNOTSUPP,
+                SYSTEM_V => Errno::NOSYS,
                 _ if call.is_none() && trapped.number >= FIRST_RECENT => Errno::NOSYS,
                 _ => Errno::PERM,
             };
@@ -196,6 +288,8 @@ impl FilterRules {
                 && match when {
                     When::Always => true,
                     When::StartedByRoot => self.started_by_root,
+                    When::Exposed => self.is_exposed,
+                    When::AmongOthers => self.is_among_others,
                     When::Without(needed) => !Call::named(needed).is_some_and(|call| self.calls.allows(call)),
                 }
         })

@@ -1,4 +1,4 @@
-//! What the kernel enforces: mounts, Landlock, no privileges, and a seccomp filter.
+//! What the kernel enforces: any mounts, Landlock, no privileges, and a seccomp filter.
 
 mod backstop;
 mod bpf;
@@ -8,6 +8,7 @@ mod grafts;
 mod mounts;
 mod plan;
 mod points;
+mod ruleset;
 
 use std::os::fd::OwnedFd;
 
@@ -16,20 +17,51 @@ use rustix::process::{DumpableBehavior, Gid, Uid, set_dumpable_behavior};
 use rustix::thread::{self, CapabilitySet, CapabilitySets};
 
 pub use filter::{FilterRules, Refused, call_name};
+pub use generated::contents as generated;
 pub use grafts::{Refit, refit};
 pub use mounts::{open, open_parent};
 pub use plan::{Plan, Source};
 pub use points::Points;
+pub use ruleset::{Coverage, keep_signals_in};
 
 use crate::identity::Identity;
 
-/// Puts this process behind the wall, all but the filter. Returns the new root.
-pub fn build(plan: &Plan) -> Result<OwnedFd> {
-    let root = mounts::enter_new_root(plan)?;
-    thread::set_no_new_privs(true).cannot("forbid new privileges")?;
-    backstop::apply(plan)?;
-    drop_privileges(plan.identity).cannot("drop privileges")?;
-    Ok(root)
+/// All of a command's wall but the filter.
+#[derive(Debug, serde::Serialize, serde::Deserialize)]
+pub enum Wall {
+    Mounts(Plan),
+    /// Without rules, the container is the wall.
+    Ruleset {
+        identity: Identity,
+        rules: Option<ruleset::Rules>,
+    },
+    None,
+}
+
+impl Wall {
+    /// Takes this process's privileges, and gives it its root, which it returns.
+    pub fn enter(&self) -> Result<Option<OwnedFd>> {
+        let (root, identity) = match self {
+            Self::Mounts(plan) => (mounts::enter_new_root(plan)?, plan.identity),
+            Self::Ruleset { identity, .. } => {
+                (open(rustix::fs::CWD, "/".as_ref()).cannot("open the root")?, *identity)
+            }
+            Self::None => return Ok(None),
+        };
+        thread::set_no_new_privs(true).cannot("forbid new privileges")?;
+        if let Self::Mounts(plan) = self {
+            backstop::apply(plan)?;
+        }
+        drop_privileges(identity).cannot("drop privileges").map(|()| Some(root))
+    }
+
+    /// A ruleset comes last, since it would refuse the making of the command's terminal.
+    pub fn close(&self, terminal: Option<&OwnedFd>) -> Result<()> {
+        match self {
+            Self::Ruleset { rules: Some(rules), .. } => ruleset::apply(rules, terminal),
+            _ => Ok(()),
+        }
+    }
 }
 
 pub fn drop_privileges(identity: Identity) -> rustix::io::Result<()> {

@@ -96,7 +96,7 @@ impl Plan {
             above.retain(|index| path.starts_with(&steps[*index].path));
             let outer = above.last().copied().unwrap_or_default();
             let (ground, zone) = (steps[outer].surface(), survey.rules.files.zone(path));
-            let text = |name: &str| generated::contents(name, identity, caller);
+            let text = |name: &str| generated::contents(name, identity, caller, None);
             let is_remounted = zone == Zone::Write && survey.remounted.as_ref() == Some(path);
             let source = choose(landmark, zone, ground, site, text)
                 .or(is_remounted.then_some(Source::Host { writable: true }));

@@ -11,20 +11,51 @@ use std::path::{Path, PathBuf};
 use holdpen_model::sandbox::Site;
 use rustix::fs::{self, AtFlags, CWD, FileType};
 
-use super::mounts::open_parent;
+use super::mounts::{Builder, open, open_parent};
 use super::plan::{Ground, Plan, Source};
+use crate::identity::Identity;
+use crate::survey::Survey;
 
 /// A shared lock on the note. Removing a point would unmount it under any command that still runs.
 pub struct Points(File);
 
 impl Points {
     pub fn claim(site: &Site, plan: &Plan) -> io::Result<Self> {
-        let note = File::options()
-            .read(true)
-            .append(true)
-            .create(true)
-            .open(site.home_store.with_extension("points"))?;
-        let (points, wanted) = (Self(note), in_stores(plan));
+        Self::claim_as(site, ["points", "links"], in_stores(plan))
+    }
+
+    /// Without mounts, what is granted beneath the real home is linked into the private one.
+    pub fn link(
+        site: &Site,
+        survey: &Survey,
+        identity: Identity,
+        claimed: Option<&Self>,
+    ) -> io::Result<Option<Self>> {
+        let Some(home) = survey.shelter.as_ref().map(|shelter| &shelter.home) else { return Ok(None) };
+        let links = survey.links_in_home();
+        let wanted: BTreeSet<PathBuf> = links.iter().map(|(name, _)| home.join(name)).collect();
+        let new = match claimed {
+            Some(points) => points.write(wanted.difference(&points.read()?)).map(|()| None)?,
+            None => Some(Self::claim_as(site, ["links", "points"], wanted)?),
+        };
+        let builder = Builder::new(identity, open(CWD, home)?);
+        // A command that has spoilt its own home still has the real paths.
+        links.iter().for_each(|(name, target)| drop(builder.link(name, target, Ground::Private)));
+        Ok(new)
+    }
+
+    /// What a command of the other isolation has left would be in the way, so that note is cleared too.
+    fn claim_as(site: &Site, [own, other]: [&str; 2], wanted: BTreeSet<PathBuf>) -> io::Result<Self> {
+        if let Ok(note) = File::options().read(true).append(true).open(site.home_store.with_extension(other))
+            && note.try_lock().is_ok()
+        {
+            let stale = Self(note);
+            stale.read()?.iter().for_each(|point| remove(site, point));
+            stale.0.set_len(0)?;
+        }
+        let points = Self(
+            File::options().read(true).append(true).create(true).open(site.home_store.with_extension(own))?,
+        );
         let is_alone = points.0.try_lock().is_ok();
         let mut noted = points.read()?;
         if is_alone && !noted.is_subset(&wanted) {

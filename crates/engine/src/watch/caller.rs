@@ -18,6 +18,8 @@ use rustix::io::{Errno, Result};
 use rustix::path::DecInt;
 use rustix::process::{Pid, PidfdFlags, PidfdGetfdFlags, pidfd_getfd, pidfd_open};
 
+use crate::identity::Identity;
+
 pub const LONGEST_PATH: usize = 4096;
 /// Linux's own limit for one argument.
 const LONGEST_ARGUMENT: usize = 128 << 10;
@@ -30,12 +32,14 @@ const MOST_REMEMBERED: usize = 64;
 
 pub struct Caller {
     thread: u32,
+    identity: Identity,
 
     pub actor: Actor,
     descriptors: OnceCell<Result<OwnedFd>>,
 }
 
 pub struct Callers {
+    identity: Identity,
     known: HashMap<u32, Rc<Caller>>,
     since: Instant,
     /// The sandbox's PID namespace, which no command can leave.
@@ -43,8 +47,8 @@ pub struct Callers {
 }
 
 impl Callers {
-    pub fn new() -> Self {
-        Self { known: HashMap::new(), since: Instant::now(), namespace: None }
+    pub fn new(identity: Identity) -> Self {
+        Self { identity, known: HashMap::new(), since: Instant::now(), namespace: None }
     }
 
     pub fn get(&mut self, thread: u32) -> Rc<Caller> {
@@ -57,7 +61,9 @@ impl Callers {
                 rustix::fs::open(format!("/proc/{thread}/ns/pid"), OFlags::CLOEXEC, Mode::empty()).ok();
         }
         Rc::clone(
-            self.known.entry(thread).or_insert_with(|| Rc::new(Caller::new(thread, self.namespace.as_ref()))),
+            self.known
+                .entry(thread)
+                .or_insert_with(|| Rc::new(Caller::new(thread, self.identity, self.namespace.as_ref()))),
         )
     }
 
@@ -68,19 +74,51 @@ impl Callers {
 }
 
 impl Caller {
-    fn new(thread: u32, namespace: Option<&OwnedFd>) -> Self {
+    fn new(thread: u32, identity: Identity, namespace: Option<&OwnedFd>) -> Self {
         let quickly = namespace.and_then(|namespace| process_id_within(namespace.as_fd(), thread).ok());
         let pid = quickly.or_else(|| process_ids(thread).pop()).unwrap_or(0);
-        let program = read_link(CWD, format!("/proc/{thread}/exe")).map(encode).unwrap_or_default().into();
-        Self { thread, actor: Actor { pid, program }, descriptors: OnceCell::new() }
+        let program = identity
+            .peering(|| read_link(CWD, format!("/proc/{thread}/exe")))
+            .map(encode)
+            .unwrap_or_default()
+            .into();
+        Self { thread, identity, actor: Actor { pid, program }, descriptors: OnceCell::new() }
     }
 
     pub fn bytes(&self, address: u64, buffer: &mut [u8]) -> Result<()> {
-        match read_memory(self.thread, address, buffer) {
-            Ok(read) if read == buffer.len() => Ok(()),
-            Ok(_) => Err(Errno::FAULT),
-            Err(error) => Err(Errno::from_io_error(&error).unwrap_or(Errno::FAULT)),
-        }
+        let read = match read_memory(self.thread, address, buffer)
+            .map_err(|error| Errno::from_io_error(&error).unwrap_or(Errno::FAULT))
+        {
+            // A container may refuse that call, and leave the file open.
+            Err(Errno::PERM | Errno::NOSYS) => {
+                rustix::io::pread(self.open("mem", OFlags::RDONLY)?, &mut *buffer, address)
+                    .map_err(|_| Errno::FAULT)
+            }
+            read => read,
+        };
+        (read? == buffer.len()).then_some(()).ok_or(Errno::FAULT)
+    }
+
+    /// A file of its own `/proc` folder.
+    pub fn open(&self, name: &str, flags: OFlags) -> Result<OwnedFd> {
+        self.identity.peering(|| {
+            rustix::fs::open(format!("/proc/{}/{name}", self.thread), flags | OFlags::CLOEXEC, Mode::empty())
+        })
+    }
+
+    /// A handle on what one of its descriptors is open on.
+    pub fn handle(&self, descriptor: i32) -> Result<OwnedFd> {
+        let name = if descriptor == libc::AT_FDCWD { "cwd".into() } else { format!("fd/{descriptor}") };
+        self.open(&name, OFlags::PATH)
+            .map_err(|errno| if errno == Errno::NOENT { Errno::BADF } else { errno })
+    }
+
+    /// The mode that it would give a new file.
+    pub fn permitted(&self, mode: u32) -> Mode {
+        let status = std::fs::read(format!("/proc/{}/status", self.thread)).unwrap_or_default();
+        let line = status.split(|byte| *byte == b'\n').find_map(|line| line.strip_prefix(b"Umask:"));
+        let umask = line.and_then(|line| u32::from_str_radix(str::from_utf8(line).ok()?.trim(), 8).ok());
+        Mode::from_raw_mode(mode & 0o7777 & !umask.unwrap_or(0o077))
     }
 
     pub fn word(&self, address: u64) -> Result<u64> {
@@ -128,10 +166,9 @@ impl Caller {
         if descriptor == libc::AT_FDCWD {
             return self.own_link("cwd".as_ref());
         }
-        let flags = OFlags::PATH | OFlags::CLOEXEC;
-        let open = || rustix::fs::open(format!("/proc/{}/fd", self.thread), flags, Mode::empty());
-        let folder = self.descriptors.get_or_init(open).as_ref().map_err(|errno| *errno);
-        match folder.and_then(|folder| read_link(folder, DecInt::new(descriptor))) {
+        let folder =
+            self.descriptors.get_or_init(|| self.open("fd", OFlags::PATH)).as_ref().map_err(|errno| *errno);
+        match folder.and_then(|folder| self.identity.peering(|| read_link(folder, DecInt::new(descriptor)))) {
             Err(Errno::NOENT) => Err(Errno::BADF),
             // The folder is root's once a process has made itself non-dumpable.
             Err(Errno::ACCESS) => {
@@ -143,11 +180,14 @@ impl Caller {
 
     /// A link in the caller's own `/proc` folder.
     pub fn own_link(&self, name: &std::path::Path) -> Result<PathBuf> {
-        read_link(CWD, PathBuf::from(format!("/proc/{}", self.thread)).join(name))
+        self.identity.peering(|| read_link(CWD, PathBuf::from(format!("/proc/{}", self.thread)).join(name)))
     }
 
     /// A copy of one of its descriptors.
     pub fn borrow(&self, descriptor: i32) -> Result<OwnedFd> {
+        if descriptor < 0 {
+            return Err(Errno::BADF);
+        }
         let process = process_ids(self.thread).first().and_then(|id| Pid::from_raw(id.cast_signed()));
         let process = pidfd_open(process.ok_or(Errno::SRCH)?, PidfdFlags::empty())?;
         pidfd_getfd(process, descriptor, PidfdGetfdFlags::empty())

@@ -7,7 +7,7 @@ use std::time::{Duration, UNIX_EPOCH};
 
 use holdpen_model::audit::{Action, Details, Event};
 use holdpen_model::risk::HostFile;
-use holdpen_model::rules::{Access, Cause, Operation, Refusal, Verdict, is_optional_setting};
+use holdpen_model::rules::{Access, Cause, Operation, Refusal, Verdict, Zone, is_optional_setting};
 use holdpen_model::text::{encode, show};
 use holdpen_sys::seccomp::Answer;
 use rustix::fs::OFlags;
@@ -62,10 +62,7 @@ impl Trap<'_> {
                 self.one(path, false, delete, Action::FileDelete, self.details("delete"))
             }
             Shape::Change { path, operation, follow, mode } => {
-                let follow = match follow {
-                    Follow::ByFlags(flags) => self.argument(flags) as i32 & libc::AT_SYMLINK_NOFOLLOW == 0,
-                    fixed => matches!(fixed, Follow::Always),
-                };
+                let follow = self.follows(follow);
                 let mode = mode.map(|mode| format!("{:04o}", self.argument(mode) & 0o7777));
                 self.one(path, follow, write, Action::FileWrite, Details { mode, ..self.details(operation) })
             }
@@ -82,13 +79,24 @@ impl Trap<'_> {
             }
             Shape::Symlink { to } => self.symlink(to),
             Shape::Allocate => self.allocate(),
-            Shape::Look { path, .. } => Ok(self.look(path).unwrap_or(Answer::Proceed)),
-            Shape::Socket(_) => Err(Errno::NOSYS),
+            Shape::Look { path, .. } => match self.look(path) {
+                None if self.watch.deputy.is_some() => self.look_without_mounts(path),
+                answer => Ok(answer.unwrap_or(Answer::Proceed)),
+            },
+            Shape::Socket(_) | Shape::Deputy(_) => Err(Errno::NOSYS),
+        }
+    }
+
+    pub(super) fn follows(&self, follow: Follow) -> bool {
+        match follow {
+            Follow::ByFlags(flags) => self.argument(flags) as i32 & libc::AT_SYMLINK_NOFOLLOW == 0,
+            fixed => matches!(fixed, Follow::Always),
         }
     }
 
     /// Logged only where it has led to a question.
     fn look(&self, path: PathAt) -> Option<Answer> {
+        self.watch.reach.as_ref()?;
         let located = self.locate(path, true).ok()??;
         match self.judge(&located, Intent::Use(Access::Read)) {
             Judgement::Held => Some(Answer::Later),
@@ -125,15 +133,43 @@ impl Trap<'_> {
         action: Action,
         details: Details,
     ) -> Result<Answer> {
-        let Some(located) = self.locate(path, follow)? else { return Ok(Answer::Proceed) };
-        let missing = located.is_known_missing() && matches!(intent, Intent::Use(_));
-        Ok(self.conclude(&located, self.judge(&located, intent), action, Details { missing, ..details }))
+        let Some(located) = self.locate(path, follow)? else {
+            return self.see_through(Answer::Proceed, &Located::nowhere(), None);
+        };
+        let missing = located.is_known_missing()
+            && matches!(intent, Intent::Use(_))
+            && self.survey.stand_in(located.real()).is_none();
+        self.see_through(
+            self.conclude(&located, self.judge(&located, intent), action, Details { missing, ..details }),
+            &located,
+            None,
+        )
     }
 
     pub(super) fn locate(&self, path: PathAt, follow: bool) -> Result<Option<Located>> {
         let folder = path.folder.map_or(libc::AT_FDCWD, |folder| self.argument(folder) as i32);
         let name = path.name.map(|name| self.caller.string(self.argument(name), LONGEST_PATH)).transpose()?;
-        self.view.locate(self.caller, folder, &name.unwrap_or_else(OsString::new), follow)
+        let located = self.view.locate(self.caller, folder, &name.unwrap_or_else(OsString::new), follow)?;
+        Ok(located.map(|located| match self.survey.moved(located.real()) {
+            Some(place) => located.moved_to(place),
+            None => located,
+        }))
+    }
+
+    /// Whether the command can tell that it is there.
+    pub(super) fn is_inside(&self, path: &Path) -> bool {
+        self.survey.shows(path) && self.view.kind(path).is_some()
+    }
+
+    fn is_on_host(&self, path: &Path) -> bool {
+        let is_here =
+            !path.symlink_metadata().is_err_and(|error| error.kind() != std::io::ErrorKind::PermissionDenied);
+        let is_contained = self.survey.shelter.as_ref().is_some_and(|shelter| shelter.owns_machine);
+        let is_the_images = || {
+            matches!(self.rules.files.zone(path), Zone::Runtime | Zone::SystemFolder)
+                || path.starts_with("/dev")
+        };
+        is_here || (is_contained && !is_the_images() && self.witness.host_has(path))
     }
 
     pub(super) fn conclude(
@@ -168,6 +204,11 @@ impl Trap<'_> {
             }
             Judgement::Refused { refusal, is_probe, answer } => {
                 (event.details.probe, event.details.missing) = (is_probe, false);
+                let answer = if answer == Answer::Proceed {
+                    self.as_the_wall_would(located.real(), action)
+                } else {
+                    answer
+                };
                 self.record(event.refused(refusal), answer)
             }
         }
@@ -199,25 +240,22 @@ impl Trap<'_> {
         if verdict.allowed && !is_private {
             return Judgement::Allowed;
         }
-        let exists = self.view.exists(located);
+        let exists = self.view.exists(located) && self.survey.shows(path);
         if exists && (verdict.allowed || intent == Intent::Make) {
             return Judgement::Allowed;
         }
         // A new file needs only its folder.
         let needed = path.parent().filter(|_| makes && !exists).unwrap_or(path);
-        let is_inside = exists || (makes && self.view.kind(needed).is_some());
+        let is_inside = exists || (makes && self.is_inside(needed));
         if is_inside && verdict.allowed {
             return Judgement::Allowed;
         }
-        if !is_inside
-            && needed
-                .symlink_metadata()
-                .is_err_and(|error| error.kind() != std::io::ErrorKind::PermissionDenied)
-        {
-            return Judgement::Missing;
-        }
+        let (path, needed) = (&*self.survey.as_on_the_host(path), &*self.survey.as_on_the_host(needed));
         let operation = Operation::File { access, path, host_only: is_private };
         let verdict = self.rules.decide(operation);
+        if !is_inside && (verdict.allowed || !self.is_on_host(needed)) {
+            return Judgement::Missing;
+        }
         if is_inside && is_guard(&verdict) {
             return self.uphold(access, path, &verdict);
         }
@@ -231,7 +269,7 @@ impl Trap<'_> {
         held.unwrap_or_else(|| {
             let mut refusal = verdict.refusal(operation);
             // What does not exist cannot be granted.
-            if needed != path && path.symlink_metadata().is_err() {
+            if needed != path && !self.is_on_host(path) {
                 refusal.hint =
                     verdict.refusal(Operation::File { access, path: needed, host_only: is_private }).hint;
             }
@@ -241,7 +279,11 @@ impl Trap<'_> {
 
     /// Refuses by a denial or a protection, which the wall may not cover.
     pub(super) fn uphold(&self, access: Access, path: &Path, verdict: &Verdict) -> Judgement {
-        if !self.view.is_walled(path, access == Access::Read) {
+        let is_walled = match &self.watch.deputy {
+            Some(deputy) => !deputy.coverage.covers(path, access != Access::Read),
+            None => self.view.is_walled(path, access == Access::Read),
+        };
+        if !is_walled {
             let mut upheld = self.watch.upheld.lock();
             let rule = match &verdict.cause {
                 Cause::Denial(rule) => format!("--deny {}", show(rule)),

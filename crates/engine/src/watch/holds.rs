@@ -38,13 +38,19 @@ impl Watch {
             || std::thread::Builder::new().spawn(wait).is_err()
         {
             self.held.fetch_sub(1, Ordering::Relaxed);
-            let (answer, again) = self.examine(post, &Callers::new().get(trapped.thread), &trapped, &refused);
+            let (answer, again) = self.examine(
+                post,
+                &Callers::new(self.shared.identity).get(trapped.thread),
+                &trapped,
+                &refused,
+            );
             post.listener.answer(trapped.id, again.map_or(answer, |_| Answer::Fail(Errno::ACCESS)));
         }
     }
 
     fn settle(&self, post: &Post, trapped: &Trapped, mut want: Want) -> Result<Answer> {
-        let (caller, mut settled, mut done) = (Callers::new().get(trapped.thread), Vec::new(), Done::Nothing);
+        let (caller, mut settled, mut done) =
+            (Callers::new(self.shared.identity).get(trapped.thread), Vec::new(), Done::Nothing);
         let is_waiting = || post.listener.is_waiting(trapped.id);
         while settled.len() < MOST_QUESTIONS {
             let is_approved = post.witness.ask(&want.approval, &want.reason, &is_waiting);
@@ -66,8 +72,14 @@ impl Watch {
             settled.push((want.approval, is_approved));
             match (self.examine(post, &caller, trapped, &settled), &done) {
                 ((_, Some(next)), _) => want = next,
-                ((Answer::Proceed, _), Done::Everything) => return Ok(Answer::Succeed),
-                ((Answer::Proceed, _), Done::Opened { file, closes_on_exec }) => {
+                // The deputy finds that it has been made already.
+                ((Answer::Proceed | Answer::Fail(Errno::EXIST), _), Done::Everything) => {
+                    return Ok(Answer::Succeed);
+                }
+                (
+                    (Answer::Proceed | Answer::Fail(Errno::EXIST), _),
+                    Done::Opened { file, closes_on_exec },
+                ) => {
                     return post
                         .listener
                         .answer_with(trapped.id, file, *closes_on_exec)

@@ -3,6 +3,7 @@
 //! It opens the wall only for what a person has approved.
 
 mod caller;
+mod deputy;
 mod files;
 mod holds;
 mod internet;
@@ -33,11 +34,13 @@ use parking_lot::{Mutex, RwLock};
 use rustix::io::Errno;
 
 use caller::{Caller, Callers};
+pub use deputy::{Aim, Deputy, Duty};
 pub use shapes::{Shape, SocketCall};
 use view::View;
 use wants::Want;
 
 use crate::gateway::Gateway;
+use crate::identity::Identity;
 use crate::meter::Meter;
 use crate::reach::Reach;
 use crate::survey::Survey;
@@ -47,6 +50,7 @@ use crate::wall::{FilterRules, Points, Refused, call_name};
 pub struct Shared {
     pub gateway: Arc<Gateway>,
     pub meter: Meter,
+    pub identity: Identity,
     /// The Unix sockets that they have bound inside grants.
     pub own_sockets: Mutex<HashSet<PathBuf>>,
 }
@@ -59,6 +63,8 @@ pub struct Watch {
     /// `None` where no approval can widen the wall.
     pub reach: Option<Mutex<Reach>>,
     pub points: Mutex<Option<Points>>,
+    /// `None` where the sandbox has namespaces.
+    deputy: Option<Deputy>,
     /// Whether each program start waits for an approval. In a stored sandbox, the command's own covers them.
     holds_starts: bool,
     held: AtomicUsize,
@@ -104,7 +110,8 @@ impl Watcher {
     }
 
     /// Records the command's own start, which no filter traps.
-    pub fn begin(self, listener: OwnedFd, root: OwnedFd, pid: u32, program: &RawPath, argv: &[RawString]) {
+    /// Without a listener and a root, that is all that is recorded.
+    pub fn begin(self, post: Option<(OwnedFd, OwnedFd)>, pid: u32, program: &RawPath, argv: &[RawString]) {
         let program = encode(program);
         let _ = self.watch.first_pid.set(pid);
         let details = Details {
@@ -115,7 +122,7 @@ impl Watcher {
             ..Details::default()
         };
         self.witness.record(Event::new(Action::Spawn, program, details));
-        let _ = self.start.send((Listener::new(listener), View::new(root)));
+        post.map(|(listener, root)| self.start.send((Listener::new(listener), View::new(root))));
     }
 }
 
@@ -126,6 +133,7 @@ impl Watch {
         filter: FilterRules,
         shared: Arc<Shared>,
         reach: Option<Reach>,
+        deputy: Option<Deputy>,
     ) -> Self {
         let survey = Arc::new(survey);
         let holds_starts = !survey.is_stored
@@ -136,6 +144,7 @@ impl Watch {
             survey: RwLock::new(survey),
             reach: reach.map(Mutex::new),
             points,
+            deputy,
             holds_starts,
             held,
             first_pid,
@@ -172,7 +181,7 @@ impl Watch {
     }
 
     fn serve(self: &Arc<Self>, post: &Arc<Post>) -> io::Result<()> {
-        let mut callers = Callers::new();
+        let mut callers = Callers::new(self.shared.identity);
         while let Some(trapped) = post.listener.receive()? {
             self.shared.meter.stir();
             let caller = callers.get(trapped.thread);
@@ -254,6 +263,7 @@ impl Trap<'_> {
     fn look_into(&self, shape: Shape) -> rustix::io::Result<Answer> {
         match shape {
             Shape::Socket(call) => self.socket_call(call),
+            Shape::Deputy(duty) => self.do_duty(duty),
             _ => self.file_call(shape),
         }
     }
@@ -268,7 +278,8 @@ impl Trap<'_> {
     }
 
     /// Gives `answer` only if the event is safely with the log.
-    fn record(&self, event: Event, answer: Answer) -> Answer {
+    fn record(&self, mut event: Event, answer: Answer) -> Answer {
+        self.survey.name_as_on_the_host(&mut event);
         let is_kept = event.action != Action::FileRead || self.rules.permissions.audit == AuditLevel::Full;
         if !is_kept || self.witness.record(event) { answer } else { Answer::Fail(Errno::IO) }
     }

@@ -34,7 +34,7 @@ impl Trap<'_> {
             self.weigh(to.real(), "rename");
         }
         let details = Details { to: Some(encode(&to.given)), ..self.details("rename") };
-        Ok(self.conclude(&from, judgement, Action::FileRename, details))
+        self.see_through(self.conclude(&from, judgement, Action::FileRename, details), &from, Some(&to))
     }
 
     pub(super) fn link(&self, from: PathAt, to: PathAt, flags: u64) -> Result<Answer> {
@@ -47,7 +47,7 @@ impl Trap<'_> {
             .then(|| self.judge_contents(from.real(), to.real()));
         self.follow_own_socket(from.real(), to.real());
         let details = Details { to: Some(encode(&from.given)), ..self.details("link") };
-        Ok(self.conclude(&to, judgement, Action::FileWrite, details))
+        self.see_through(self.conclude(&to, judgement, Action::FileWrite, details), &from, Some(&to))
     }
 
     pub(super) fn symlink(&self, to: PathAt) -> Result<Answer> {
@@ -55,7 +55,7 @@ impl Trap<'_> {
         let Some(link) = self.locate(to, false)? else { return Ok(Answer::Proceed) };
         let judgement = self.judge(&link, Intent::Make).then(|| self.judge_link_at(link.real()));
         let details = Details { to: Some(encode(target)), ..self.details("symlink") };
-        Ok(self.conclude(&link, judgement, Action::FileWrite, details))
+        self.see_through(self.conclude(&link, judgement, Action::FileWrite, details), &link, None)
     }
 
     fn guard(&self, path: &Path, access: Access) -> Judgement {

@@ -4,6 +4,7 @@ use std::sync::OnceLock;
 
 use holdpen_model::policy::Call;
 
+use super::Duty;
 use crate::wall::call_name;
 
 type Known = (Option<Call>, Option<Shape>);
@@ -75,6 +76,8 @@ pub enum Shape {
     },
     Socket(SocketCall),
     Allocate,
+    /// It is looked into only where the sandbox has no namespaces.
+    Deputy(Duty),
     /// It only learns whether a path is there. `cp` and `ls` give up on that before they open.
     Look {
         path: PathAt,
@@ -99,7 +102,7 @@ pub const fn at(folder: usize) -> PathAt {
     PathAt { folder: Some(folder), name: Some(folder + 1) }
 }
 
-const DESCRIPTOR: PathAt = PathAt { folder: Some(0), name: None };
+pub const DESCRIPTOR: PathAt = PathAt { folder: Some(0), name: None };
 
 impl Shape {
     pub fn of(call: &str) -> Option<Self> {
@@ -145,7 +148,7 @@ impl Shape {
             "bind" => Self::Socket(SocketCall::Bind),
             "sendto" => Self::Socket(SocketCall::SendTo),
             "sendmsg" | "sendmmsg" => Self::Socket(SocketCall::SendMessage),
-            _ => return None,
+            _ => Self::Deputy(Duty::of(call)?),
         })
     }
 }

@@ -18,7 +18,7 @@ use super::{SocketCall, Trap};
 const LONGEST_ADDRESS: usize = 128;
 const MOST_OWN_SOCKETS: usize = 65_536;
 
-enum Address<'a> {
+pub(super) enum Address<'a> {
     Internet(SocketAddr),
     Path(&'a OsStr),
     Abstract(&'a OsStr),
@@ -66,14 +66,22 @@ impl Trap<'_> {
         let mut buffer = [0; LONGEST_ADDRESS];
         let bytes = buffer.get_mut(..length as u32 as usize).ok_or(Errno::INVAL)?;
         self.caller.bytes(pointer, bytes)?;
+        let is_exposed = self.watch.deputy.is_some();
         match (call, Address::parse(bytes)) {
             (SocketCall::Bind, Address::Path(name)) => self.bind_path(name),
+            (SocketCall::Bind, address) if is_exposed => self.bind_for_caller(&address),
+            (SocketCall::Connect, Address::Other) if is_exposed => self.connect_to_nothing(bytes),
             (SocketCall::Bind, _) | (_, Address::Other) => Ok(Answer::Proceed),
             (_, Address::Path(name)) => self.reach_path(name, operation),
             (_, Address::Abstract(name)) => {
                 let event =
                     Event::new(Action::Connect, format!("@{}", encode(name)), self.details(operation));
-                Ok(self.record(event, Answer::Proceed))
+                match self.record(event, Answer::Proceed) {
+                    Answer::Proceed if is_exposed && call == SocketCall::Connect => {
+                        self.connect_abstract(name)
+                    }
+                    answer => Ok(answer),
+                }
             }
             (_, Address::Internet(address)) => self.reach_internet(address, operation),
         }
@@ -91,13 +99,19 @@ impl Trap<'_> {
 
     fn reach_path(&self, name: &OsStr, call: &'static str) -> Result<Answer> {
         let Some(socket) = self.view.locate(self.caller, libc::AT_FDCWD, name, true)? else {
-            return Ok(Answer::Proceed);
+            return Err(Errno::NOENT);
         };
         let path = socket.real();
         let operation = Operation::HostSocket { path };
         let verdict = self.rules.decide(operation);
-        let (inside, shows_host) = (self.view.kind(path), self.rules.files.zone(path).shows_host());
-        let is_own = inside.is_some() && (!shows_host || self.watch.shared.own_sockets.lock().contains(path));
+        let handle = self.view.open(path, false).ok().filter(|_| self.survey.shows(path));
+        let mode =
+            handle.as_ref().and_then(|handle| rustix::fs::fstat(handle).ok()).map(|facts| facts.st_mode);
+        let (inside, shows_host) =
+            (mode.map(FileType::from_raw_mode), self.rules.files.zone(path).shows_host());
+        let may_be_own =
+            mode.is_some_and(|mode| self.watch.deputy.is_none() || mode & super::deputy::OWN_SOCKET != 0);
+        let is_own = may_be_own && (!shows_host || self.watch.shared.own_sockets.lock().contains(path));
         let on_host = || {
             rustix::fs::stat(path).is_ok_and(|stat| FileType::from_raw_mode(stat.st_mode) == FileType::Socket)
         };
@@ -111,7 +125,10 @@ impl Trap<'_> {
                 Judgement::Refused { refusal: verdict.refusal(operation), is_probe, answer: Answer::Proceed }
             }
             Some(kind) => {
-                if kind == FileType::Socket && !self.survey.landlock_refuses_sockets {
+                if kind == FileType::Socket
+                    && !self.survey.landlock_refuses_sockets
+                    && self.watch.deputy.is_none()
+                {
                     self.watch.upheld.lock().insert("host sockets".into());
                 }
                 Judgement::Refused {
@@ -121,7 +138,15 @@ impl Trap<'_> {
                 }
             }
         };
-        Ok(self.conclude(&socket, judgement, Action::Connect, self.details(call)))
+        let is_allowed = matches!(judgement, Judgement::Allowed);
+        match self.conclude(&socket, judgement, Action::Connect, self.details(call)) {
+            Answer::Proceed if self.watch.deputy.is_some() && call == "connect" => match handle {
+                Some(handle) if is_allowed => self.connect_path(handle),
+                Some(_) => Err(Errno::CONNREFUSED),
+                None => Err(Errno::NOENT),
+            },
+            answer => Ok(answer),
+        }
     }
 
     /// Servers often bind under one name and then move the socket into place.

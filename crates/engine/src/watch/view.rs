@@ -27,9 +27,25 @@ pub struct Located {
     /// `None` where nobody has had to look yet.
     exists: Option<bool>,
     pub is_descriptor: bool,
+    /// It lies elsewhere than the kernel would look.
+    pub is_moved: bool,
 }
 
 impl Located {
+    /// A descriptor that is open on no file, such as a pipe.
+    pub fn nowhere() -> Self {
+        Self {
+            given: PathBuf::new(),
+            resolved: None,
+            exists: Some(true),
+            is_descriptor: true,
+            is_moved: false,
+        }
+    }
+
+    pub fn moved_to(self, place: PathBuf) -> Self {
+        Self { resolved: Some(place), exists: None, is_moved: true, ..self }
+    }
     pub fn real(&self) -> &Path {
         self.resolved.as_deref().unwrap_or(&self.given)
     }
@@ -69,17 +85,18 @@ impl View {
             return Ok(None);
         }
         if bytes.is_empty() {
-            return Ok(Some(Located {
-                given: path,
-                resolved: None,
-                exists: Some(true),
-                is_descriptor: true,
-            }));
+            return Ok(Some(Located { given: path, ..Located::nowhere() }));
         }
         path.push(name);
         // The kernel gave the folder's path, so only the name itself could be a link.
         if !follow && !bytes.contains(&b'/') && bytes != b"." && bytes != b".." {
-            return Ok(Some(Located { given: path, resolved: None, exists: None, is_descriptor: false }));
+            return Ok(Some(Located {
+                given: path,
+                resolved: None,
+                exists: None,
+                is_descriptor: false,
+                is_moved: false,
+            }));
         }
         let follow = follow || bytes.ends_with(b"/");
         Ok(Some(match self.open(&path, follow) {
@@ -92,6 +109,7 @@ impl View {
                     resolved: (real != given).then_some(real),
                     given,
                     is_descriptor: false,
+                    is_moved: false,
                 }
             }
             opened => Located {
@@ -99,6 +117,7 @@ impl View {
                 resolved: None,
                 exists: Some(opened.is_ok()),
                 is_descriptor: false,
+                is_moved: false,
             },
         }))
     }
@@ -142,7 +161,8 @@ impl View {
         .ok()?;
         let real = read_link(self.own_descriptors.as_ref()?, DecInt::from_fd(&opened)).ok()?;
         // So Linux marks a file that the host has replaced meanwhile.
-        (!real.as_os_str().as_encoded_bytes().ends_with(b" (deleted)")).then_some(real)
+        (!real.as_os_str().as_encoded_bytes().ends_with(b" (deleted)") && !real.starts_with("/proc"))
+            .then_some(real)
     }
 
     /// Fails with `ELOOP` at a link on the way, and at a last one if `refuse_last`.

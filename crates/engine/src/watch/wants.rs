@@ -66,7 +66,7 @@ impl Trap<'_> {
         if self.watch.reach.is_none() || located.is_descriptor {
             return None;
         }
-        let path = located.real();
+        let path = &*self.survey.as_on_the_host(located.real());
         let mut opening = self.survey.opening(access, path)?;
         let number = |index: usize| self.argument(index) as u32;
         let (what, deed) = match (self.shape?, opening.exists) {

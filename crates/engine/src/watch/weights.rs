@@ -29,10 +29,12 @@ impl Trap<'_> {
     pub(super) fn allocate(&self) -> Result<Answer> {
         let frees =
             self.argument(1) as i32 & (libc::FALLOC_FL_PUNCH_HOLE | libc::FALLOC_FL_COLLAPSE_RANGE) != 0;
-        let path = self.caller.path_of(self.argument(0) as i32)?;
+        let descriptor = self.argument(0) as i32;
+        let path = self.caller.path_of(descriptor)?;
         let is_memory =
             path.starts_with("/dev") || path.as_os_str().as_encoded_bytes().starts_with(b"/memfd:");
-        let facts = rustix::fs::fstat(self.caller.borrow(self.argument(0) as i32)?)?;
+        let facts =
+            rustix::fs::fstat(self.caller.handle(descriptor).or_else(|_| self.caller.borrow(descriptor))?)?;
         // At most what the file holds below the range's end is there already.
         let (start, length) = (self.argument(2), self.argument(3));
         let more = length.saturating_sub((facts.st_blocks as u64 * 512).saturating_sub(start));

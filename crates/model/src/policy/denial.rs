@@ -43,7 +43,7 @@ impl Glob {
 
 impl Denial {
     /// Changes the literal part, as when making it absolute.
-    pub(super) fn map_path(self, change: impl Fn(&Path) -> Result<PathBuf>) -> Result<Self> {
+    pub fn map_path(self, change: impl Fn(&Path) -> Result<PathBuf>) -> Result<Self> {
         Ok(match self {
             Self::Path(path) => Self::Path(change(&path)?),
             Self::Glob(Glob { base, pattern }) => {

@@ -17,7 +17,7 @@ use crate::{Error, RawPath, RawString, Result};
 /// The most bytes that a policy file may hold.
 pub const MAX_POLICY_BYTES: usize = 4 << 20;
 
-#[derive(Clone, Debug, Default, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(deny_unknown_fields, default, expecting = "a table with profiles, permissions or quota")]
 pub struct Layer {
     pub profiles: Vec<String>,
@@ -25,7 +25,7 @@ pub struct Layer {
     pub quota: QuotaLayer,
 }
 
-#[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, default, rename_all = "camelCase", expecting = "a table of permissions")]
 pub struct PermissionsLayer {
     pub file_system: FilesLayer,
@@ -39,7 +39,7 @@ pub struct PermissionsLayer {
     pub thresholds: Option<crate::risk::Thresholds>,
 }
 
-#[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, default, expecting = "a table with read, write, denied or unprotected")]
 pub struct FilesLayer {
     pub read: Option<Vec<RawPath>>,
@@ -48,7 +48,7 @@ pub struct FilesLayer {
     pub unprotected: Option<Vec<RawPath>>,
 }
 
-#[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, default, expecting = "a table with allowed, denied, hosts, publish or sockets")]
 pub struct NetworkLayer {
     pub allowed: Option<Vec<HostRule>>,
@@ -59,7 +59,7 @@ pub struct NetworkLayer {
     pub sockets: Option<Vec<RawPath>>,
 }
 
-#[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, default, expecting = "a table with allowed or denied")]
 pub struct CallsLayer {
     pub allowed: Option<Vec<CallName>>,

@@ -29,6 +29,7 @@ pub use hosts::{Host, HostAlias, HostName, HostRule, PortMapping};
 pub use profiles::Profile;
 pub use quota::{Holder, Limit, Quota, QuotaKind, QuotaLayer};
 
+use crate::backend::Placement;
 use crate::risk::Thresholds;
 use crate::text::keywords;
 use crate::{RawPath, RawString};
@@ -96,6 +97,8 @@ pub struct Settings {
     pub ask_timeout: Option<u64>,
     pub on_alert: Option<Hook>,
     pub strict: bool,
+    #[serde(skip_serializing_if = "Placement::is_default")]
+    pub placement: Placement,
     /// The approvals that the next command gets.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub approved_once: Vec<Approval>,
@@ -168,6 +171,33 @@ keywords!(#[derive(Default)] MonitorMode, "a monitor mode" {
 });
 
 impl Policy {
+    /// Spells each path as another machine does.
+    pub fn map_paths(
+        &mut self,
+        change: &dyn Fn(&std::path::Path) -> crate::Result<std::path::PathBuf>,
+    ) -> crate::Result<()> {
+        let (Permissions { file_system: files, network, approved, .. }, settings) =
+            (&mut self.permissions, &mut self.settings);
+        let lists = [
+            &mut files.read,
+            &mut files.write,
+            &mut files.unprotected,
+            &mut network.sockets,
+            &mut settings.own_files,
+        ];
+        for path in lists.into_iter().flatten() {
+            path.0 = change(path)?;
+        }
+        for denial in &mut files.denied {
+            *denial = denial.clone().map_path(change)?;
+        }
+        for given in approved {
+            if let Some(path) = given.path() {
+                given.target = crate::text::encode(change(&path)?);
+            }
+        }
+        Ok(())
+    }
     fn rule_count(&self) -> usize {
         let Permissions { file_system: files, network, system_calls: calls, env, .. } = &self.permissions;
         let paths = files.read.len() + files.write.len() + files.denied.len() + files.unprotected.len();

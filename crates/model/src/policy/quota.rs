@@ -94,12 +94,14 @@ keywords!(Holder, "what holds a limit" {
     Sampled = "sampled",
     Gateway = "gateway",
     Log = "log",
+    NotEnforced = "not enforced",
 });
 
 impl Holder {
     /// With how closely it holds that limit.
     pub fn describe(self, kind: QuotaKind) -> String {
         let closeness = match (self, kind) {
+            (Self::NotEnforced, _) => return self.to_string(),
             (Self::Sampled, QuotaKind::CpuRate) => "by pausing, within 15%",
             (_, QuotaKind::Bandwidth) => "within 15%",
             (_, QuotaKind::CpuTime) => "within about 100 ms",

@@ -16,6 +16,8 @@ use crate::{Context, ErrorCode, RawPath, Result};
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Mark {
     Private,
+    /// A folder that would be private if the sandbox had mounts of its own.
+    Hidden,
     Runtime,
     Read,
     Write,
@@ -28,7 +30,7 @@ pub enum Mark {
     Protected,
     Unprotected,
     State,
-    /// The sandbox's own workspace, within the state folder.
+    /// A folder of the sandbox's own, within the state folder.
     Own,
     /// Only makes the folders above it exist.
     Link,
@@ -153,8 +155,10 @@ impl Standing<'_> {
             self.enter(Zone::Denied, length);
             self.runtime_stays = !has(Mark::Denied);
         }
-        if has(Mark::Private) && !(self.zone.is_granted() && self.rule_length == length) {
-            self.enter(Zone::Private, length);
+        if (has(Mark::Private) || has(Mark::Hidden))
+            && !(self.zone.is_granted() && self.rule_length == length)
+        {
+            self.enter(if has(Mark::Private) { Zone::Private } else { Zone::Outside }, length);
         }
         if has(Mark::Runtime) && self.runtime_stays {
             self.enter(Zone::Runtime, length);

@@ -15,7 +15,6 @@ use serde_json::{Value, json};
 
 use super::{Call, Named, Nothing, params, results};
 
-const BACKEND: &str = "native";
 const WEEK: Duration = Duration::from_secs(7 * 24 * 3600);
 
 #[derive(Deserialize, JsonSchema)]
@@ -33,7 +32,14 @@ params! {
         /// Accepted on any host, and not used.
         #[serde(rename = "platform")]
         _platform: Option<Platform>,
-        sandbox_type: Option<String>,
+        /// The backend: `native`, `docker`, `firejail`, `wsl` or `none`.
+sandbox_type: Option<String>,
+/// `auto`, `namespaces` or `landlock`.
+isolation: Option<String>,
+/// For `docker`.
+image: Option<String>,
+/// For `wsl`.
+distribution: Option<String>,
         /// Such as `2g`.
         memory_limit: Option<String>,
         disk_quota: Option<String>,
@@ -82,6 +88,9 @@ results! {
         sandbox: Sandbox,
         session_id: String,
         sandbox_type: &'static str,
+/// Of the backend `docker`, from `sandbox:create` and `sandbox:info`.
+#[serde(skip_serializing_if = "Option::is_none")]
+container_id: Option<String>,
         #[serde(flatten)]
         folders: WorkspaceFolders,
     }
@@ -116,10 +125,14 @@ results! {
 }
 
 impl Workspace {
+    fn detailed(manager: &holdpen_manager::Manager, sandbox: Sandbox) -> Self {
+        Self { container_id: manager.container_id(&sandbox), ..Self::new(sandbox) }
+    }
     pub fn new(sandbox: Sandbox) -> Self {
         Self {
             session_id: sandbox.name.clone(),
-            sandbox_type: BACKEND,
+            sandbox_type: sandbox.backend().word(),
+            container_id: None,
             folders: WorkspaceFolders::of(&sandbox.root_path),
             sandbox,
         }
@@ -131,11 +144,12 @@ fn size(bytes: u64) -> String {
 }
 
 pub fn create(call: &Call<'_>, asked: Create) -> Result<Workspace> {
-    if let Some(other) = asked.sandbox_type.filter(|kind| kind != BACKEND) {
-        return Err(Error::unavailable(format!(
-            "the sandbox type `{other}` is not available; use `{BACKEND}`"
-        )));
-    }
+    let backend = asked
+        .sandbox_type
+        .map(|word| word.parse())
+        .transpose()
+        .map_err(|error: Error| Error::unavailable(error.message))?;
+    let isolation = asked.isolation.filter(|word| word != "auto").map(|word| word.parse()).transpose()?;
     let (mut permissions, mut quota) = (asked.permissions.unwrap_or_default(), QuotaLayer::default());
     permissions.ask = asked.ask.or(permissions.ask);
     for (key, kind, text) in [
@@ -152,6 +166,10 @@ pub fn create(call: &Call<'_>, asked: Create) -> Result<Workspace> {
         flags: Layer { profiles: asked.profiles.unwrap_or_default(), ..Layer::default() },
         ask_timeout: asked.ask_timeout,
         strict: asked.strict == Some(true),
+        backend,
+        isolation,
+        image: asked.image,
+        distribution: asked.distribution,
         ..Sources::default()
     };
     let keeper =
@@ -163,7 +181,7 @@ pub fn create(call: &Call<'_>, asked: Create) -> Result<Workspace> {
     drop(busy);
     // Its client has gone meanwhile.
     keeper.filter(|session| session.is_closed()).into_iter().for_each(|session| call.service.leave(session));
-    Ok(Workspace::new(sandbox))
+    call.service.with_manager(|manager| Ok(Workspace::detailed(manager, sandbox)))
 }
 
 pub fn destroy(call: &Call<'_>, Destroy { session_id, force }: Destroy) -> Result<Destroyed> {
@@ -197,9 +215,11 @@ pub fn list(call: &Call<'_>, List { all }: List) -> Result<Vec<Workspace>> {
 }
 
 pub fn info(call: &Call<'_>, Named { session_id }: Named) -> Result<Option<Workspace>> {
-    match call.on(&session_id, |manager, sandbox| manager.measured(&sandbox.id)) {
+    match call
+        .on(&session_id, |manager, sandbox| Ok(Workspace::detailed(manager, manager.measured(&sandbox.id)?)))
+    {
         Err(error) if error.code == ErrorCode::WorkspaceNotFound => Ok(None),
-        found => found.map(Workspace::new).map(Some),
+        found => found.map(Some),
     }
 }
 
@@ -225,7 +245,7 @@ pub fn status(call: &Call<'_>, _: Nothing) -> Result<State> {
         |of: fn(&Usage) -> u64| size(sandboxes.iter().map(|sandbox| of(&sandbox.resource_usage)).sum());
     Ok(State {
         available: doctor::looks_fit(),
-        kind: BACKEND,
+        kind: holdpen_manager::Backend::OF_THIS_HOST.word(),
         platform: std::env::consts::OS,
         active_workspaces: sandboxes.len(),
         total_memory: total(|usage| usage.memory),

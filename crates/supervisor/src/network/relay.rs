@@ -12,6 +12,8 @@ use rustix::io::Errno;
 use rustix::net::SendFlags;
 use rustix::pipe::{PipeFlags, SpliceFlags, fcntl_setpipe_size, pipe_with, splice};
 
+pub use holdpen_sys::net::reset;
+
 use super::Pace;
 use super::inspect::{Fault, Inspector};
 
@@ -47,11 +49,6 @@ struct Lane<'a> {
     in_pipe: usize,
     held_since: Option<Instant>,
     has_ended: bool,
-}
-
-/// Ends it with a reset, so that its peer cannot take a cut stream for a whole one.
-pub fn reset(socket: &TcpStream) {
-    let _ = rustix::net::connect_unspec(socket);
 }
 
 impl Relay<'_> {

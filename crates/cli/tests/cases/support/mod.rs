@@ -7,11 +7,13 @@ pub mod person;
 mod ran;
 pub mod registries;
 pub mod rpc;
+mod wall;
 mod world;
 
 use std::time::{Duration, Instant};
 
 pub use ran::Ran;
+pub use wall::Wall;
 pub use world::{ORDINARY_USER, SECRET, World};
 
 /// Makes each function two tests: `NAME::as_root` and `NAME::as_user`.

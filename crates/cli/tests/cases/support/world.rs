@@ -9,7 +9,7 @@ use std::process::{Child, Command, Stdio};
 use serde_json::Value;
 use tempfile::TempDir;
 
-use super::{PATIENCE, Ran, cgroups, eventually, quoted};
+use super::{PATIENCE, Ran, Wall, cgroups, eventually, quoted};
 
 pub const ORDINARY_USER: u32 = 4242;
 /// The contents of `$OUT/secret`.
@@ -66,6 +66,7 @@ impl World {
             format!("ln {built} holdpen 2>/dev/null || cp {built} holdpen; ln -s holdpen chainlesschain");
         world.as_tester(&format!("cd {} && {copy}", bin.display())).ok();
         world.cgroup = cgroups::delegates().then(|| cgroups::delegate(&bin, user));
+        Wall::chosen().set_up(&world, &bin);
         world.sh(&format!("echo {SECRET} >$OUT/secret")).ok();
         world
     }
@@ -76,6 +77,7 @@ impl World {
         let mut command = Command::new(program);
         command.env_clear().current_dir(&self.project).stdin(Stdio::null());
         command.env("PATH", path).env("HOME", &self.home).env("OUT", &self.outside);
+        command.envs(std::env::var_os("DOCKER_HOST").map(|host| ("DOCKER_HOST", host)));
         command.env("STATE", &self.state).env("LANG", "C.UTF-8").env("USER", "tester");
         command
     }

@@ -28,7 +28,7 @@ pub fn remove(path: &Path) -> io::Result<u64> {
             let folder = open_up(&top, &*name)?;
             for inner in remove_files(&folder, &mut freed)? {
                 fs::chmodat(&folder, &*inner, Mode::RWXU, AtFlags::empty())?;
-                fs::renameat(&folder, &*inner, &top, uuid::Uuid::new_v4().to_string())?;
+                fs::renameat(&folder, &*inner, &top, format!("{:x}", u128::from_ne_bytes(crate::random()?)))?;
             }
             fs::unlinkat(&top, &*name, AtFlags::REMOVEDIR)?;
         }

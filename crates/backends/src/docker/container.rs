@@ -1,0 +1,222 @@
+//! One sandbox's container. It holds nothing that the host lacks, so one that no longer fits is replaced.
+
+use std::fs;
+use std::os::unix::fs::{MetadataExt, chown};
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::sync::{Arc, OnceLock};
+
+use holdpen_model::backend::Backend;
+use holdpen_model::command::Invocation;
+use holdpen_model::link::{Launch, Limits, Process};
+use holdpen_model::policy::{Policy, QuotaKind};
+use holdpen_model::sandbox::Site;
+use holdpen_model::text::{decode, encode, show};
+use holdpen_model::units::{GIB, MIB};
+use holdpen_model::{Context, Error, Result};
+use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
+
+use super::installation::{Installation, Packages};
+use super::mounts::{self, Mount};
+use super::{Docker, LABEL, NO_PRIVILEGE, name};
+use crate::launcher::Launcher;
+use crate::{Place, agent};
+
+const ENGINE: &str = "/.holdpen/holdpen";
+const SHAPE_LABEL: &str = "holdpen.shape";
+
+pub struct Container {
+    docker: Docker,
+    sandbox_id: String,
+    one_off: bool,
+    site: Site,
+    image: Option<String>,
+    engine: PathBuf,
+    is_rootless: OnceLock<bool>,
+    /// What the next engine's container must be like.
+    wanted: Mutex<Shape>,
+    /// The limit on memory, and the id of the container that has its backstop.
+    memory: Mutex<(Option<u64>, Option<String>)>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+struct Shape {
+    mounts: Vec<Mount>,
+    packages: std::collections::BTreeSet<String>,
+}
+
+/// Docker's own limit kills the engine too, after which nobody can name the cause. So it lies well above ours.
+fn backstop(limit: Option<u64>) -> [String; 4] {
+    let bytes =
+        limit.map_or(1 << 50, |limit| limit.saturating_mul(2).clamp(256 * MIB, 1 << 49) + GIB).to_string();
+    ["--memory".into(), bytes.clone(), "--memory-swap".into(), bytes]
+}
+
+impl Container {
+    pub fn new(place: &Place<'_>) -> Result<Self> {
+        let (sandbox, site) = (place.sandbox, place.site.clone());
+        Ok(Self {
+            docker: Docker::of(&sandbox.policy)?,
+            sandbox_id: sandbox.id.clone(),
+            one_off: sandbox.one_off,
+            image: sandbox.policy.settings.placement.image.clone(),
+            engine: keep_engine(&(place.engine_file)()?, &site.state)
+                .cannot("copy the engine to the state folder")?,
+            site,
+            is_rootless: OnceLock::new(),
+            wanted: Mutex::default(),
+            memory: Mutex::new((sandbox.policy.quota.get(QuotaKind::Memory), None)),
+        })
+    }
+
+    /// Whoever owns the workspace, so that new files are theirs too.
+    fn user(&self) -> Result<String> {
+        let ask = || {
+            self.docker
+                .ask(["info", "--format", "{{.SecurityOptions}}"])
+                .is_ok_and(|options| options.contains("rootless"))
+        };
+        let (user, group) = (rustix::process::geteuid(), rustix::process::getegid());
+        if !user.is_root() {
+            // A rootless daemon shows its user's files as root's.
+            return Ok(if *self.is_rootless.get_or_init(ask) {
+                "0:0".into()
+            } else {
+                format!("{user}:{group}")
+            });
+        }
+        let owner = self.site.workspace.metadata().cannot("open the workspace")?;
+        chown(&self.site.home_store, Some(owner.uid()), Some(owner.gid()))
+            .cannot("hand over the private home folder")?;
+        Ok(format!("{}:{}", owner.uid(), owner.gid()))
+    }
+
+    /// The words of `docker run` up to the engine's own.
+    fn run(&self, shape: &Shape, how: &[&str]) -> Result<Vec<String>> {
+        let image =
+            self.docker.with_packages(&self.docker.image(self.image.as_deref())?, &shape.packages, None)?;
+        let labels = [
+            format!("{LABEL}={}", self.sandbox_id),
+            format!("{SHAPE_LABEL}={}", serde_json::to_string(shape).cannot("write JSON")?),
+        ];
+        let (name, user) = (name(&self.sandbox_id), self.user()?);
+        let own = [
+            "run",
+            "--name",
+            &name,
+            "--label",
+            &labels[0],
+            "--label",
+            &labels[1],
+            "--user",
+            &user,
+            "--entrypoint",
+            ENGINE,
+        ];
+        let rest = ["--workdir", "/", "--shm-size", "1g", "--no-healthcheck"];
+        let mut words: Vec<String> =
+            [&own[..], &rest, &NO_PRIVILEGE, how].concat().into_iter().map(str::to_owned).collect();
+        words.extend(self.memory.lock().0.iter().flat_map(|limit| backstop(Some(*limit))));
+        for mount in &shape.mounts {
+            words.extend(["--mount".into(), mount.flag()?]);
+        }
+        if shape.mounts.iter().all(|mount| !mount.target.starts_with("/tmp")) {
+            words.extend(["--tmpfs", "/tmp:exec,mode=1777"].map(str::to_owned));
+        }
+        words.push(image);
+        Ok(words)
+    }
+}
+
+impl Launcher for Container {
+    fn backend(&self) -> Backend {
+        Backend::Docker
+    }
+
+    fn translate(&self, path: &Path) -> Result<PathBuf> {
+        crate::wsl::linux_path(&encode(path), None).map(|path| decode(&path).into())
+    }
+
+    fn suits(&self, policy: &mut Policy, invocation: &mut Invocation, is_busy: bool) -> Result<bool> {
+        let mut mounts = mounts::plan(policy, &self.site, invocation)?;
+        mounts.push(Mount::new(&self.engine, ENGINE.as_ref(), false));
+        let (needed, mut present) =
+            (Shape { mounts, packages: Packages::of(&self.site).read()? }, self.wanted.lock());
+        if !is_busy {
+            return Ok(std::mem::replace(&mut *present, needed.clone()) == needed);
+        }
+        match needed.mounts.iter().find(|mount| !present.mounts.iter().any(|held| held.holds(mount))) {
+            None => Ok(true),
+            Some(Mount { source, .. }) => Err(Error::failed(format!(
+                "a running container cannot gain {source}; wait for the sandbox's commands to end, or `holdpen stop` it"
+            ))),
+        }
+    }
+
+    fn command(&self) -> Result<Command> {
+        let (docker, shape) = (&self.docker, self.wanted.lock().clone());
+        if self.one_off {
+            let words = self.run(&shape, &["--interactive", "--rm", "--log-driver", "none"])?;
+            return Ok(docker.command(words.into_iter().chain([agent::WORD.into()])));
+        }
+        let fits = |label: &String| serde_json::from_str(label).is_ok_and(|own: Shape| own == shape);
+        let id = match docker.find(&self.sandbox_id)? {
+            Some(found) if found.running && found.labels.get(SHAPE_LABEL).is_some_and(fits) => {
+                // The limit may have changed while no supervisor was there.
+                let _ = docker.ask(
+                    ["update".into()]
+                        .into_iter()
+                        .chain(backstop(self.memory.lock().0))
+                        .chain([found.id.clone()]),
+                );
+                found.id
+            }
+            _ => {
+                docker.remove(&self.sandbox_id)?;
+                docker.ask(self.run(&shape, &["--detach"])?.into_iter().chain([agent::IDLE_WORD.into()]))?
+            }
+        };
+        self.memory.lock().1 = Some(id.clone());
+        Ok(docker.command(["exec", "--interactive", &id, ENGINE, agent::WORD]))
+    }
+
+    fn take_over(&self, launch: &Launch<'_>, is_busy: bool) -> Result<Option<Arc<dyn Process>>> {
+        let Some(names) = Installation::asked_for(&launch.invocation.argv)? else { return Ok(None) };
+        if is_busy {
+            return Err(Error::failed(
+                "a system package replaces the container; wait for the sandbox's commands to end, or `holdpen stop` it",
+            ));
+        }
+        Ok(Some(Installation::new(self.docker.clone(), self.image.clone(), Packages::of(&self.site), names)))
+    }
+
+    fn set_limits(&self, limits: &Limits) {
+        let (limit, container) = &mut *self.memory.lock();
+        if let (true, Some(id)) = (std::mem::replace(limit, limits.memory) != limits.memory, container) {
+            // The meter holds the limit either way.
+            let _ =
+                self.docker.ask(["update".into()].into_iter().chain(backstop(*limit)).chain([id.clone()]));
+        }
+    }
+}
+
+/// A copy in the state folder, which every kind of Docker can mount, and which no upgrade changes under a container.
+fn keep_engine(engine: &Path, state: &Path) -> std::io::Result<PathBuf> {
+    let (facts, folder) = (engine.metadata()?, state.canonicalize()?.join("engines"));
+    let kept = folder.join(format!("holdpen-{:x}-{:x}{:x}", facts.len(), facts.mtime(), facts.mtime_nsec()));
+    if !kept.exists() {
+        fs::create_dir_all(&folder)?;
+        let draft = kept.with_extension(std::process::id().to_string());
+        fs::copy(engine, &draft)
+            .map_err(|cause| std::io::Error::other(format!("{}: {cause}", show(engine))))?;
+        fs::rename(&draft, &kept)?;
+        // A container that runs an older one keeps its file.
+        let older = fs::read_dir(&folder)?
+            .flatten()
+            .map(|entry| entry.path())
+            .filter(|path| path.with_extension("") != kept);
+        older.for_each(|path| drop(fs::remove_file(path)));
+    }
+    Ok(kept)
+}

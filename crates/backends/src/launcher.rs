@@ -1,0 +1,88 @@
+//! What brings an engine to life elsewhere: a program of the host whose standard streams lead to it.
+
+use std::ffi::{OsStr, OsString};
+use std::path::{Path, PathBuf};
+use std::process::{Command, Output, Stdio};
+use std::sync::Arc;
+
+use holdpen_model::backend::Backend;
+use holdpen_model::command::Invocation;
+use holdpen_model::link::{Launch, Limits, Process};
+use holdpen_model::policy::{Approval, PermissionType, Policy};
+use holdpen_model::text::show;
+use holdpen_model::{Context, Error, ErrorCode, Result};
+
+pub trait Launcher: Send + Sync {
+    fn backend(&self) -> Backend;
+
+    /// A path of the host as the engine's machine spells it.
+    fn translate(&self, path: &Path) -> Result<PathBuf> {
+        Ok(path.to_owned())
+    }
+
+    /// Gets ready for a command, whose rules it may respell. `false` means that the present engine cannot run it.
+    fn suits(&self, _policy: &mut Policy, _invocation: &mut Invocation, _is_busy: bool) -> Result<bool> {
+        Ok(true)
+    }
+
+    /// The program that runs an engine for the command that [`Launcher::suits`] saw last.
+    fn command(&self) -> Result<Command>;
+
+    /// A command that the backend carries out itself, in place of the engine.
+    fn take_over(&self, _launch: &Launch<'_>, _is_busy: bool) -> Result<Option<Arc<dyn Process>>> {
+        Ok(None)
+    }
+
+    fn set_limits(&self, _limits: &Limits) {}
+}
+
+/// A backend's own program. It runs outside the wall, so no folder that a command may write is searched,
+/// either for it or by it.
+#[derive(Clone)]
+pub struct Tool {
+    path: PathBuf,
+    search_path: OsString,
+}
+
+impl Tool {
+    pub fn search(name: &str, policy: &Policy) -> Option<Self> {
+        let permissions = &policy.permissions;
+        let approved = permissions
+            .approved
+            .iter()
+            .filter(|given| given.kind == PermissionType::FileWrite)
+            .filter_map(Approval::path);
+        let writable = permissions.file_system.write.iter().map(|path| path.0.clone()).chain(approved);
+        let writable: Vec<PathBuf> = writable.filter_map(|path| path.canonicalize().ok()).collect();
+        let is_exposed = |path: &Path| {
+            path.canonicalize().is_ok_and(|real| writable.iter().any(|grant| real.starts_with(grant)))
+        };
+        let is_safe = |path: &PathBuf| path.is_absolute() && !path.ancestors().any(is_exposed);
+        let folders: Vec<PathBuf> =
+            std::env::split_paths(&std::env::var_os("PATH")?).filter(is_safe).collect();
+        let path =
+            folders.iter().map(|folder| folder.join(name)).find(|path| path.is_file() && is_safe(path))?;
+        Some(Self { path, search_path: std::env::join_paths(folders).ok()? })
+    }
+
+    pub fn find(name: &str, policy: &Policy) -> Result<Self> {
+        Self::search(name, policy).ok_or_else(|| {
+            let others = crate::alternatives(policy.settings.placement.backend);
+            Error::unavailable(format!(
+                "`{name}` is not on PATH, outside the writable grants; install it ({others})"
+            ))
+        })
+    }
+
+    pub fn command(&self, arguments: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Command {
+        let mut command = Command::new(&self.path);
+        command.args(arguments).env("PATH", &self.search_path).current_dir("/").stdin(Stdio::null());
+        command
+    }
+}
+
+pub fn output(command: &mut Command) -> Result<Output> {
+    command
+        .output()
+        .cannot_as(ErrorCode::SandboxUnavailable, format_args!("start {}", show(command.get_program())))
+}

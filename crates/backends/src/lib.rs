@@ -1,0 +1,155 @@
+//! Starts a sandbox's engine where its placement says: in this process, or at the far end of a launcher's
+//! standard streams. Nothing here falls back to another backend.
+
+pub mod agent;
+mod docker;
+mod firejail;
+mod launcher;
+mod remote;
+mod wire;
+mod wsl;
+
+use std::path::PathBuf;
+use std::sync::OnceLock;
+
+use holdpen_engine::{Init, NativeEngine};
+use holdpen_model::Result;
+use holdpen_model::backend::{Backend, Isolation, Placement};
+use holdpen_model::command::Invocation;
+use holdpen_model::link::{Engine, Launch, Setup};
+use holdpen_model::policy::{Defaults, Policy, QuotaKind};
+use holdpen_model::sandbox::{Sandbox, Site};
+
+use docker::Docker;
+use launcher::{Launcher, Tool};
+use remote::RemoteEngine;
+
+static PROGRESS: OnceLock<fn(&str)> = OnceLock::new();
+
+/// Has slow steps told, such as the building of an image.
+pub fn on_progress(tell: fn(&str)) {
+    let _ = PROGRESS.set(tell);
+}
+
+fn tell(progress: &str) {
+    PROGRESS.get().iter().for_each(|tell| tell(progress));
+}
+
+/// A sandbox, and what its backend needs of the host.
+pub struct Place<'a> {
+    pub sandbox: &'a Sandbox,
+    pub site: Site,
+    /// Finds the Linux `holdpen` that is the engine elsewhere.
+    pub engine_file: fn() -> Result<PathBuf>,
+}
+
+impl Place<'_> {
+    /// Making one would slow the start of a run that has only the default limits.
+    pub fn wants_cgroup(&self) -> bool {
+        let kinds = [QuotaKind::Memory, QuotaKind::CpuTime, QuotaKind::CpuRate, QuotaKind::Processes];
+        let is_chosen = |kind| {
+            self.sandbox
+                .policy
+                .quota
+                .get(kind)
+                .is_some_and(|limit| Some(limit) != Defaults::Run.quota().get(kind))
+        };
+        matches!(self.sandbox.backend(), Backend::Native | Backend::None)
+            && (!self.sandbox.one_off || kinds.into_iter().any(is_chosen))
+    }
+
+    fn setup(&self) -> Setup {
+        let Placement { backend, isolation, .. } = self.sandbox.policy.settings.placement;
+        Setup {
+            id: self.sandbox.id.clone(),
+            site: self.site.clone(),
+            machine: backend.machine(),
+            isolation: if backend == Backend::None { Some(Isolation::None) } else { isolation },
+            wants_cgroup: self.wants_cgroup(),
+        }
+    }
+
+    fn remote(&self) -> Result<Option<RemoteEngine>> {
+        let launcher: Box<dyn Launcher> = match self.sandbox.backend() {
+            Backend::Docker => Box::new(docker::Container::new(self)?),
+            Backend::Firejail => Box::new(firejail::Firejail::new(self)?),
+            Backend::Wsl => Box::new(wsl::Wsl::new(self)?),
+            _ => return Ok(None),
+        };
+        RemoteEngine::new(launcher, self.setup()).map(Some)
+    }
+
+    /// Call it before this process has a second thread.
+    pub fn start(&self, early: Option<Result<Init>>) -> Result<Box<dyn Engine>> {
+        Ok(match self.remote()? {
+            Some(engine) => Box::new(engine),
+            None => Box::new(NativeEngine::start(self.setup(), early)?),
+        })
+    }
+
+    /// For a new sandbox: makes what it needs, and sees that an engine answers there.
+    pub fn provide(&self, invocation: &Invocation) -> Result<()> {
+        let Some(engine) = self.remote()? else {
+            return holdpen_engine::probe::require(self.setup().isolation);
+        };
+        let answered = engine.connect(&Launch { command_id: 0, policy: &self.sandbox.policy, invocation });
+        engine.stop();
+        answered.map(drop)
+    }
+}
+
+/// Fixes what the placement of a new sandbox leaves open, so that it stays where it was made.
+pub fn settle(policy: &mut Policy) -> Result<()> {
+    policy.settings.placement.check()?;
+    match policy.settings.placement.backend {
+        Backend::Docker => policy.settings.placement.docker_host = Some(docker::find_daemon(policy)?),
+        Backend::Wsl => policy.settings.placement.distribution = Some(wsl::find_distribution(policy)?),
+        _ => {}
+    }
+    Ok(())
+}
+
+fn docker_of(sandbox: &Sandbox) -> Result<Option<Docker>> {
+    (sandbox.backend() == Backend::Docker).then(|| Docker::of(&sandbox.policy)).transpose()
+}
+
+/// `None` without a container, and where its daemon does not answer.
+pub fn container_id(sandbox: &Sandbox) -> Option<String> {
+    Some(docker_of(sandbox).ok()??.find(&sandbox.id).ok()??.id)
+}
+
+/// Removes the sandbox's container, if it has one. Its next command makes another.
+pub fn release(sandbox: &Sandbox) -> Result<()> {
+    docker_of(sandbox)?.map_or(Ok(()), |docker| docker.remove(&sandbox.id))
+}
+
+/// The Python that the sandbox's machine has, asked with this program.
+pub fn ask_guest_python(policy: &Policy, program: &str) -> Option<Vec<u8>> {
+    let arguments = ["-I", "-c", program];
+    let said = match policy.settings.placement.backend {
+        Backend::Docker => docker::ask_image(policy, "python3", &arguments),
+        _ => wsl::ask(policy, "python3", &arguments),
+    };
+    said.ok().map(String::into_bytes)
+}
+
+/// The backends whose program is installed here.
+pub fn available() -> Vec<Backend> {
+    let tools = [
+        (Backend::Docker, docker::PROGRAM),
+        (Backend::Firejail, firejail::PROGRAM),
+        (Backend::Wsl, wsl::PROGRAM),
+    ];
+    let installed = tools.into_iter().filter(|(_, name)| Tool::search(name, &Policy::default()).is_some());
+    let native = holdpen_engine::probe::require(None).is_ok().then_some(Backend::Native);
+    native.into_iter().chain(installed.map(|(backend, _)| backend)).collect()
+}
+
+/// The end of an error about a backend that cannot be had.
+fn alternatives(to: Backend) -> String {
+    let others: Vec<&str> = available().into_iter().filter(|other| *other != to).map(Backend::word).collect();
+    match others.is_empty() {
+        true => "no other backend with a wall is available here".into(),
+        false => format!("available here: --backend {}", others.join(", ")),
+    }
+}

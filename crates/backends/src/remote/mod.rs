@@ -1,0 +1,187 @@
+//! An engine at the far end of a launcher. It is started by the first command, and again if it is lost.
+
+mod link;
+mod process;
+mod reports;
+
+use std::io;
+use std::net::TcpStream;
+use std::sync::Arc;
+use std::time::Duration;
+
+use holdpen_model::backend::Isolation;
+use holdpen_model::command::Invocation;
+use holdpen_model::link::{Engine, Launch, Limits, Process, Reading, Setup};
+use holdpen_model::policy::{Holder, Policy, QuotaKind};
+use holdpen_model::{RawString, Result};
+use parking_lot::Mutex;
+
+use crate::launcher::Launcher;
+use crate::wire::messages::{Hello, Order};
+use crate::wire::spawn;
+use link::Link;
+use process::RemoteProcess;
+
+pub struct RemoteEngine {
+    launcher: Box<dyn Launcher>,
+    setup: Setup,
+    /// Held while a command is given its engine, which can take seconds.
+    connecting: Mutex<()>,
+    state: Mutex<State>,
+}
+
+#[derive(Default)]
+struct State {
+    link: Option<Arc<Link>>,
+    hello: Option<Hello>,
+    /// As the supervisor counts, over all of this value's life.
+    limits: Limits,
+    latest: Reading,
+    /// What earlier engines had counted.
+    before: Reading,
+}
+
+impl State {
+    fn limits_for_link(&self) -> Limits {
+        Limits {
+            cpu_time: self.limits.cpu_time.map(|limit| limit.saturating_sub(self.before.cpu_time)),
+            storage: self.limits.storage.map(|limit| limit - self.before.storage),
+            ..self.limits
+        }
+    }
+}
+
+impl RemoteEngine {
+    pub fn new(launcher: Box<dyn Launcher>, mut setup: Setup) -> Result<Self> {
+        let site = &mut setup.site;
+        for path in [&mut site.workspace, &mut site.state, &mut site.home_store]
+            .into_iter()
+            .chain(&mut site.tmp_store)
+        {
+            path.0 = launcher.translate(path)?;
+        }
+        Ok(Self { launcher, setup, connecting: Mutex::default(), state: Mutex::default() })
+    }
+
+    fn link(&self) -> Option<Arc<Link>> {
+        self.state.lock().link.clone().filter(|link| link.wire.is_open())
+    }
+
+    fn is_busy(&self) -> bool {
+        self.link().is_some_and(|link| link.is_busy())
+    }
+
+    /// Has an engine prepare the command. The wall is built, and nothing runs.
+    pub fn connect(&self, launch: &Launch<'_>) -> Result<Arc<dyn Process>> {
+        let _turn = self.connecting.lock();
+        let (mut policy, mut invocation) = (launch.policy.clone(), launch.invocation.clone());
+        let suits = self.launcher.suits(&mut policy, &mut invocation, self.is_busy())?;
+        self.translate(&mut policy, &mut invocation)?;
+        let order = Order::Prepare {
+            command: launch.command_id,
+            policy: Box::new(policy),
+            invocation: Box::new(invocation),
+        };
+        // An engine that was lost a moment ago may still look alive. Nothing has run, so another can try.
+        if let Some(link) = self.link().filter(|_| suits)
+            && let Some(prepared) = RemoteProcess::prepare(&link, launch.command_id, &order)
+        {
+            return prepared;
+        }
+        self.stop();
+        let (link, hello) = Link::open(self.launcher.command()?, self.launcher.backend(), &self.setup)?;
+        let mut state = self.state.lock();
+        (state.link, state.hello, state.before) =
+            (Some(Arc::clone(&link)), Some(hello), state.latest.clone());
+        link.wire
+            .call(&Order::SetLimits(state.limits_for_link()))
+            .unwrap_or(Ok::<_, holdpen_model::Error>(()))?;
+        drop(state);
+        RemoteProcess::prepare(&link, launch.command_id, &order).unwrap_or_else(|| Err(link.loss()))
+    }
+
+    fn translate(&self, policy: &mut Policy, invocation: &mut Invocation) -> Result<()> {
+        policy.map_paths(&|path| self.launcher.translate(path))?;
+        let Invocation { cwd, programs, caller, env, argv, .. } = invocation;
+        for word in
+            argv.iter_mut().filter(|word| programs.iter().any(|program| program.as_os_str() == &***word))
+        {
+            *word = RawString::new(self.launcher.translate(word.as_ref())?);
+        }
+        let lent = programs.iter_mut().chain(&mut caller.tool_paths).chain(&mut caller.logical_folder);
+        for path in [cwd, &mut caller.home].into_iter().chain(lent) {
+            path.0 = self.launcher.translate(path)?;
+        }
+        for (_, value) in env.iter_mut().filter(|(name, _)| matches!(name.as_str(), "PWD" | "HOME")) {
+            *value = RawString::new(self.launcher.translate(value.as_ref())?);
+        }
+        Ok(())
+    }
+}
+
+impl Engine for RemoteEngine {
+    fn isolation(&self) -> Isolation {
+        self.state.lock().hello.as_ref().map_or(Isolation::Container, |hello| hello.isolation)
+    }
+
+    fn prepare(&self, launch: &Launch<'_>) -> Result<Arc<dyn Process>> {
+        self.launcher.take_over(launch, self.is_busy())?.map_or_else(|| self.connect(launch), Ok)
+    }
+
+    fn set_limits(&self, limits: Limits) -> Result<()> {
+        let mut state = self.state.lock();
+        if std::mem::replace(&mut state.limits, limits) == limits {
+            return Ok(());
+        }
+        self.launcher.set_limits(&limits);
+        let order = Order::SetLimits(state.limits_for_link());
+        state.link.as_ref().and_then(|link| link.wire.call(&order)).unwrap_or(Ok(()))
+    }
+
+    fn holder(&self, kind: QuotaKind) -> Holder {
+        let state = self.state.lock();
+        state.hello.as_ref().and_then(|hello| hello.holders.get(&kind).copied()).unwrap_or(Holder::Sampled)
+    }
+
+    fn await_reading(&self) {
+        let waited = self.link().and_then(|link| link.wire.call(&Order::AwaitReading));
+        waited.unwrap_or_else(|| std::thread::sleep(Duration::from_millis(100)));
+    }
+
+    fn measure(&self, is_empty: bool) -> Reading {
+        let link = self.link();
+        let reading: Option<Reading> =
+            link.as_ref().and_then(|link| link.wire.call(&Order::Measure { is_empty }));
+        let mut state = self.state.lock();
+        let is_current = link.zip(state.link.as_ref()).is_some_and(|(asked, now)| Arc::ptr_eq(&asked, now));
+        let (before, latest) = (&state.before, &state.latest);
+        state.latest = match reading.filter(|_| is_current) {
+            Some(own) => Reading {
+                cpu_time: before.cpu_time.saturating_add(own.cpu_time),
+                storage: before.storage.saturating_add(own.storage),
+                ..own
+            },
+            None => Reading { cpu_time: latest.cpu_time, storage: latest.storage, ..Reading::default() },
+        };
+        state.latest.clone()
+    }
+
+    fn set_frozen(&self, is_frozen: bool) {
+        self.link().and_then(|link| link.wire.call::<()>(&Order::SetFrozen(is_frozen)));
+    }
+
+    fn reach(&self, port: u16) -> io::Result<TcpStream> {
+        let wire = Arc::clone(&self.link().ok_or(io::ErrorKind::ConnectionRefused)?.wire);
+        let lane = wire.open_lane();
+        if wire.call(&Order::Reach { lane: lane.number, port }) != Some(true) {
+            return Err(io::ErrorKind::ConnectionRefused.into());
+        }
+        let (ours, theirs) = reports::connected_pair()?;
+        spawn(move || lane.carry(&ours)).map(|()| theirs)
+    }
+
+    fn stop(&self) {
+        let link = self.state.lock().link.take();
+        link.iter().for_each(|link| link.close());
+    }
+}

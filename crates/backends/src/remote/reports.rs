@@ -1,0 +1,83 @@
+//! Puts what an engine elsewhere says of a command to that command's witness.
+
+use std::collections::HashSet;
+use std::io;
+use std::net::{Ipv4Addr, TcpListener, TcpStream};
+use std::sync::{Arc, mpsc};
+
+use holdpen_model::link::{Admission, Passage, Progress, Witness};
+use parking_lot::Mutex;
+
+use super::link::Reports;
+use crate::wire::messages::{Admitted, DIAL_FAILURES, Report};
+use crate::wire::{Lane, Wire, spawn};
+
+type Errand = Box<dyn FnOnce(&Wire, Arc<dyn Witness>) + Send>;
+
+/// Returns once the command has no process left, or its engine has gone.
+pub fn hear(wire: &Arc<Wire>, reports: &Reports, witness: &Arc<dyn Witness>, news: &mpsc::Sender<Progress>) {
+    let questions = Arc::<Mutex<HashSet<u64>>>::default();
+    for (number, report) in reports {
+        // These may wait for a person, while the command ends or makes other calls.
+        let aside = |work: Errand| {
+            let (own, witness) = (Arc::clone(wire), Arc::clone(witness));
+            spawn(move || work(&own, witness)).unwrap_or_else(|_| wire.reply(number, &()));
+        };
+        match report {
+            Report::Record(mut event, host_file) => {
+                event.details.host_file = host_file;
+                wire.reply(number, &witness.record(*event));
+            }
+            Report::HostHas(path) => wire.reply(number, &witness.host_has(&path)),
+            Report::LookUp { name, details } => wire.reply(number, &witness.look_up(&name, *details)),
+            Report::Admit { host, port, details, lane } => {
+                let lane = wire.join_lane(lane);
+                aside(Box::new(move |wire, witness| match witness.admit(&host, port, *details) {
+                    Admission::Inside => wire.reply(number, &Admitted::Inside),
+                    Admission::Refused => wire.reply(number, &Admitted::Refused),
+                    Admission::Held(approval) => wire.reply(number, &Admitted::Held(approval)),
+                    Admission::Outside(passage) => {
+                        wire.reply(number, &Admitted::Outside);
+                        let _ = lead_out(lane, passage);
+                    }
+                }));
+            }
+            Report::Ask { wanted, reason } => {
+                let open = Arc::clone(&questions);
+                open.lock().insert(number);
+                aside(Box::new(move |wire, witness| {
+                    wire.reply(number, &witness.ask(&wanted, &reason, &|| open.lock().contains(&number)));
+                    open.lock().remove(&number);
+                }));
+            }
+            Report::Withdraw(question) => drop(questions.lock().remove(&question)),
+            Report::Progress(progress) => drop(news.send(progress)),
+        }
+    }
+    questions.lock().clear();
+}
+
+fn lead_out(lane: Lane, mut passage: Box<dyn Passage>) -> io::Result<()> {
+    if let Err(cause) = passage.dial() {
+        let place = DIAL_FAILURES.iter().position(|(kind, _)| *kind == cause.kind()).unwrap_or(0);
+        return lane.send(&[place as u8 + 1]);
+    }
+    let (ours, theirs) = connected_pair()?;
+    lane.send(&[0])?;
+    spawn(move || lane.carry(&ours))?;
+    passage.relay(theirs);
+    Ok(())
+}
+
+/// The gateway relays between TCP sockets, which alone can pass on a reset.
+pub fn connected_pair() -> io::Result<(TcpStream, TcpStream)> {
+    let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?;
+    let one = TcpStream::connect(listener.local_addr()?)?;
+    loop {
+        // Any process of the host may have got in first.
+        let (other, peer) = listener.accept()?;
+        if peer == one.local_addr()? {
+            return Ok((one, other));
+        }
+    }
+}

@@ -1,0 +1,162 @@
+//! Bytes both ways within a wire. A sender waits for credit, so one slow reader holds up no other lane.
+
+use std::collections::VecDeque;
+use std::io::{self, Read, Write};
+use std::net::{Shutdown, TcpStream};
+use std::sync::Arc;
+use std::time::Duration;
+
+use parking_lot::{Condvar, Mutex};
+
+use super::{Wire, kind};
+
+const WINDOW: usize = 512 << 10;
+const CHUNK: usize = 64 << 10;
+
+#[derive(Default)]
+pub struct Shared {
+    state: Mutex<State>,
+    changed: Condvar,
+}
+
+#[derive(Default)]
+struct State {
+    queue: VecDeque<Vec<u8>>,
+    /// What has come and is not yet passed on.
+    held: usize,
+    /// What has been sent and is not yet credited.
+    owed: usize,
+    has_heard_all: bool,
+    has_sent_all: bool,
+    is_cut: bool,
+}
+
+impl Shared {
+    pub(super) fn cut(&self) {
+        self.state.lock().is_cut = true;
+        self.changed.notify_all();
+    }
+
+    pub(super) fn take(&self, kind: u8, body: Vec<u8>) -> io::Result<()> {
+        let mut state = self.state.lock();
+        match (kind, body.first_chunk()) {
+            (kind::DATA, _) if !body.is_empty() && state.held + body.len() <= WINDOW => {
+                state.held += body.len();
+                state.queue.push_back(body);
+            }
+            (kind::CREDIT, Some(room)) => {
+                state.owed = state.owed.saturating_sub(u32::from_le_bytes(*room) as usize)
+            }
+            (kind::END, _) => state.has_heard_all = true,
+            (kind::CUT, _) => state.is_cut = true,
+            _ => return Err(io::ErrorKind::InvalidData.into()),
+        }
+        self.changed.notify_all();
+        Ok(())
+    }
+}
+
+/// Dropping it cuts it, unless both ways have ended.
+pub struct Lane {
+    pub number: u64,
+    wire: Arc<Wire>,
+    shared: Arc<Shared>,
+}
+
+impl Lane {
+    pub(super) fn new(wire: Arc<Wire>, number: u64, shared: Arc<Shared>) -> Self {
+        Self { number, wire, shared }
+    }
+
+    pub fn send(&self, bytes: &[u8]) -> io::Result<()> {
+        for chunk in bytes.chunks(CHUNK) {
+            let mut state = self.shared.state.lock();
+            self.shared
+                .changed
+                .wait_while(&mut state, |state| state.owed + chunk.len() > WINDOW && !state.is_cut);
+            if state.is_cut {
+                return Err(io::ErrorKind::BrokenPipe.into());
+            }
+            state.owed += chunk.len();
+            drop(state);
+            self.wire.write(kind::DATA, self.number, chunk);
+        }
+        Ok(())
+    }
+
+    pub fn end(&self) {
+        self.shared.state.lock().has_sent_all = true;
+        self.wire.write(kind::END, self.number, &[]);
+    }
+
+    pub fn cut(&self) {
+        if !std::mem::replace(&mut self.shared.state.lock().is_cut, true) {
+            self.shared.changed.notify_all();
+            self.wire.write(kind::CUT, self.number, &[]);
+        }
+    }
+
+    /// Passes on what one `send` gave, or `None` at the end. What came before a cut still arrives.
+    pub fn receive<T>(&self, pass_on: impl FnOnce(&[u8]) -> io::Result<T>) -> io::Result<Option<T>> {
+        let mut state = self.shared.state.lock();
+        self.shared
+            .changed
+            .wait_while(&mut state, |state| state.queue.is_empty() && !state.has_heard_all && !state.is_cut);
+        let Some(bytes) = state.queue.pop_front() else {
+            return if state.has_heard_all { Ok(None) } else { Err(io::ErrorKind::ConnectionReset.into()) };
+        };
+        drop(state);
+        let passed = pass_on(&bytes);
+        self.shared.state.lock().held -= bytes.len();
+        self.shared.changed.notify_all();
+        self.wire.write(kind::CREDIT, self.number, &(bytes.len() as u32).to_le_bytes());
+        passed.map(Some)
+    }
+
+    /// Whether all that has come is passed on, or never will be, within this time.
+    pub fn drains_within(&self, time: Duration) -> bool {
+        let is_behind = |state: &mut State| state.held > 0 && !state.is_cut;
+        !self.shared.changed.wait_while_for(&mut self.shared.state.lock(), is_behind, time).timed_out()
+    }
+
+    /// Until the source ends. A failure on either side cuts the lane.
+    pub fn fill_from(&self, mut source: impl Read) -> io::Result<()> {
+        let mut buffer = vec![0; CHUNK];
+        let mut copy = || loop {
+            match source.read(&mut buffer)? {
+                0 => return Ok(()),
+                length => self.send(&buffer[..length])?,
+            }
+        };
+        copy().inspect(|()| self.end()).inspect_err(|_| self.cut())
+    }
+
+    pub fn drain_into(&self, mut sink: impl Write) -> io::Result<()> {
+        while self.receive(|bytes| sink.write_all(bytes)).inspect_err(|_| self.cut())?.is_some() {}
+        Ok(())
+    }
+
+    /// Returns once both ways have ended. A cut becomes a reset, and a reset a cut.
+    pub fn carry(&self, socket: &TcpStream) {
+        let _ = socket.set_nodelay(true);
+        let or_reset = |carried: io::Result<()>| carried.unwrap_or_else(|_| holdpen_sys::net::reset(socket));
+        std::thread::scope(|scope| {
+            let inward =
+                || or_reset(self.drain_into(socket).map(|()| drop(socket.shutdown(Shutdown::Write))));
+            // What is still on its way in is delivered before any reset.
+            let outward = |_| drop(self.fill_from(socket));
+            or_reset(std::thread::Builder::new().spawn_scoped(scope, inward).map(outward));
+        });
+    }
+}
+
+impl Drop for Lane {
+    fn drop(&mut self) {
+        let is_whole =
+            matches!(*self.shared.state.lock(), State { has_heard_all: true, has_sent_all: true, .. });
+        if !is_whole {
+            self.cut();
+        }
+        self.wire.open.lock().as_mut().map(|open| open.lanes.remove(&self.number));
+    }
+}

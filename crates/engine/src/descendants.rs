@@ -1,0 +1,55 @@
+//! Who lies beneath whom among the host's processes.
+
+use std::fs::File;
+use std::io::Read;
+use std::os::fd::OwnedFd;
+
+use rustix::fs::{self, Dir, Mode, OFlags};
+
+pub fn open_proc() -> rustix::io::Result<OwnedFd> {
+    fs::open("/proc", OFlags::DIRECTORY | OFlags::CLOEXEC, Mode::empty())
+}
+
+/// Those of all its threads.
+pub fn children(proc: &OwnedFd, pid: u32) -> Vec<u32> {
+    let Ok(tasks) =
+        fs::openat(proc, format!("{pid}/task"), OFlags::DIRECTORY | OFlags::CLOEXEC, Mode::empty())
+    else {
+        return Vec::new();
+    };
+    let mut listed = String::new();
+    for entry in Dir::read_from(&tasks).into_iter().flatten().map_while(Result::ok) {
+        let thread = entry.file_name().to_string_lossy();
+        if !thread.starts_with('.')
+            && let Ok(list) = fs::openat(&tasks, format!("{thread}/children"), OFlags::CLOEXEC, Mode::empty())
+        {
+            let _ = File::from(list).read_to_string(&mut listed);
+        }
+    }
+    listed.split_whitespace().filter_map(|child| child.parse().ok()).collect()
+}
+
+/// Parents come before their children.
+pub fn with_all_beneath(proc: &OwnedFd, mut pids: Vec<u32>) -> Vec<u32> {
+    let (mut seen, mut next): (std::collections::HashSet<u32>, _) = (pids.iter().copied().collect(), 0);
+    while let Some(pid) = pids.get(next) {
+        // An orphan may show under its old parent and under its new one.
+        pids.extend(children(proc, *pid).into_iter().filter(|child| seen.insert(*child)));
+        next += 1;
+    }
+    pids
+}
+
+/// The parent and the process group of a process or a thread.
+pub fn parent_and_group(pid: u32) -> Option<(u32, u32)> {
+    let stat = std::fs::read(format!("/proc/{pid}/stat")).ok()?;
+    // The name before the last bracket is the process's to choose.
+    let mut fields =
+        str::from_utf8(stat.rsplit(|byte| *byte == b')').next()?).ok()?.split_whitespace().skip(1);
+    Some((fields.next()?.parse().ok()?, fields.next()?.parse().ok()?))
+}
+
+pub fn is_beneath(ancestor: u32, pid: u32) -> bool {
+    let parent = |child: &u32| parent_and_group(*child).map(|(parent, _)| parent);
+    std::iter::successors(parent(&pid), parent).any(|up| up == ancestor)
+}
