@@ -26,10 +26,8 @@ impl Trap<'_> {
         let Ok(Some(located)) = self.locate(path, follows) else { return Ok(Answer::Proceed) };
         let (path, is_nameless) =
             (located.real(), located.real().as_os_str().as_encoded_bytes().ends_with(b" (deleted)"));
-        let asks_to_write = || {
-            call.contains("access")
-                && self.number(if call == "access" { 1 } else { 2 }) & libc::W_OK as u32 != 0
-        };
+        let wanted = || self.number(if call == "access" { 1 } else { 2 });
+        let asks_to_write = || call.contains("access") && wanted() & libc::W_OK as u32 != 0;
         let looked = match self.stand_in(deputy, path) {
             _ if located.is_descriptor || is_nameless => Ok(Answer::Proceed),
             _ if !self.survey.shows(path) || self.is_strangers(deputy, path) => Err(Errno::NOENT),
