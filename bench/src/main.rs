@@ -1,5 +1,6 @@
 //! Usage: `holdpen-bench HOLDPEN [NAME…]`. Each ratio comes from one run, with its sides taking turns.
 
+mod backends;
 mod inside;
 mod log;
 mod network;
@@ -15,7 +16,8 @@ use scene::Scene;
 
 type Benchmark = fn(&Scene) -> Result<()>;
 
-const ALL: [(&str, Benchmark); 8] = [
+const ALL: [(&str, Benchmark); 9] = [
+    ("backends", backends::measure),
     ("start", start::measure),
     ("watch", watch::measure),
     ("monitor", watch::measure_monitor),

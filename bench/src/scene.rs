@@ -12,6 +12,8 @@ pub struct Scene {
     holdpen: PathBuf,
     pub project: PathBuf,
     pub state: PathBuf,
+    /// For a stand-in of `wsl.exe`, which then comes first on `PATH`.
+    pub programs: PathBuf,
     root: TempDir,
 }
 
@@ -26,9 +28,10 @@ impl Scene {
         // On a real disk, as a user's state is.
         let root = tempfile::Builder::new().prefix("holdpen-bench-").tempdir_in("/var/tmp")?;
         let (project, state) = (root.path().join("project"), root.path().join("state"));
-        fs::create_dir(&project)?;
+        let programs = root.path().join("programs");
+        [&project, &programs].into_iter().try_for_each(fs::create_dir)?;
         fs::copy(std::env::current_exe()?, project.join("bench"))?;
-        Ok(Self { holdpen: holdpen.canonicalize()?, project, state, root })
+        Ok(Self { holdpen: holdpen.canonicalize()?, project, state, programs, root })
     }
 
     /// `prefix` is split at spaces, and may start with `holdpen`.
@@ -39,6 +42,12 @@ impl Scene {
         command.args(words).current_dir(&self.project).env("HOLDPEN_HOME", &self.state).stdin(Stdio::null());
         // Cargo sets this for the benchmark itself, and it would slow every program's start.
         command.env_remove("LD_LIBRARY_PATH");
+        if self.programs.join("wsl.exe").exists() {
+            command.env(
+                "PATH",
+                format!("{}:{}", self.programs.display(), std::env::var("PATH").unwrap_or_default()),
+            );
+        }
         command
     }
 

@@ -88,6 +88,12 @@ impl StateHome {
         let cgroup_note = RawPath(self.live().join(&sandbox.id).with_extension(CGROUP_NOTE));
         if sandbox.one_off {
             let project = hex::encode(&Sha256::digest(workspace.as_os_str().as_encoded_bytes())[..16]);
+            // What an image's programs leave there is of no use to the host's.
+            let project = if sandbox.backend() == holdpen_model::backend::Backend::Docker {
+                project + "-docker"
+            } else {
+                project
+            };
             return Site {
                 workspace,
                 state,

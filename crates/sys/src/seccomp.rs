@@ -50,6 +50,8 @@ pub enum Answer {
     /// The kernel makes the call, and reads its arguments afresh.
     Proceed,
     Succeed,
+    /// It succeeds with this count.
+    Return(usize),
     Fail(Errno),
     /// Another thread will answer.
     Later,
@@ -120,10 +122,11 @@ impl Listener {
         let (error, flags) = match answer {
             Answer::Proceed => (0, libc::SECCOMP_USER_NOTIF_FLAG_CONTINUE as u32),
             Answer::Later => return,
-            Answer::Succeed => (0, 0),
+            Answer::Succeed | Answer::Return(_) => (0, 0),
             Answer::Fail(errno) => (-errno.raw_os_error(), 0),
         };
-        let response = libc::seccomp_notif_resp { id, val: 0, error, flags };
+        let val = if let Answer::Return(count) = answer { count as i64 } else { 0 };
+        let response = libc::seccomp_notif_resp { id, val, error, flags };
         let send = || {
             // SAFETY: this request reads one `seccomp_notif_resp`.
             checked(unsafe { libc::ioctl(self.raw(), libc::SECCOMP_IOCTL_NOTIF_SEND, &raw const response) })

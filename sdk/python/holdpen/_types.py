@@ -21,6 +21,9 @@ def unavailable(message: str) -> HoldpenError:
 
 class CreateOptions(TypedDict, total=False):
     sandbox_type: str
+    isolation: Literal["auto", "namespaces", "landlock"]
+    image: str
+    distribution: str
     memory_limit: str
     disk_quota: str
     permissions: dict[str, Any]
@@ -51,7 +54,8 @@ class Workspace(TypedDict):
     nodeModulesPath: str
     pythonEnvPath: str
     binPath: str
-    permissions: dict[str, Any]
+    #: None under the backend `none`.
+    permissions: dict[str, Any] | None
     quota: dict[str, int | None]
     resourceUsage: dict[str, int]
     createdAt: str

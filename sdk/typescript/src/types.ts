@@ -49,7 +49,11 @@ export interface Usage {
 export interface CreateParams {
   sessionId: string;
   platform?: "darwin" | "win32" | "linux";
+  /** The backend: `native`, `docker`, `firejail`, `wsl` or `none`. */
   sandboxType?: string;
+  isolation?: "auto" | "namespaces" | "landlock";
+  image?: string;
+  distribution?: string;
   memoryLimit?: string;
   diskQuota?: string;
   permissions?: Permissions;
@@ -67,12 +71,14 @@ export interface Workspace {
   sessionId: string;
   status: "active" | "suspended" | "destroyed";
   sandboxType: string;
+  containerId?: string;
   rootPath: string;
   projectsPath: string;
   nodeModulesPath: string;
   pythonEnvPath: string;
   binPath: string;
-  permissions: Permissions;
+  /** Null under the backend `none`. */
+  permissions: Permissions | null;
   quota: Record<QuotaKey, number | null>;
   resourceUsage: Usage;
   ports: { port: number; hostPort: number; url: string }[];

@@ -29,6 +29,8 @@ struct State {
     has_heard_all: bool,
     has_sent_all: bool,
     is_cut: bool,
+    /// It was cut on this side, so nobody waits for what it holds.
+    is_abandoned: bool,
 }
 
 impl Shared {
@@ -90,8 +92,8 @@ impl Lane {
     }
 
     pub fn cut(&self) {
-        if !std::mem::replace(&mut self.shared.state.lock().is_cut, true) {
-            self.shared.changed.notify_all();
+        if !std::mem::replace(&mut self.shared.state.lock().is_abandoned, true) {
+            self.shared.cut();
             self.wire.write(kind::CUT, self.number, &[]);
         }
     }
@@ -115,7 +117,7 @@ impl Lane {
 
     /// Whether all that has come is passed on, or never will be, within this time.
     pub fn drains_within(&self, time: Duration) -> bool {
-        let is_behind = |state: &mut State| state.held > 0 && !state.is_cut;
+        let is_behind = |state: &mut State| state.held > 0 && !state.is_abandoned;
         !self.shared.changed.wait_while_for(&mut self.shared.state.lock(), is_behind, time).timed_out()
     }
 

@@ -25,3 +25,12 @@ fn at_most_one_test_is_lost_under_full_audit() {
     println!("{} pass bare, and {} of them inside; lost: {lost:?}", bare.len(), bare.len() - lost.len());
     assert!(bare.len() > 1000 && lost.len() <= 1);
 }
+
+#[test]
+fn at_most_five_tests_are_lost_under_landlock() {
+    let w = World::of_user();
+    let (bare, inside) = (passing(&w, ""), passing(&w, "holdpen run --isolation landlock --"));
+    let lost: Vec<_> = bare.difference(&inside).collect();
+    println!("{} pass bare, and {} of them inside; lost: {lost:?}", bare.len(), bare.len() - lost.len());
+    assert!(bare.len() > 1000 && lost.len() <= 5);
+}

@@ -1,6 +1,6 @@
 //! The file wall: each way round a denial, beside its allowed twin.
 
-use crate::support::{ORDINARY_USER, SECRET, World, python};
+use crate::support::{ORDINARY_USER, SECRET, Wall, World, python};
 
 const FINGERPRINT: &str = "stat -c '%i %a %s %y' \"$file\" && cat \"$file\"";
 
@@ -85,7 +85,8 @@ cases! {
         let held = w.start_held("--json --deny late,saved,'**/*.pem'", script);
         w.sh(appear).ok();
         let result = held.finish().lacks(SECRET).json();
-        assert_eq!(result["guardrails"].as_array().unwrap().len(), 3, "{result}");
+        let guardrails = result["guardrails"].as_array().unwrap().iter().filter(|rule| rule.as_str().unwrap().starts_with("--deny"));
+assert_eq!(guardrails.count(), 3, "{result}");
         let denied = w.targets("last --denied");
         for name in ["late", "saved", "deep/x.pem"] {
             assert!(denied.contains(&w.project.join(name).display().to_string()), "{denied:?}");
@@ -200,11 +201,17 @@ cases! {
                     if (file >= 0) { read(file, &first, 1); close(file); }
                     seen[first] = 1;
                 }
-                printf("allowed %d, secret %d\n", seen['o'], seen['d']);
+                printf("allowed %d, secret %d\n", seen['o'], seen['d'] || seen['S']);
             }
         "#);
         w.sh("echo open >open; cp $OUT/secret key").ok();
-        w.run("--deny key", "./race open key").prints("allowed 1, secret 0");
+        if Wall::has_mounts() {
+    w.run("--deny key", "./race open key").prints("allowed 1, secret 0");
+} else {
+    w.run("--json --deny key", "true").says(&format!("--deny {}/key", w.project.display()));
+}
+w.run("--allow-read $OUT --deny $OUT/secret", "./race open $OUT/secret").prints("allowed 1, secret 0");
+w.run("--allow-write ~", "./race open $STATE/holdpen.db").prints("allowed 1, secret 0");
         w.run("", "./race open $OUT/secret").prints("allowed 1, secret 0");
         w.run("", "./race open key").prints("allowed 1, secret 1");
     }
@@ -241,6 +248,7 @@ fn root_works_in_another_users_project_as_that_user() {
     let w = World::of_root();
     w.sh(&format!("cp /usr/bin/id $OUT && chmod u+s $OUT/id && chown {ORDINARY_USER}:{ORDINARY_USER} ."))
         .ok();
-    w.run("--allow-read $OUT", "touch new ~/cache /tmp/x && $OUT/id -u").prints(&ORDINARY_USER.to_string());
+    w.run("--allow-read $OUT", "touch new ~/cache && mktemp >/dev/null && $OUT/id -u")
+        .prints(&ORDINARY_USER.to_string());
     w.sh("stat -c %u:%g new").prints(&format!("{ORDINARY_USER}:{ORDINARY_USER}"));
 }

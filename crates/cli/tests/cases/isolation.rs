@@ -48,7 +48,7 @@ cases! {
         let listener = listen(&w.outside.join("db.sock"));
         w.run("", &connect("$OUT/db.sock")).fails().says("--allow-socket");
         assert!(listener.accept().is_err());
-        w.run("--allow-socket $OUT/db.sock", &format!("{} && ls $OUT", connect("$OUT/db.sock"))).prints("db.sock");
+        w.run("--allow-socket $OUT/db.sock", &format!("{} && ! test -e $OUT/secret", connect("$OUT/db.sock"))).ok();
         assert!(listener.accept().is_ok());
     }
 
@@ -82,14 +82,15 @@ cases! {
     fn one_sandbox_finds_nothing_of_another(w) {
         let workspace = w.sh("holdpen create one --json").json()["rootPath"].as_str().unwrap().to_owned();
         w.sh("holdpen create two").ok();
-        w.exec("one", "touch file /tmp/file ~/file /dev/shm/file").ok();
-        w.exec("one --detach", "exec python3 -m http.server 8000").ok();
+        w.exec("one", "touch file ${TMPDIR:-/tmp}/file ~/file /dev/shm/file").ok();
+        let port = std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
+w.exec("one --detach", &format!("exec python3 -m http.server {port}")).ok();
         let looks = [
             format!("ls {workspace}/file"),
-            "ls /tmp/file".into(),
+            "ls ${TMPDIR:-/tmp}/file".into(),
             "ls ~/file".into(),
             "ls /dev/shm/file".into(),
-            "curl -sS localhost:8000".into(),
+            format!("curl -sS localhost:{port}"),
             "grep -l 'http[.]server' /proc/[0-9]*/cmdline".into(),
         ];
         eventually("the server answers", || w.exec("one", &looks[4]).status == 0);
@@ -108,7 +109,7 @@ cases! {
             let mut failed = 0;
             for nth in [1, 2, 3, 4, 5, 8, 13, 21, 34] {
                 let strace = format!("strace -fq -o $OUT/trace -e trace={call} -e inject={call}:error=EIO:when={nth}");
-                let ran = w.sh(&format!("rm -f started; {strace} holdpen run --deny key -- touch started"));
+                let ran = w.sh(&format!("rm -f started; {strace} holdpen run --isolation namespaces --deny key -- touch started"));
                 let trace = w.read(w.outside.join("trace"));
                 let injected: Vec<&str> = trace.lines().filter(|line| line.contains("INJECTED")).collect();
                 if injected.is_empty() {

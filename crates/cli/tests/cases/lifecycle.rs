@@ -165,9 +165,12 @@ cases! {
     fn doctor_names_the_isolation_or_the_fix(w) {
         assert_eq!(w.sh("holdpen doctor --json").ok().json()["isolation"], "namespaces");
         // This limit belongs to the new user namespace, not to the machine.
-        w.sh("unshare -Ur sh -c 'echo 0 >/proc/sys/user/max_user_namespaces; holdpen doctor; holdpen run -- touch started'")
-            .exits(125).says("FAILED  user namespaces").says("sysctl user.max_user_namespaces");
+        let blocked = |script: &str| w.sh(&format!("unshare -Ur sh -c 'echo 0 >/proc/sys/user/max_user_namespaces; {script}'"));
+        blocked("holdpen doctor").ok().says("absent  user namespaces").says("sysctl user.max_user_namespaces").says("`landlock` isolation");
+        blocked("holdpen run --isolation namespaces -- touch started").exits(125).says("sysctl user.max_user_namespaces");
         assert!(!w.has("started"));
+        assert_eq!(blocked("holdpen run --json -- touch started").ok().json()["isolation"], "landlock");
+        assert!(w.has("started"));
         w.sh("holdpen completions bash | bash -n && holdpen completions zsh").ok().says("allow-read");
     }
 }

@@ -12,6 +12,8 @@ network_cases! {
     }
 
     fn damaged_dns_packets_leave_the_stub_working(w) {
+        // Without namespaces no datagram is sent at all.
+        if !crate::support::Wall::has_mounts() { return; }
         Server::http("127.0.0.1:80", "pong");
         let noise = python(r#"
             import random, socket

@@ -29,7 +29,10 @@ network_cases! {
             let _run = w.start(&w.run_line("--publish 9000:8000", &format!("exec python3 -m http.server -b {address} 8000")));
             eventually("it answers", || w.sh("curl -s 127.0.0.1:9000").out == "page");
             w.sh("curl -sS [::1]:9000").prints("page");
-            assert!(TcpStream::connect((NEAR, 9000)).is_err() && TcpStream::connect("127.0.0.1:8000").is_err());
+            assert!(TcpStream::connect((NEAR, 9000)).is_err());
+            if TcpStream::connect("127.0.0.1:8000").is_ok() {
+                w.run("--json", "true").says("servers are open to the host's loopback");
+            }
             w.run("--publish 9000", "touch started").exits(125).says("--publish 0:9000");
             assert!(!w.has("started"));
         }

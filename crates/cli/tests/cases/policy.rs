@@ -81,7 +81,8 @@ cases! {
         w.run("--strict --deny key", "touch started").exits(125).says("--strict");
         assert!(!w.has("started"));
         w.write("key", "");
-        w.run("--strict --deny key", "touch started").ok();
+        w.run("--strict --deny key", "touch started").exits(if crate::support::Wall::has_mounts() { 0 } else { 125 });
+        w.run("--strict --allow-read $OUT --deny $OUT/secret", "touch started").ok();
     }
 
     fn the_wall_agrees_with_why_on_any_policy(w) {

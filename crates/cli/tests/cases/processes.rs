@@ -16,7 +16,7 @@ cases! {
         w.sh("holdpen run -- no-such-program").exits(127).says("command not found");
         w.sh("touch plain && holdpen run -- ./plain").exits(126);
         let result = w.run("--json", "echo out; echo err >&2; exit 7").ok().json();
-        assert_eq!((&result["exitCode"], &result["isolation"]), (&7.into(), &"namespaces".into()));
+        assert_eq!((&result["exitCode"], &result["isolation"]), (&7.into(), &crate::support::Wall::chosen().isolation().into()));
         assert_eq!([&result["stdout"], &result["output"], &result["stderr"]], ["out\n", "out\n", "err\n"]);
     }
 

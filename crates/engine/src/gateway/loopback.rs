@@ -1,13 +1,13 @@
 //! The host's loopback, shared with a sandbox that has no network of its own. It reaches only its own servers there.
 
 use std::collections::{HashMap, HashSet};
-use std::fs::File;
-use std::io::{self, BufRead, BufReader};
+use std::io;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener, UdpSocket};
 
 use parking_lot::Mutex;
 use rustix::net::{self, AddressFamily, SocketFlags, SocketType};
 
+use super::listeners::{Server, servers};
 use crate::orders::DNS_STUB;
 
 const MOST_REMEMBERED: usize = 1 << 16;
@@ -21,11 +21,6 @@ pub struct Loopback {
     own: Mutex<HashSet<u64>>,
     /// Where the servers are whose port another's server had.
     moved: Mutex<HashMap<u16, u16>>,
-}
-
-struct Server {
-    address: SocketAddr,
-    inode: u64,
 }
 
 impl Loopback {
@@ -57,7 +52,11 @@ impl Loopback {
     pub fn note_listener(&self, inode: u64) {
         let mut own = self.own.lock();
         if own.len() >= MOST_REMEMBERED {
-            *own = servers().map(|server| server.inode).filter(|inode| own.contains(inode)).collect();
+            *own = servers()
+                .into_iter()
+                .map(|server| server.inode)
+                .filter(|inode| own.contains(inode))
+                .collect();
         }
         own.insert(inode);
     }
@@ -65,7 +64,7 @@ impl Loopback {
     /// Where a connection to this address should go, if a server of the sandbox, and no other, would get it.
     pub fn own_server(&self, wanted: SocketAddr) -> Option<SocketAddr> {
         let (moved, ip) = (self.moved.lock().get(&wanted.port()).copied(), wanted.ip().to_canonical());
-        let (all, own): (Vec<Server>, _) = (servers().collect(), self.own.lock());
+        let (all, own): (Vec<Server>, _) = (servers(), self.own.lock());
         let takes = |bound: IpAddr| {
             bound == ip
                 || (bound.is_unspecified() && (bound.is_ipv6() || ip.is_ipv4()))
@@ -84,8 +83,7 @@ impl Loopback {
         if port == 0 {
             return bind(0).map(drop);
         }
-        let (all, own, mut moved): (Vec<Server>, _, _) =
-            (servers().collect(), self.own.lock().clone(), self.moved.lock());
+        let (all, own, mut moved): (Vec<Server>, _, _) = (servers(), self.own.lock(), self.moved.lock());
         let has = |port: u16, is_own: bool| {
             all.iter().any(|server| server.address.port() == port && own.contains(&server.inode) == is_own)
         };
@@ -95,25 +93,4 @@ impl Loopback {
             None => bind(port).map(drop),
         }
     }
-}
-
-/// Linux lists the listening sockets first.
-fn servers() -> impl Iterator<Item = Server> {
-    let tables = ["/proc/net/tcp", "/proc/net/tcp6"].into_iter().filter_map(|table| File::open(table).ok());
-    tables.flat_map(|table| BufReader::new(table).lines().skip(1).map_while(|line| parse(&line.ok()?)))
-}
-
-fn parse(line: &str) -> Option<Server> {
-    let fields: Vec<&str> = line.split_whitespace().collect();
-    let (ip, port) = fields.get(1).filter(|_| fields.get(3) == Some(&"0A"))?.split_once(':')?;
-    // Each four bytes are printed as one number of this machine.
-    let word = |start: usize| Some(u32::from_str_radix(ip.get(start..start + 8)?, 16).ok()?.to_ne_bytes());
-    let bytes = (0..ip.len()).step_by(8).map(word).collect::<Option<Vec<_>>>()?.concat();
-    let ip = <[u8; 4]>::try_from(&bytes[..])
-        .map(IpAddr::from)
-        .or_else(|_| <[u8; 16]>::try_from(&bytes[..]).map(IpAddr::from));
-    Some(Server {
-        address: SocketAddr::new(ip.ok()?, u16::from_str_radix(port, 16).ok()?),
-        inode: fields.get(9)?.parse().ok()?,
-    })
 }

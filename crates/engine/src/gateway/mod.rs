@@ -3,6 +3,7 @@
 
 mod dns;
 mod held;
+mod listeners;
 mod loopback;
 mod stand_ins;
 
@@ -90,6 +91,10 @@ impl Gateway {
         Ok(())
     }
 
+    pub fn answer_question(&self, packet: &[u8], witness: &dyn Witness, details: Details) -> Option<Vec<u8>> {
+        self.names.answer(packet, witness, details)
+    }
+
     /// Answers the questions of one TCP connection, as if it led outside.
     pub fn name_service(&self, witness: &Arc<dyn Witness>, details: Details) -> Box<dyn Passage> {
         Box::new(NameService { names: Arc::clone(&self.names), witness: Arc::clone(witness), details })
@@ -155,6 +160,11 @@ impl Gateway {
 }
 
 impl Names {
+    fn answer(&self, packet: &[u8], witness: &dyn Witness, details: Details) -> Option<Vec<u8>> {
+        let look_up =
+            |name: &str| witness.look_up(name, details).map(|name| self.stand_ins.lock().address_of(name));
+        dns::answer(&packet[..packet.len().min(dns::LONGEST_PACKET)], look_up)
+    }
     fn serve(&self, stub: &UdpSocket) {
         let mut packet = [0; dns::LONGEST_PACKET];
         loop {
@@ -186,18 +196,13 @@ impl Passage for NameService {
     }
 
     fn relay(&mut self, mut inner: TcpStream) {
-        let look_up = |name: &str| {
-            self.witness
-                .look_up(name, self.details.clone())
-                .map(|name| self.names.stand_ins.lock().address_of(name))
-        };
         let _ = inner.set_nodelay(true);
         let mut answer_one = || {
             let mut length = [0; 2];
             inner.read_exact(&mut length).ok()?;
             let mut packet = vec![0; u16::from_be_bytes(length).into()];
             inner.read_exact(&mut packet).ok()?;
-            let reply = dns::answer(&packet[..packet.len().min(dns::LONGEST_PACKET)], look_up)?;
+            let reply = self.names.answer(&packet, &*self.witness, self.details.clone())?;
             inner.write_all(&[&(reply.len() as u16).to_be_bytes()[..], &reply].concat()).ok()
         };
         while answer_one().is_some() {}

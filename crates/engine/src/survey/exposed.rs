@@ -66,6 +66,7 @@ impl Survey {
         let standing = [
             ("protected files", !self.writable.is_empty()),
             ("the names of other files and processes", !shelter.owns_machine),
+            ("servers are open to the host's loopback", !shelter.owns_machine),
             ("signals", !shelter.has_landlock || !crate::probe::landlock_holds_signals()),
             ("the image's files", !shelter.has_landlock),
         ];
@@ -106,6 +107,11 @@ impl Survey {
         self.shelter.as_ref().map(|shelter| {
             if self.zone(&self.home).is_granted() { &self.home } else { shelter.home.as_path() }
         })
+    }
+
+    /// Whether a private path takes the place of another that the host may have.
+    pub(crate) fn hides_the_hosts(&self, path: &Path) -> bool {
+        self.shelter.as_ref().is_none_or(|shelter| shelter.owns_machine || path.starts_with(&shelter.home))
     }
 
     /// A path of the private home as it would be spelt with mounts, where `~` is the real one.

@@ -224,6 +224,14 @@ impl FilterRules {
         match Shape::of(call.name) {
             None => {}
             Some(Shape::Deputy(_)) if !self.is_exposed => {}
+            // Only in the forms that musl's resolver uses.
+            Some(Shape::Deputy(Duty::Receive { .. })) if !self.is_among_others => {}
+            Some(Shape::Deputy(Duty::Receive { has_header: true })) => {
+                treatment.cases.push((vec![Test::OneOf(2, &[0])], NOTIFY))
+            }
+            Some(Shape::Deputy(Duty::Receive { has_header: false })) => {
+                treatment.cases.push((vec![Test::OneOf(3, &[0]), Test::NoneOf(4, &[0])], NOTIFY))
+            }
             Some(Shape::Deputy(Duty::Aim(Aim::Owner))) => {
                 treatment.cases.push((vec![Test::OneOf(1, &[libc::F_SETOWN as u32])], NOTIFY))
             }

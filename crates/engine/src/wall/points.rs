@@ -36,6 +36,8 @@ impl Points {
         let wanted: BTreeSet<PathBuf> = links.iter().map(|(name, _)| home.join(name)).collect();
         let new = match claimed {
             Some(points) => points.write(wanted.difference(&points.read()?)).map(|()| None)?,
+            // A container cannot reach the note, and no other isolation uses its home.
+            None if survey.shelter.as_ref().is_some_and(|shelter| shelter.owns_machine) => None,
             None => Some(Self::claim_as(site, ["links", "points"], wanted)?),
         };
         let builder = Builder::new(identity, open(CWD, home)?);

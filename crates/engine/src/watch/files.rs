@@ -247,7 +247,7 @@ impl Trap<'_> {
         // A new file needs only its folder.
         let needed = path.parent().filter(|_| makes && !exists).unwrap_or(path);
         let is_inside = exists || (makes && self.is_inside(needed));
-        if is_inside && verdict.allowed {
+        if verdict.allowed && (is_inside || !self.survey.hides_the_hosts(path)) {
             return Judgement::Allowed;
         }
         let (path, needed) = (&*self.survey.as_on_the_host(path), &*self.survey.as_on_the_host(needed));

@@ -43,6 +43,9 @@ impl Trap<'_> {
                     .expect_question(&socket, self.witness, details)
                     .map(|()| inside(Answer::Proceed, socket));
             }
+            true if operation == "send" => {
+                return Ok(self.answer_question(&socket, details).unwrap_or_else(Answer::Fail));
+            }
             _ => {}
         }
         let host = gateway.host_at(ip);

@@ -1,5 +1,6 @@
 //! Projects for real tools to work on.
 
+use super::network::Server;
 use super::{World, python};
 
 impl World {
@@ -20,6 +21,16 @@ impl World {
             && echo '{"name":"app","scripts":{"test":"node test.js"}}' >package.json \
             && echo 'console.log(require("greet"))' >test.js"#)
             .ok();
+    }
+
+    /// Makes a loopback registry the user's own, with one package that exports `hello`.
+    pub fn with_registry(&self, package: &'static str) -> Server {
+        self.sh(&format!(r#"mkdir -p $OUT/package && cd $OUT && echo '{{"name":"{package}","version":"1.0.0"}}' >package/package.json \
+        && echo 'module.exports = "hello"' >package/index.js && tar czf package.tgz package"#)).ok();
+        let registry =
+            Server::npm_registry(package, std::fs::read(self.outside.join("package.tgz")).unwrap());
+        self.write("../.npmrc", format!("registry=http://registry.test:{}/\n", registry.port()));
+        registry
     }
 
     pub fn with_wheel(&self) {

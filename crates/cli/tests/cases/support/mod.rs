@@ -13,23 +13,25 @@ mod world;
 use std::time::{Duration, Instant};
 
 pub use ran::Ran;
-pub use wall::Wall;
+pub use wall::{IMAGE, Wall};
 pub use world::{ORDINARY_USER, SECRET, World};
 
 /// Makes each function two tests: `NAME::as_root` and `NAME::as_user`.
 macro_rules! cases {
-    ($(fn $name:ident($world:ident) $body:block)+) => {$(
+    ($($(#[$note:meta])* fn $name:ident($world:ident) $body:block)+) => {$(
         mod $name {
             #[allow(unused_imports)]
             use super::*;
 
             fn case($world: &$crate::support::World) $body
 
+            $(#[$note])*
             #[test]
             fn as_root() {
                 case(&$crate::support::World::of_root());
             }
 
+            $(#[$note])*
             #[test]
             fn as_user() {
                 case(&$crate::support::World::of_user());

@@ -29,12 +29,13 @@ pub fn apart(world: &World, case: impl FnOnce() + Send) {
 
 /// What a server has seen: one text for each connection.
 #[derive(Clone, Default)]
-pub struct Server(Arc<Mutex<Vec<String>>>);
+pub struct Server(Arc<Mutex<Vec<String>>>, u16);
 
 impl Server {
     /// `talk` gets the connection, and a way to note what it reads.
     pub fn start(address: &str, talk: impl Fn(TcpStream, &dyn Fn(&str)) + Send + Sync + 'static) -> Self {
-        let (listener, server, talk) = (TcpListener::bind(address).unwrap(), Self::default(), Arc::new(talk));
+        let (listener, talk) = (TcpListener::bind(address).unwrap(), Arc::new(talk));
+        let server = Self(Arc::default(), listener.local_addr().unwrap().port());
         let seen = server.clone();
         thread::spawn(move || {
             for (index, stream) in listener.incoming().flatten().enumerate() {
@@ -62,6 +63,34 @@ impl Server {
 
     pub fn echo(address: &str) -> Self {
         Self::start(address, |stream, _| drop(std::io::copy(&mut &stream, &mut &stream)))
+    }
+
+    /// An npm registry that has only this package, in the version 1.0.0.
+    pub fn npm_registry(name: &'static str, archive: Vec<u8>) -> Self {
+        Self::start("127.0.0.1:0", move |stream, note| {
+            let (port, mut path) = (stream.local_addr().unwrap().port(), String::new());
+            let version = serde_json::json!({ "name": name, "version": "1.0.0", "dist": { "tarball": format!("http://registry.test:{port}/{name}.tgz") } });
+            let index = serde_json::json!({ "name": name, "dist-tags": { "latest": "1.0.0" }, "versions": { "1.0.0": version } }).to_string();
+            for line in BufReader::new(&stream).lines().map_while(Result::ok) {
+                if let Some(rest) = line.strip_prefix("GET ") {
+                    note(&line);
+                    path = rest.split(' ').next().unwrap().into();
+                } else if line.is_empty() {
+                    let body = if path.ends_with(".tgz") { &archive } else { index.as_bytes() };
+                    let _ = (&stream).write_all(
+                        &[
+                            format!("HTTP/1.1 200 OK\r\nContent-Length: {}\r\n\r\n", body.len()).as_bytes(),
+                            body,
+                        ]
+                        .concat(),
+                    );
+                }
+            }
+        })
+    }
+
+    pub fn port(&self) -> u16 {
+        self.1
     }
 
     pub fn connections(&self) -> usize {

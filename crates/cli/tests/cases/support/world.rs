@@ -204,6 +204,9 @@ impl Drop for World {
         let stop = "for lock in \"$STATE\"/live/*.lock; do [ -e \"$lock\" ] || continue; \
                     holdpen stop \"$(basename \"$lock\" .lock)\"; done";
         self.sh(stop);
+        if Wall::chosen().backend() == "docker" {
+            self.sh("for own in \"$STATE\"/sandboxes/*; do holdpen stop \"${own##*/}\"; done");
+        }
     }
 }
 

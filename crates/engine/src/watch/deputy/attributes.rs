@@ -40,6 +40,8 @@ impl Trap<'_> {
         };
         let answer = match self.judge(&located, Intent::Use(Access::Write)) {
             Judgement::Allowed | Judgement::Missing => Answer::Proceed,
+            // `touch` tries this after a refused `open`, which has been logged.
+            _ if !self.is_inside(located.real()) => Answer::Fail(Errno::NOENT),
             other => self.conclude(&located, other, Action::FileWrite, self.details("attribute")),
         };
         self.see_through(answer, &located, None)

@@ -4,6 +4,7 @@
 mod attributes;
 mod files;
 mod looks;
+mod names;
 mod processes;
 mod sockets;
 
@@ -32,6 +33,8 @@ pub struct Deputy {
     /// Handles on the inner ends of the terminals that the command has made, by their numbers.
     terminals: Mutex<HashMap<String, OwnedFd>>,
     sockets: std::sync::Arc<Mutex<sockets::Kept>>,
+    /// The inodes of the sockets that have lately asked for a name.
+    askers: Mutex<std::collections::VecDeque<u64>>,
 }
 
 impl Deputy {
@@ -42,6 +45,7 @@ impl Deputy {
             caller: caller.clone(),
             terminals: Mutex::default(),
             sockets: Default::default(),
+            askers: Mutex::default(),
         }
     }
 }
@@ -55,6 +59,7 @@ pub enum Duty {
     MakeSocket,
     MakePair,
     Listen,
+    Receive { has_header: bool },
 }
 
 impl Duty {
@@ -90,6 +95,7 @@ impl Duty {
             "socket" => Self::MakeSocket,
             "socketpair" => Self::MakePair,
             "listen" => Self::Listen,
+            "recvmsg" | "recvfrom" => Self::Receive { has_header: call == "recvmsg" },
             _ => return None,
         })
     }
@@ -106,6 +112,7 @@ impl Trap<'_> {
             Duty::MakeSocket => self.make_socket(deputy),
             Duty::MakePair => self.make_pair(),
             Duty::Listen => self.listen(deputy),
+            Duty::Receive { has_header } => self.receive_answer(deputy, has_header),
         };
         Ok(done.unwrap_or_else(Answer::Fail))
     }

@@ -37,7 +37,7 @@ impl Trap<'_> {
         self.watch.shared.gateway.loopback.as_ref().ok_or(Errno::NOSYS)
     }
 
-    fn socket_inode(&self) -> Result<u64> {
+    pub(super) fn socket_inode(&self) -> Result<u64> {
         let facts = fs::fstat(self.caller.handle(self.number(0).cast_signed())?)?;
         (fs::FileType::from_raw_mode(facts.st_mode) == fs::FileType::Socket)
             .then_some(facts.st_ino)
