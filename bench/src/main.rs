@@ -7,6 +7,7 @@ mod network;
 mod quotas;
 mod scene;
 mod server;
+mod snapshots;
 mod start;
 mod watch;
 
@@ -16,7 +17,8 @@ use scene::Scene;
 
 type Benchmark = fn(&Scene) -> Result<()>;
 
-const ALL: [(&str, Benchmark); 9] = [
+const ALL: [(&str, Benchmark); 10] = [
+    ("snapshots", snapshots::measure),
     ("backends", backends::measure),
     ("start", start::measure),
     ("watch", watch::measure),

@@ -31,7 +31,7 @@ pub fn on_progress(tell: fn(&str)) {
     let _ = PROGRESS.set(tell);
 }
 
-fn tell(progress: &str) {
+pub fn tell(progress: &str) {
     PROGRESS.get().iter().for_each(|tell| tell(progress));
 }
 

@@ -66,6 +66,14 @@ impl Manager {
                 Err(cause) => cleaned.errors.push(format!("cannot remove {}: {cause}", show(&folder))),
             }
         }
+        let is_needed = |id: &str| match self.store.sandbox(id) {
+            Ok(sandbox) => sandbox.one_off || sandbox.status != Status::Destroyed,
+            Err(error) => error.code != holdpen_model::ErrorCode::WorkspaceNotFound,
+        };
+        match holdpen_snapshot::sweep(self.home().root(), &is_needed) {
+            Ok(freed) => cleaned.freed_bytes += freed,
+            Err(error) => cleaned.errors.push(error.message),
+        }
         self.store.tidy();
         Ok(cleaned)
     }

@@ -93,5 +93,8 @@ fn start(id: &str) -> Result<Option<Started>> {
     let mut engine = crate::placement::place(&home, &sandbox).start(None)?;
     engine.confirm()?;
     let server = Server::bind(&home, id)?;
-    Ok(Some((lease, server, Supervisor::new(&sandbox, store, engine)?)))
+    let supervisor = Supervisor::new(&sandbox, store, engine)?;
+    supervisor
+        .on_activity(Box::new(move |is_busy| crate::snapshots::note_activity(&home, &sandbox.id, is_busy)));
+    Ok(Some((lease, server, supervisor)))
 }

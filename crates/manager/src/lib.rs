@@ -19,6 +19,8 @@ mod copy;
 pub mod daemon;
 #[doc(hidden)]
 pub mod doctor;
+#[doc(hidden)]
+pub mod drafts;
 mod execution;
 mod files;
 mod git_identity;
@@ -28,11 +30,13 @@ mod live;
 #[doc(hidden)]
 pub mod logs;
 mod placement;
+mod profiles;
 mod registries;
 mod repository;
 mod requests;
 mod run;
 mod script;
+mod snapshots;
 mod sources;
 mod surroundings;
 
@@ -53,6 +57,7 @@ pub use holdpen_model::request::{Decision, Request, RequestStatus};
 pub use holdpen_model::sandbox::{Sandbox, Status, Usage};
 pub use holdpen_model::{Error, ErrorCode, Result};
 pub use holdpen_monitor::{Alert, Report};
+pub use holdpen_snapshot::{Difference, Kept, Kind as ChangeKind, Taken as Snapshot, Undo, Undone};
 pub use lifecycle::Change;
 pub use sources::Sources;
 pub use surroundings::Job;

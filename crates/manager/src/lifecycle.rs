@@ -70,7 +70,11 @@ impl Manager {
             let _ = holdpen_backends::release(&sandbox);
             let _ = tree::remove(&own);
         }
-        made.map(|()| sandbox)
+        made?;
+        if sandbox.policy.settings.snapshot {
+            self.snapshot(&sandbox).inspect_err(|_| drop(self.destroy(&sandbox.id)))?;
+        }
+        Ok(sandbox)
     }
 
     /// Makes all that a new sandbox has besides its record.
@@ -130,6 +134,17 @@ impl Manager {
             usage.observe(usage.memory, usage.processes, usage.storage.saturating_add_signed(growth));
             writer.update(&sandbox)
         })
+    }
+
+    /// For after an `undo`, which no meter has seen. What the sandbox's own folders lack no longer counts.
+    pub(crate) fn recount_storage(&self, id: &str) -> Result<()> {
+        let (sandbox, own) = (self.measured(id)?, tree::size(&self.home().sandbox(id)));
+        let has_no_other =
+            sandbox.policy.permissions.file_system.write.iter().all(|grant| *grant == sandbox.root_path);
+        match has_no_other {
+            true => self.charge_storage(id, own.cast_signed() - sandbox.resource_usage.storage.cast_signed()),
+            false => Ok(()),
+        }
     }
 
     /// Saves and logs a change, and then tells the supervisor.

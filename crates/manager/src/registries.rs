@@ -4,8 +4,8 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use holdpen_model::policy::{Host, HostRule, Profile};
-use holdpen_model::{RawPath, Result};
+use holdpen_model::RawPath;
+use holdpen_model::policy::{Host, HostRule};
 use url::Url;
 
 use crate::Surroundings;
@@ -14,7 +14,7 @@ const LARGEST_FILE: u64 = 1 << 20;
 
 #[derive(Default)]
 pub(crate) struct Registries {
-    hosts: Vec<HostRule>,
+    pub hosts: Vec<HostRule>,
     /// Settings files to show inside. Each is the one that its tool heeds least.
     pub files: Vec<(RawPath, String)>,
     pub variables: Vec<(&'static str, String)>,
@@ -45,17 +45,6 @@ impl Registries {
 }
 
 impl Surroundings {
-    /// With the hosts of the user's own registries.
-    pub fn profile(&self, name: &str) -> Result<Profile> {
-        let mut profile = Profile::named(name)?;
-        for host in self.registries(&[name]).hosts {
-            if !profile.hosts.contains(&host) {
-                profile.hosts.push(host);
-            }
-        }
-        Ok(profile)
-    }
-
     pub(crate) fn registries(&self, profiles: &[impl AsRef<str>]) -> Registries {
         let mut found = Registries::default();
         for profile in profiles {

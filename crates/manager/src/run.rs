@@ -13,7 +13,7 @@ use holdpen_supervisor::{Command, Prepared, Server, Supervisor, reserve_ports};
 
 use crate::placement::place;
 use crate::repository::Repository;
-use crate::{Backend, Isolation, Job, Sources, Surroundings, git_identity};
+use crate::{Backend, Isolation, Job, Snapshot, Sources, Surroundings, git_identity, snapshots};
 
 #[doc(hidden)]
 pub struct OneOff {
@@ -23,6 +23,8 @@ pub struct OneOff {
     server: Arc<Server>,
     lease: Lease,
     serving: std::sync::Once,
+    user_home: std::path::PathBuf,
+    has_snapshot: std::cell::Cell<bool>,
 }
 
 impl OneOff {
@@ -46,6 +48,9 @@ impl OneOff {
         let current = &surroundings.folders.current;
         let (mut policy, values) = policy(sources, &surroundings)?;
         holdpen_backends::settle(&mut policy)?;
+        if job.argv.is_empty() {
+            job.argv = surroundings.program_of(&policy.settings.profiles)?;
+        }
         let id = uuid::Uuid::new_v4().to_string();
         let name = format!("run-{}", &id[..8]);
         let mut sandbox = Sandbox { one_off: true, ..Sandbox::new(id, name, policy, current, current) };
@@ -72,7 +77,35 @@ impl OneOff {
         let server = Server::bind(home, &sandbox.id)?;
         let supervisor = Supervisor::new(&sandbox, store, engine)?;
         let command = supervisor.enrol_first(&sandbox, prepared)?;
-        Ok(Self { sandbox, command, supervisor, server, lease, serving: std::sync::Once::new() })
+        Ok(Self {
+            sandbox,
+            command,
+            supervisor,
+            server,
+            lease,
+            serving: std::sync::Once::new(),
+            user_home: surroundings.folders.home,
+            has_snapshot: false.into(),
+        })
+    }
+
+    /// If its policy asks for one. Where that fails, the command is over.
+    pub fn take_snapshot(&self) -> Result<Option<Snapshot>> {
+        let take = |store: &Store| {
+            let taken = snapshots::take(store, &self.sandbox, &self.user_home)?;
+            snapshots::history(store.home(), &self.sandbox.id)?.note_start(true).map(|()| taken)
+        };
+        let taken =
+            self.sandbox.policy.settings.snapshot.then(|| self.supervisor.with_store(take)).transpose();
+        self.has_snapshot.set(matches!(taken, Ok(Some(_))));
+        taken.map_err(|error| self.command.refuse_start(error))
+    }
+
+    /// Once the command has finished: how many paths differ from its snapshot.
+    pub fn count_changes(&self) -> Option<Result<usize>> {
+        let home =
+            self.has_snapshot.get().then(|| self.supervisor.with_store(|store| store.home().clone()))?;
+        Some(snapshots::history(&home, &self.sandbox.id).and_then(|history| history.note_end()))
     }
 
     /// Starts to write the log and to answer other callers. A command that has ended needs neither.

@@ -36,6 +36,8 @@ pub struct Sources {
     pub on_alert: Option<String>,
     /// Refuses to start a command where a rule would be only a guardrail.
     pub strict: bool,
+    /// Whether a new sandbox starts with a snapshot. Without a word here, its profiles decide.
+    pub snapshot: Option<bool>,
     /// Where a new sandbox runs. Without one: `native` on Linux, `wsl` on Windows, and otherwise `docker`.
     pub backend: Option<Backend>,
     /// `namespaces` or `landlock`. Without one, the strongest that works.
@@ -53,15 +55,23 @@ impl Sources {
     pub(crate) fn build(self, builder: &mut PolicyBuilder, surroundings: &Surroundings) -> Result<()> {
         builder.policy.settings.placement = self.placement(&surroundings.folders.current)?;
         let documents = self.begin(builder, surroundings)?;
-        documents.into_iter().try_for_each(|layer| builder.replace(layer))?;
-        builder.add(self.flags)
+        for layer in documents {
+            let profiles = layer.profiles.clone();
+            builder.replace(layer)?;
+            // A file's lists do not take away what its own profiles bring.
+            profiles.iter().try_for_each(|name| surroundings.add_profile(builder, name))?;
+        }
+        builder.policy.settings.snapshot = self.snapshot.unwrap_or(builder.policy.settings.snapshot);
+        builder.add(self.flags).map(|()| protect_own_settings(builder, surroundings))
     }
 
     /// For `allow`: every source adds.
     pub(crate) fn allow(self, builder: &mut PolicyBuilder, surroundings: &Surroundings) -> Result<()> {
         self.check_stays(&builder.policy.settings.placement)?;
         let documents = self.begin(builder, surroundings)?;
-        documents.into_iter().chain([self.flags]).try_for_each(|layer| builder.allow(layer))
+        documents.into_iter().chain([self.flags]).try_for_each(|layer| builder.allow(layer))?;
+        protect_own_settings(builder, surroundings);
+        Ok(())
     }
 
     pub(crate) fn revoke(self, builder: &mut PolicyBuilder, surroundings: &Surroundings) -> Result<()> {
@@ -71,7 +81,7 @@ impl Sources {
         self.check_stays(&builder.policy.settings.placement)?;
         builder.policy.settings.strict &= !self.strict;
         for layer in self.documents()?.into_iter().chain([self.flags]) {
-            layer.profiles.iter().try_for_each(|name| builder.remove_profile(surroundings.profile(name)?))?;
+            layer.profiles.iter().try_for_each(|name| surroundings.remove_profile(builder, name))?;
             builder.revoke(layer)?;
         }
         Ok(())
@@ -84,7 +94,7 @@ impl Sources {
             self.check_needs_no_wall(documents.iter().chain([&self.flags]))?;
         }
         for name in documents.iter().chain([&self.flags]).flat_map(|layer| &layer.profiles) {
-            builder.add_profile(surroundings.profile(name)?);
+            surroundings.add_profile(builder, name)?;
         }
         let settings = &mut builder.policy.settings;
         let folders = &surroundings.folders;
@@ -133,10 +143,40 @@ impl Sources {
     }
 }
 
-fn read_file(path: &Path) -> Result<Layer> {
+/// A command that could write the user's profiles would choose its next policy.
+fn protect_own_settings(builder: &mut PolicyBuilder, surroundings: &Surroundings) {
+    let (folder, policy) = (RawPath(surroundings.own_settings()), &mut builder.policy);
+    let nearest = || {
+        folder.ancestors().find_map(|up| Some(up.canonicalize().ok()?.join(folder.strip_prefix(up).ok()?)))
+    };
+    let holds_it = |grant: &RawPath| {
+        folder.starts_with(grant)
+            || grant.canonicalize().ok().zip(nearest()).is_some_and(|(grant, own)| own.starts_with(grant))
+    };
+    if policy.permissions.file_system.write.iter().any(holds_it)
+        && !policy.settings.own_files.contains(&folder)
+    {
+        policy.settings.own_files.push(folder);
+    }
+}
+
+/// One byte past the limit at most, so that a longer one is refused quickly.
+pub(crate) fn read_document(path: &Path) -> Result<Vec<u8>> {
     let mut bytes = Vec::new();
-    File::open(path)
-        .and_then(|file| file.take(MAX_POLICY_BYTES as u64 + 1).read_to_end(&mut bytes))
-        .map_err(|cause| Error::invalid(format!("{cause}; check the path after --policy")))?;
-    Layer::from_file(path, &bytes)
+    let read =
+        File::open(path).and_then(|file| file.take(MAX_POLICY_BYTES as u64 + 1).read_to_end(&mut bytes));
+    read.map(|_| bytes).map_err(|cause| Error::invalid(format!("{cause}; check its path")))
+}
+
+fn read_file(path: &Path) -> Result<Layer> {
+    let bytes = read_document(path)
+        .map_err(|error| Error::invalid(error.message.replace("its path", "the path after --policy")))?;
+    Layer::from_file(path, &bytes).map_err(|error| {
+        match Format::text_of(&bytes).is_ok_and(|text| text.contains("\"allowedDomains\"")) {
+            true => {
+                Error::invalid("it looks like srt's settings; turn it into a policy with `holdpen import`")
+            }
+            false => error,
+        }
+    })
 }

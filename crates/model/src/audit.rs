@@ -23,6 +23,8 @@ keywords!(Action, "an audit action" {
     PermissionDenied = "permission-denied",
     Approval = "approval",
     Alert = "alert",
+    Snapshot = "snapshot",
+    Undo = "undo",
     FileRead = "file-read",
     FileWrite = "file-write",
     FileDelete = "file-delete",

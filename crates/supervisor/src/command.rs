@@ -121,7 +121,7 @@ impl Command {
         });
         let mut commands = supervisor.commands.lock();
         if commands.is_empty() {
-            supervisor.conduct.set_busy(true);
+            supervisor.set_busy(true);
         }
         commands.insert(command.id, Arc::clone(&command));
         supervisor.commands_changed.notify_all();
@@ -133,9 +133,14 @@ impl Command {
         let Some(Refusal { message, target, reason, .. }) = self.clear_start(is_wanted) else {
             return Ok(());
         };
-        self.process.control(Control::Kill);
         let target: String = target.chars().take(200).collect();
-        Err(self.fail(Error::new(ErrorCode::PermissionDenied, format!("{message}: {target} ({reason})"))))
+        Err(self
+            .refuse_start(Error::new(ErrorCode::PermissionDenied, format!("{message}: {target} ({reason})"))))
+    }
+
+    pub fn refuse_start(&self, error: Error) -> Error {
+        self.process.control(Control::Kill);
+        self.fail(error)
     }
 
     pub fn start(self: &Arc<Self>) -> Result<Streams> {
@@ -206,7 +211,7 @@ impl Command {
     fn leave(&self) {
         let mut commands = self.supervisor.commands.lock();
         if commands.remove(&self.id).is_some() && commands.is_empty() {
-            self.supervisor.conduct.set_busy(false);
+            self.supervisor.set_busy(false);
         }
         self.supervisor.commands_changed.notify_all();
     }

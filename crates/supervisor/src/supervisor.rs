@@ -43,6 +43,7 @@ pub struct Supervisor {
     keeps_events: AtomicBool,
     /// Makes this supervisor take no more commands, and leave.
     pub(crate) on_retire: OnceLock<Box<dyn Fn() + Send + Sync>>,
+    activity_listener: OnceLock<Box<dyn Fn(bool) + Send + Sync>>,
     /// Those that have a process left.
     pub(crate) commands: Mutex<BTreeMap<u64, Arc<Command>>>,
     pub(crate) commands_changed: Condvar,
@@ -98,6 +99,7 @@ impl Supervisor {
             published: Mutex::default(),
             keeps_events: AtomicBool::default(),
             on_retire: OnceLock::new(),
+            activity_listener: OnceLock::new(),
             commands: Mutex::default(),
             commands_changed: Condvar::new(),
             last_command_id: AtomicU64::new(last_command_id),
@@ -133,6 +135,16 @@ impl Supervisor {
         if self.keeps_events.load(Ordering::Relaxed) {
             self.recorder.push(event);
         }
+    }
+
+    /// It hears `true` before the first of any commands starts, and `false` once the last has no process left.
+    pub fn on_activity(&self, listener: Box<dyn Fn(bool) + Send + Sync>) {
+        let _ = self.activity_listener.set(listener);
+    }
+
+    pub(crate) fn set_busy(&self, is_busy: bool) {
+        self.conduct.set_busy(is_busy);
+        self.activity_listener.get().iter().for_each(|hear| hear(is_busy));
     }
 
     pub(crate) fn retire(&self) {
@@ -221,6 +233,10 @@ impl Supervisor {
         self.wait_until(|commands| !too_wide.iter().any(|command| commands.contains_key(&command.id)));
         // Last, so that what was held goes on under the new rules.
         self.reload_conduct().and(opened)
+    }
+
+    pub fn with_store<T>(&self, work: impl FnOnce(&Store) -> T) -> T {
+        work(&self.recorder.store())
     }
 
     /// Whether every command has ended and been saved.

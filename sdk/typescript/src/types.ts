@@ -208,6 +208,32 @@ export interface Report {
   anomalies: (Evidence & { type: string })[];
 }
 
+export interface Snapshot {
+  takenAt: string;
+  roots: string[];
+  files: number;
+  bytes: number;
+  newBytes: number;
+  leftOut: string[];
+}
+
+export interface Difference {
+  path: string;
+  change: "added" | "modified" | "deleted";
+  type: "file" | "folder" | "link" | "special" | "unreadable";
+  /** It was changed while no command ran. */
+  byUser: boolean;
+  renamedFrom?: string;
+  modes?: [string, string];
+  target?: string;
+  patch?: string;
+}
+
+export interface Undone {
+  restored: string[];
+  kept: { path: string; reason: string }[];
+}
+
 type Success = { success: boolean };
 type Command = Session & { command: string; args?: string[]; options?: ExecuteOptions };
 type Numbered = Session & { commandId: number };
@@ -254,6 +280,9 @@ export interface Methods {
     },
   ];
   "sandbox:stop": [Session, Workspace];
+"sandbox:snapshot": [Session, Snapshot];
+"sandbox:diff": [Session & { paths?: string[]; patch?: boolean }, Difference[]];
+"sandbox:undo": [Session & { paths?: string[]; force?: boolean; redo?: boolean }, Undone];
   "sandbox:resume": [Session, Workspace];
   "sandbox:allow": [Rules, Workspace];
   "sandbox:revoke": [Rules, Workspace];

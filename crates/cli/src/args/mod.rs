@@ -2,6 +2,7 @@
 
 mod audit;
 mod policy;
+mod snapshots;
 
 use std::ffi::OsString;
 use std::path::PathBuf;
@@ -11,6 +12,7 @@ use holdpen_model::units::Unit;
 
 pub use audit::{AuditArgs, AuditCommand, AuditFormat, AuditQuery};
 pub use policy::{Limit, PolicyArgs, env_rules};
+pub use snapshots::{Destination, DiffArgs, ImportArgs, LearnArgs, UndoArgs};
 
 /// Runs the commands of AI agents so that they touch only what a policy allows, and records all they try.
 #[derive(Parser)]
@@ -73,6 +75,16 @@ pub enum Command {
     Revoke(Box<ChangeArgs>),
     /// Copy between the host and a workspace; write the sandbox's side as ID:PATH
     Cp { source: OsString, destination: OsString },
+    /// Record what a sandbox's writable folders hold now
+    Snapshot(Id),
+    /// List what has changed since a sandbox's snapshot
+    Diff(DiffArgs),
+    /// Take back what a sandbox has changed since its snapshot
+    Undo(UndoArgs),
+    /// Run a command that you trust, and write the policy that it needs
+    Learn(Box<LearnArgs>),
+    /// Turn the settings of Anthropic's sandbox-runtime (srt) into a policy
+    Import(ImportArgs),
     /// Show a sandbox's use against its limits, or change them
     Quota(Box<QuotaCommand>),
     /// End a sandbox's processes, and keep its files
@@ -124,7 +136,7 @@ pub enum Command {
     Serve(ServeArgs),
     /// Give an MCP client a sandbox, on standard input and output
     Mcp(Box<McpArgs>),
-    /// List the profiles, or show the hosts of one
+    /// List the profiles, or show the rules of one
     Profiles { name: Option<String> },
     /// Remove finished runs, and destroy idle sandboxes, that have long been unused
     Cleanup {
@@ -199,8 +211,8 @@ pub struct CommandId {
 
 #[derive(Args, Default)]
 pub struct RunArgs {
-    /// The program and its arguments
-    #[arg(required = true, trailing_var_arg = true)]
+    /// The program and its arguments; by default that of an agent's profile
+    #[arg(required_unless_present_any = ["profile", "policy"], trailing_var_arg = true)]
     pub argv: Vec<OsString>,
     /// Also write the result to this file, as JSON without the streams
     #[arg(long, value_name = "FILE")]

@@ -25,7 +25,7 @@ pub fn limit(unit: Unit) -> impl Fn(&str) -> Result<Limit> + Clone {
 #[derive(Args, Default)]
 #[command(next_help_heading = "Policy")]
 pub struct PolicyArgs {
-    /// Add a ready-made set of rules, such as npm or pypi
+    /// Add a ready-made set of rules, such as npm, pypi or claude-code
     #[arg(long, value_name = "NAME", value_delimiter = ',')]
     profile: Vec<String>,
     /// Read rules from a TOML or JSON file
@@ -91,6 +91,12 @@ pub struct PolicyArgs {
     /// A shell line to run on the host for each alert, which it gets as JSON on its input
     #[arg(long, value_name = "COMMAND")]
     on_alert: Option<String>,
+    /// First record the writable folders, for `diff` and `undo`; the profiles of agents imply it
+    #[arg(long)]
+    snapshot: bool,
+    /// Take no snapshot, whatever a profile says
+    #[arg(long, conflicts_with = "snapshot")]
+    no_snapshot: bool,
     /// Where the sandbox runs: native, docker, firejail, wsl, or none, which has no wall
     #[arg(long, value_name = "NAME")]
     backend: Option<Backend>,
@@ -208,6 +214,7 @@ impl PolicyArgs {
             ask_timeout: self.ask_timeout,
             on_alert: self.on_alert,
             strict: self.strict,
+            snapshot: (self.snapshot || self.no_snapshot).then_some(self.snapshot),
             backend: self.backend,
             isolation: self.isolation.and_then(|word| word.parse().ok()),
             image: self.image,

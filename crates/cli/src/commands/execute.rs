@@ -1,11 +1,13 @@
 //! `run` and `exec`.
 
+use std::ffi::OsString;
 use std::fs::File;
 use std::io::Write;
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use holdpen_manager::{Job, Manager, OneOff, Sources};
+use holdpen_manager::{Job, Manager, OneOff, Sandbox, Sources};
 
 use holdpen_model::text::show;
 use holdpen_model::{Context, Result, line};
@@ -13,32 +15,51 @@ use holdpen_store::StateHome;
 use holdpen_supervisor::Running;
 use serde_json::json;
 
-use super::{outcome, sandboxes};
+use super::{outcome, sandboxes, snapshots};
 use crate::args::{ExecArgs, RunArgs, env_rules};
-use crate::attach::{Alerts, Attachment, Prompter};
+use crate::attach::{Alerts, Attachment, Outcome, Prompter};
 use crate::print::{self, Printer};
 
 /// Starting and ending the relays' threads would add a tenth to a command that is over this soon.
 const BRIEF: Duration = Duration::from_millis(4);
 
 pub fn run(args: RunArgs, printer: Printer) -> Result<i32> {
-    let sources = Sources { report: args.report.clone(), ..args.policy.sources()? };
+    let (_, outcome, said) = run_once(args.policy.sources()?, args.argv, args.report, printer, None)?;
+    outcome::conclude(&outcome, said, printer)
+}
+
+/// With `answer`, the command's requests go to that, by their ticket, and not to a person. Also returns how
+/// many of the result's warnings have been said.
+pub fn run_once(
+    sources: Sources,
+    argv: Vec<OsString>,
+    report: Option<PathBuf>,
+    printer: Printer,
+    mut answer: Option<&mut dyn FnMut(String) -> Result<()>>,
+) -> Result<(Sandbox, Outcome, usize)> {
+    let sources = Sources { report: report.clone(), ..sources };
     let init = OneOff::head_start(&sources);
     // Made first, so that the wall can protect it.
-    let report = args.report.map(|path| File::create(&path).cannot(format_args!("write {}", show(&path))));
+    let report = report.map(|path| File::create(&path).cannot(format_args!("write {}", show(&path))));
     let report = report.transpose()?;
     let (mut attachment, wiring) = Attachment::prepare(printer.json)?;
     let ticket = Prompter::ticket()?;
-    let job = Job { argv: args.argv, wiring, ticket: Some(ticket.clone()), ..Job::default() };
+    let job = Job { argv, wiring, ticket: Some(ticket.clone()), ..Job::default() };
     let run = OneOff::prepare(&StateHome::from_environment()?, sources, job, init)?;
     let command = Arc::clone(&run.command) as Arc<dyn Running>;
     attachment.alerts = Some(Alerts::follow(&run.sandbox, &command));
     let mut cleared = || {
+        if run.sandbox.policy.settings.snapshot {
+            attachment.interruptibly(|| run.take_snapshot())?.iter().for_each(snapshots::warn_of_gaps);
+        }
         if !run.sandbox.policy.permissions.ask.is_on() {
             return run.command.await_approvals(&|| true);
         }
         run.serve()?;
-        attachment.prompter = Some(Prompter::start(ticket.clone())?);
+        match &mut answer {
+            Some(answer) => answer(ticket.clone())?,
+            None => attachment.prompter = Some(Prompter::start(ticket.clone())?),
+        }
         attachment.interruptibly(|| run.command.await_approvals(&|| true))
     };
     let streams = match cleared().and_then(|()| run.command.start()) {
@@ -57,11 +78,22 @@ pub fn run(args: RunArgs, printer: Printer) -> Result<i32> {
         run.serve()?;
         attachment.follow(command, streams)?
     };
+    let sandbox = run.sandbox.clone();
+    match run.count_changes() {
+        Some(Ok(count @ 1..)) if !printer.json => {
+            print::say(&format!(
+                "{count} paths have changed; see `holdpen diff {0:.8}`, and take them back with `holdpen undo {0:.8}`",
+                sandbox.id
+            ));
+        }
+        Some(Err(error)) => print::warn(&error.message),
+        _ => {}
+    }
     run.finish();
     if let Some(mut report) = report {
         writeln!(report, "{}", print::pretty(&outcome.result)?).cannot("write the report")?;
     }
-    outcome::conclude(&outcome, said, printer)
+    Ok((sandbox, outcome, said))
 }
 
 pub fn exec(manager: &Manager, args: ExecArgs, printer: Printer) -> Result<i32> {

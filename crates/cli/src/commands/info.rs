@@ -179,11 +179,31 @@ pub fn profiles(name: Option<&str>, printer: Printer) -> Result<i32> {
     let surroundings = Surroundings::of_this_process()?;
     if let Some(name) = name {
         let profile = surroundings.profile(name)?;
-        let hosts = profile.hosts.iter().map(|host| format!("\n  {host}"));
-        return printer.result(&profile, || format!("{}:{}", profile.description, hosts.collect::<String>()));
+        let paths =
+            |label, paths: &[RawPath]| (label, paths.iter().map(RawPath::to_string).collect::<Vec<_>>());
+        let parts = [
+            ("runs", profile.program.first().map(|_| profile.program.join(" ")).into_iter().collect()),
+            ("hosts", profile.hosts.iter().map(ToString::to_string).collect()),
+            paths("reads", &profile.read),
+            paths("writes", &profile.write),
+            paths("protects", &profile.protect),
+            (
+                "variables",
+                profile.env.iter().map(|rule| rule.split('=').next().unwrap_or_default().into()).collect(),
+            ),
+        ];
+        let rows = parts.into_iter().flat_map(|(label, values)| {
+            [label]
+                .into_iter()
+                .chain(std::iter::repeat(""))
+                .zip(values)
+                .map(|(label, value)| [label.into(), value])
+        });
+        return printer
+            .result(&profile, || format!("{}\n{}", printable(&profile.description), table(["", ""], rows)));
     }
     let all: Vec<Profile> =
-        Profile::names().iter().map(|name| surroundings.profile(name)).collect::<Result<_>>()?;
+        surroundings.profile_names().iter().map(|name| surroundings.profile(name)).collect::<Result<_>>()?;
     printer.result(&all, || {
         table(["NAME", "PURPOSE"], all.iter().map(|one| [one.name.clone(), one.description.clone()]))
     })

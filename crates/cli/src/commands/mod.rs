@@ -2,6 +2,7 @@
 
 mod audit;
 mod detached;
+mod drafts;
 mod execute;
 mod info;
 mod machine;
@@ -11,6 +12,7 @@ mod quota;
 mod requests;
 mod sandboxes;
 mod servers;
+mod snapshots;
 
 use clap::CommandFactory;
 use holdpen_manager::{Change, Decision, Manager};
@@ -39,6 +41,11 @@ pub fn dispatch(command: Command, printer: Printer) -> Result<i32> {
         Command::Allow(args) => sandboxes::change(&manager()?, *args, Change::Allow, printer),
         Command::Revoke(args) => sandboxes::change(&manager()?, *args, Change::Revoke, printer),
         Command::Cp { source, destination } => sandboxes::copy(&manager()?, &source, &destination, printer),
+        Command::Snapshot(of) => snapshots::snapshot(&manager()?, &of.id, printer),
+        Command::Diff(args) => snapshots::diff(&manager()?, &args, printer),
+        Command::Undo(args) => snapshots::undo(&manager()?, args, printer),
+        Command::Learn(args) => drafts::learn(*args, printer),
+        Command::Import(args) => drafts::import(args, printer),
         Command::Quota(args) => quota::quota(&manager()?, &args, printer),
         Command::Stop(of) => sandboxes::stop(&manager()?, &of.id, printer),
         Command::Monitor { id, follow } => monitor::monitor(&manager()?, &id, follow, printer),

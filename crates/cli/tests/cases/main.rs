@@ -4,6 +4,7 @@
 #[macro_use]
 mod support;
 
+mod agents;
 mod approval_prompt;
 mod approval_types;
 mod approvals;
@@ -16,8 +17,11 @@ mod corpus;
 mod cpython;
 mod docker;
 mod files;
+mod guides;
+mod importing;
 mod isolation;
 mod landlock;
+mod learning;
 mod lifecycle;
 mod monitor;
 mod network;
@@ -25,6 +29,7 @@ mod network_input;
 mod network_setup;
 mod policy;
 mod processes;
+mod profiles;
 mod quota_commands;
 mod quotas;
 mod refusals;
@@ -32,6 +37,7 @@ mod registries;
 mod rpc_files;
 mod rpc_server;
 mod sdks;
+mod snapshots;
 mod system_calls;
 mod terminal;
 mod toolchains;

@@ -124,8 +124,14 @@ pub enum Format {
 }
 
 impl Layer {
-    /// Reads a policy file: UTF-8, or what its byte order mark says.
     pub fn from_file(name: &Path, bytes: &[u8]) -> Result<Self> {
+        Format::parse_file(name, bytes)
+    }
+}
+
+impl Format {
+    /// UTF-8, or what its byte order mark says.
+    pub fn text_of(bytes: &[u8]) -> Result<std::borrow::Cow<'_, str>> {
         if bytes.len() > MAX_POLICY_BYTES {
             return Err(Error::invalid("it is larger than 4 MiB; use globs or whole folders to shorten it"));
         }
@@ -133,14 +139,16 @@ impl Layer {
         if damaged || text.contains('\0') {
             return Err(Error::invalid("it is not UTF-8 text; save it as UTF-8"));
         }
+        Ok(text)
+    }
+
+    pub fn parse_file<T: DeserializeOwned>(name: &Path, bytes: &[u8]) -> Result<T> {
+        let text = Self::text_of(bytes)?;
         // No TOML document starts with a brace.
         let named_json = name.extension().is_some_and(|ending| ending.eq_ignore_ascii_case("json"));
         let is_json = named_json || text.trim_start().starts_with('{');
-        if is_json { Format::Json } else { Format::Toml }.parse(&text)
+        if is_json { Self::Json } else { Self::Toml }.parse(&text)
     }
-}
-
-impl Format {
     /// Parses a layer, or a part of one. An error names the line and the key, and never quotes the
     /// line, which may hold a secret.
     pub fn parse<T: DeserializeOwned>(self, text: &str) -> Result<T> {

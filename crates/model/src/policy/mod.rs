@@ -99,6 +99,12 @@ pub struct Settings {
     pub strict: bool,
     #[serde(skip_serializing_if = "Placement::is_default")]
     pub placement: Placement,
+    /// A snapshot is taken before its first command.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub snapshot: bool,
+    /// An agent's own folders. `undo` leaves them unless they are named, or it would bring back a spent login.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub not_undone: Vec<RawPath>,
     /// The approvals that the next command gets.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub approved_once: Vec<Approval>,

@@ -74,10 +74,14 @@ const CREDENTIALS: &[(&str, &str)] = &[
     ("run/secrets", "secrets"),
 ];
 
-/// What kind of secret the path usually holds, if any.
+/// What kind of secret tools keep at the path, if any.
+pub fn known_credential(path: &Path) -> Option<&'static str> {
+    CREDENTIALS.iter().find(|(name, _)| path.ancestors().any(|up| up.ends_with(name))).map(|(_, what)| *what)
+}
+
+/// The same, or what its name suggests.
 pub fn credential(path: &Path) -> Option<&'static str> {
-    let listed = CREDENTIALS.iter().find(|(name, _)| path.ancestors().any(|up| up.ends_with(name)));
-    listed.map(|(_, what)| *what).or_else(|| {
+    known_credential(path).or_else(|| {
         let name = path.file_name()?.to_string_lossy().to_lowercase();
         let is_key = [".pem", ".key", ".p12", ".pfx", "_key"].iter().any(|ending| name.ends_with(ending));
         let is_secret = ["secret", "credential", "token", "password"].iter().any(|word| name.contains(word));

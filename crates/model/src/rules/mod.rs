@@ -10,7 +10,7 @@ use std::path::Path;
 pub use explain::Refusal;
 pub use files::{FileRules, Mark, Zone};
 pub use hosts::{AddressKind, may_dial};
-pub use known_files::{PROTECTED_NAMES, credential, is_optional_setting};
+pub use known_files::{PROTECTED_NAMES, credential, is_optional_setting, known_credential};
 
 use crate::RawPath;
 use crate::policy::{Call, CallName, Host, HostRule, Permissions, SystemCalls};

@@ -4,6 +4,7 @@ mod commands;
 mod files;
 mod log;
 mod permissions;
+mod snapshots;
 mod workspaces;
 
 use std::sync::Arc;
@@ -170,6 +171,9 @@ methods! {
     "sandbox:writeFile" => files::write_file,
     "sandbox:readDir" => files::read_dir,
     "sandbox:copy" => files::copy,
+    "sandbox:snapshot" => snapshots::snapshot,
+    "sandbox:diff" => snapshots::diff,
+    "sandbox:undo" => snapshots::undo,
     "sandbox:execute" => commands::execute,
     "sandbox:spawn" => commands::spawn,
     "sandbox:ps" => commands::ps,

@@ -301,7 +301,7 @@ pub fn quota(call: &Call<'_>, SetQuota { session_id, quota, reset }: SetQuota) -
 
 pub fn profiles(call: &Call<'_>, _: Nothing) -> Result<Vec<Profile>> {
     call.service.with_manager(|manager| {
-        Profile::names().iter().map(|name| manager.surroundings.profile(name)).collect()
+        manager.surroundings.profile_names().iter().map(|name| manager.surroundings.profile(name)).collect()
     })
 }
 

@@ -42,8 +42,8 @@ macro_rules! cases {
 
 /// As `cases!`, each on a network of its own that has only loopback, so nothing can leave the machine.
 macro_rules! network_cases {
-    ($(fn $name:ident($world:ident) $body:block)+) => {
-        cases! { $(fn $name($world) { $crate::support::network::apart($world, || $body) })+ }
+    ($($(#[$note:meta])* fn $name:ident($world:ident) $body:block)+) => {
+        cases! { $($(#[$note])* fn $name($world) { $crate::support::network::apart($world, || $body) })+ }
     };
 }
 

@@ -1,0 +1,67 @@
+//! The flags of `diff`, `undo`, `learn` and `import`.
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+
+use clap::{ArgGroup, Args};
+
+use super::PolicyArgs;
+
+#[derive(Args)]
+pub struct DiffArgs {
+    pub id: String,
+    /// Only beneath these, relative to the workspace
+    pub paths: Vec<PathBuf>,
+    /// Only the list, without patches
+    #[arg(long)]
+    pub names: bool,
+    /// Only the patches, as `git apply` takes them; with --json, each change gets its own
+    #[arg(long, conflicts_with = "names")]
+    pub patch: bool,
+}
+
+#[derive(Args)]
+pub struct UndoArgs {
+    pub id: String,
+    /// Only beneath these, relative to the workspace
+    pub paths: Vec<PathBuf>,
+    /// Also where you have changed a path since
+    #[arg(long)]
+    pub force: bool,
+    /// Take back the last `undo`
+    #[arg(long, conflicts_with_all = ["paths", "force"])]
+    pub redo: bool,
+}
+
+#[derive(Args)]
+pub struct Destination {
+    /// Write the policy here, in place of printing it
+    #[arg(short, long, value_name = "FILE")]
+    pub output: Option<PathBuf>,
+    /// Replace that file if it exists
+    #[arg(long, requires = "output")]
+    pub force: bool,
+}
+
+#[derive(Args)]
+#[command(group = ArgGroup::new("what").required(true).args(["argv", "from"]))]
+pub struct LearnArgs {
+    /// The program and its arguments; you must trust it
+    #[arg(trailing_var_arg = true, requires = "output")]
+    pub argv: Vec<OsString>,
+    /// Propose additions from this sandbox's refusals, and run nothing
+    #[arg(long, value_name = "ID", conflicts_with_all = ["profile", "policy", "allow_read", "allow_write", "allowed_hosts"])]
+    pub from: Option<String>,
+    #[command(flatten)]
+    pub to: Destination,
+    #[command(flatten)]
+    pub policy: PolicyArgs,
+}
+
+#[derive(Args)]
+pub struct ImportArgs {
+    /// By default ~/.srt-settings.json
+    pub file: Option<PathBuf>,
+    #[command(flatten)]
+    pub to: Destination,
+}

@@ -1,0 +1,116 @@
+//! Snapshots of a sandbox's writable grants.
+
+use std::path::{Path, PathBuf};
+
+use holdpen_engine::Survey;
+use holdpen_model::audit::{Action, Draft};
+use holdpen_model::command::Caller;
+use holdpen_model::{Error, RawPath, Result};
+use holdpen_snapshot::{Difference, History, Taken, Undo, Undone};
+use holdpen_store::{StateHome, Store};
+use serde_json::json;
+
+use crate::{Manager, Sandbox};
+
+pub(crate) fn history(home: &StateHome, id: &str) -> Result<History<'static>> {
+    History::open(home.root(), id, &|seen| {
+        holdpen_backends::tell(&format!("looking through the writable folders: {seen} files so far"))
+    })
+}
+
+pub(crate) fn take(store: &Store, sandbox: &Sandbox, user_home: &Path) -> Result<Taken> {
+    let (home, caller) = (store.home(), Caller { home: RawPath::new(user_home), ..Caller::default() });
+    let survey = Survey::new(&sandbox.policy, &home.site(sandbox), &caller)?;
+    let mut roots: Vec<PathBuf> = Vec::new();
+    for (grant, _) in survey.granted().filter(|(grant, is_writable)| {
+        *is_writable && (!grant.starts_with("/dev") || grant.starts_with("/dev/shm"))
+    }) {
+        roots.extend(roots.last().is_none_or(|outer| !grant.starts_with(outer)).then(|| grant.to_owned()));
+    }
+    let taken = history(home, &sandbox.id)?.take(&roots)?;
+    let details = json!({ "roots": taken.roots, "files": taken.files, "bytes": taken.bytes });
+    store
+        .write(|writer| writer.append(&sandbox.id, &[Draft::new(Action::Snapshot, &sandbox.name, &details)]))
+        .map(|()| taken)
+}
+
+/// For a stored sandbox that gets its first command, or loses its last. If it fails, `undo` asks for --force.
+pub(crate) fn note_activity(home: &StateHome, id: &str, is_busy: bool) {
+    if History::exists(home.root(), id) {
+        let _ = history(home, id).and_then(|history| {
+            if is_busy { history.note_start(false) } else { history.note_end().map(drop) }
+        });
+    }
+}
+
+/// Without the links that lead to it, as a snapshot spells it. It may be a link itself, or be gone.
+fn resolved(path: &Path) -> PathBuf {
+    let beneath =
+        |up: &Path| Some(up.canonicalize().ok()?.join(path.strip_prefix(up).ok()?).components().collect());
+    path.ancestors()
+        .skip(usize::from(path.file_name().is_some()))
+        .find_map(beneath)
+        .unwrap_or_else(|| path.to_owned())
+}
+
+impl Manager {
+    /// Records what its writable grants hold, in place of its last snapshot.
+    pub fn snapshot(&self, sandbox: &Sandbox) -> Result<Taken> {
+        sandbox.check_not_destroyed()?;
+        self.require_rest(sandbox)?;
+        take(&self.store, sandbox, &self.surroundings.folders.home)
+    }
+
+    /// What is not as its snapshot has it: beneath these paths, which start in the workspace, or anywhere.
+    pub fn diff(&self, sandbox: &Sandbox, paths: &[PathBuf], with_patches: bool) -> Result<Vec<Difference>> {
+        let (history, workspace) = self.history_of(sandbox)?;
+        history.diff(
+            &workspace,
+            &paths.iter().map(|path| resolved(&workspace.join(path))).collect::<Vec<_>>(),
+            with_patches,
+        )
+    }
+
+    /// Takes back what its commands have changed since its snapshot. What the user has changed since stays.
+    pub fn undo(&self, sandbox: &Sandbox, asked: &Undo) -> Result<Undone> {
+        let (history, workspace) = self.history_of(sandbox)?;
+        self.require_rest(sandbox)?;
+        let asked = Undo {
+            paths: asked.paths.iter().map(|path| resolved(&workspace.join(path))).collect(),
+            ..asked.clone()
+        };
+        let aside: Vec<PathBuf> =
+            sandbox.policy.settings.not_undone.iter().filter_map(|path| path.canonicalize().ok()).collect();
+        let aside: Vec<PathBuf> = aside.into_iter().filter(|path| !workspace.starts_with(path)).collect();
+        let undone = history.undo(&workspace, &aside, &asked)?;
+        let details = json!({ "redo": asked.redo, "force": asked.force, "restored": undone.restored.len(), "kept": undone.kept.len() });
+        self.store.write(|writer| {
+            writer.append(&sandbox.id, &[Draft::new(Action::Undo, &sandbox.name, &details)])
+        })?;
+        if !sandbox.one_off {
+            self.recount_storage(&sandbox.id)?;
+        }
+        Ok(undone)
+    }
+
+    fn history_of(&self, sandbox: &Sandbox) -> Result<(History<'static>, PathBuf)> {
+        // A run is over by now, and its folders are the user's.
+        if !sandbox.one_off {
+            sandbox.check_not_destroyed()?;
+        }
+        Ok((
+            history(self.home(), &sandbox.id)?,
+            sandbox.root_path.canonicalize().unwrap_or_else(|_| sandbox.root_path.0.clone()),
+        ))
+    }
+
+    fn require_rest(&self, sandbox: &Sandbox) -> Result<()> {
+        match self.is_busy(&sandbox.id)? {
+            true => Err(Error::failed(format!(
+                "a command still runs in it; wait for that, or `holdpen stop {:.8}`",
+                sandbox.id
+            ))),
+            false => Ok(()),
+        }
+    }
+}
