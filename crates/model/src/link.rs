@@ -2,7 +2,10 @@
 
 use std::io;
 use std::net::TcpStream;
+#[cfg(unix)]
 use std::os::fd::OwnedFd;
+#[cfg(windows)]
+use std::os::windows::io::OwnedSocket as OwnedFd;
 use std::sync::Arc;
 use std::time::Duration;
 

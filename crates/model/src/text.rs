@@ -5,7 +5,6 @@ use std::borrow::Cow;
 use std::ffi::{OsStr, OsString};
 use std::fmt::{self, Write};
 use std::ops::Deref;
-use std::os::unix::ffi::OsStringExt;
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
@@ -38,7 +37,7 @@ pub fn decode(text: &str) -> OsString {
             None => bytes.extend(format!("{MARK}{piece}").bytes()),
         }
     }
-    OsString::from_vec(bytes)
+    crate::spelling::owned(bytes)
 }
 
 /// Whether a terminal would act on it: control characters, and marks that reorder or break a line.

@@ -1,40 +1,34 @@
 //! Typed messages, with descriptors, over a Unix socket. Each is a length and then JSON.
 
-use std::io::{self, IoSlice, IoSliceMut, Read};
-use std::mem::MaybeUninit;
+use std::io::{self, Read};
 use std::net::Shutdown;
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
-use std::os::unix::net::UnixStream;
 use std::sync::{Mutex, PoisonError};
 
-use rustix::io::retry_on_intr;
-use rustix::net::{
-    RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, ReturnFlags, SendAncillaryBuffer,
-    SendAncillaryMessage, SendFlags, recvmsg, send, sendmsg,
-};
+use rustix::fd::{AsFd, BorrowedFd, OwnedFd};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-const MOST_DESCRIPTORS: usize = 8;
+use crate::local::{self, Socket};
+
 const MOST_BYTES: usize = 256 << 20;
 
 /// Any thread may send. Only one at a time may receive.
 #[derive(Debug)]
 pub struct Channel {
-    socket: UnixStream,
+    socket: Socket,
     sending: Mutex<()>,
 }
 
 impl Channel {
-    pub fn new(socket: impl Into<UnixStream>) -> Self {
+    pub fn new(socket: impl Into<Socket>) -> Self {
         Self { socket: socket.into(), sending: Mutex::new(()) }
     }
 
     pub fn pair() -> io::Result<(Self, Self)> {
-        UnixStream::pair().map(|(one, other)| (Self::new(one), Self::new(other)))
+        local::pair().map(|(one, other)| (Self::new(one), Self::new(other)))
     }
 
-    pub fn socket(&self) -> &UnixStream {
+    pub fn socket(&self) -> &Socket {
         &self.socket
     }
 
@@ -49,18 +43,8 @@ impl Channel {
         frame[..4].copy_from_slice(&length.to_le_bytes());
 
         let descriptors: Vec<BorrowedFd<'_>> = descriptors.iter().map(AsFd::as_fd).collect();
-        let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(MOST_DESCRIPTORS))];
-        let mut control = SendAncillaryBuffer::new(&mut space);
-        if !descriptors.is_empty() && !control.push(SendAncillaryMessage::ScmRights(&descriptors)) {
-            return Err(io::Error::other("too many descriptors for one message"));
-        }
         let _turn = self.sending.lock().unwrap_or_else(PoisonError::into_inner);
-        let whole = [IoSlice::new(&frame)];
-        let mut sent = retry_on_intr(|| sendmsg(&self.socket, &whole, &mut control, SendFlags::NOSIGNAL))?;
-        while sent < frame.len() {
-            sent += retry_on_intr(|| send(&self.socket, &frame[sent..], SendFlags::NOSIGNAL))?;
-        }
-        Ok(())
+        local::send(&self.socket, &frame, &descriptors)
     }
 
     /// `None` once the other side has closed.
@@ -70,26 +54,7 @@ impl Channel {
 
     pub fn receive_with<T: DeserializeOwned>(&self) -> io::Result<Option<(T, Vec<OwnedFd>)>> {
         let mut header = [0; 4];
-        let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(MOST_DESCRIPTORS))];
-        let mut control = RecvAncillaryBuffer::new(&mut space);
-        let flags = RecvFlags::CMSG_CLOEXEC;
-        let got =
-            retry_on_intr(|| recvmsg(&self.socket, &mut [IoSliceMut::new(&mut header)], &mut control, flags));
-        let got = match got {
-            Ok(got) if got.bytes > 0 => got,
-            Ok(_) | Err(rustix::io::Errno::CONNRESET) => return Ok(None),
-            Err(error) => return Err(error.into()),
-        };
-        let mut descriptors = Vec::new();
-        for message in control.drain() {
-            if let RecvAncillaryMessage::ScmRights(rights) = message {
-                descriptors.extend(rights);
-            }
-        }
-        if got.flags.contains(ReturnFlags::CTRUNC) {
-            return Err(io::Error::other("too many open files; raise `ulimit -n`"));
-        }
-        (&self.socket).read_exact(&mut header[got.bytes..])?;
+        let Some(descriptors) = local::receive(&self.socket, &mut header)? else { return Ok(None) };
         let length = u32::from_le_bytes(header) as usize;
         if length > MOST_BYTES {
             return Err(io::Error::other("a message is larger than 256 MiB"));
@@ -111,6 +76,7 @@ impl From<Channel> for OwnedFd {
     }
 }
 
+#[cfg(unix)]
 impl AsFd for Channel {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.socket.as_fd()

@@ -1,10 +1,11 @@
-//! Network set-up inside a namespace, and the host's resolver.
+//! Network set-up inside a namespace, the host's resolver, and what only Linux can do with a socket.
 
 use std::io;
-use std::net::Ipv4Addr;
-use std::os::fd::AsRawFd;
+use std::net::{Ipv4Addr, TcpStream};
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 
 use rustix::net::{AddressFamily, SocketFlags, SocketType, socket_with};
+use rustix::pipe::{PipeFlags, SpliceFlags, fcntl_setpipe_size, pipe_with, splice};
 
 use crate::checked;
 
@@ -23,12 +24,39 @@ fn configure(interface: &str, call: libc::c_ulong, fill: impl FnOnce(&mut libc::
 }
 
 /// Ends it with a reset, so that its peer cannot take a cut stream for a whole one.
-pub fn reset(socket: &std::net::TcpStream) {
+pub fn reset(socket: &TcpStream) {
     let _ = rustix::net::connect_unspec(socket);
 }
 
+/// Wakes whoever waits for its connections.
+pub fn stop_listening(listener: impl AsFd) {
+    let _ = rustix::net::shutdown(listener, rustix::net::Shutdown::Both);
+}
+
+/// Carries bytes between sockets without copying them.
+pub struct Conduit {
+    outlet: OwnedFd,
+    inlet: OwnedFd,
+}
+
+impl Conduit {
+    pub fn new(size: usize) -> Option<Self> {
+        let (outlet, inlet) = pipe_with(PipeFlags::CLOEXEC).ok()?;
+        let _ = fcntl_setpipe_size(&outlet, size);
+        Some(Self { outlet, inlet })
+    }
+
+    pub fn fill(&self, from: &TcpStream, most: usize) -> io::Result<usize> {
+        Ok(splice(from, None, &self.inlet, None, most, SpliceFlags::NONBLOCK)?)
+    }
+
+    pub fn drain(&self, to: &TcpStream, most: usize) -> io::Result<usize> {
+        Ok(splice(&self.outlet, None, to, None, most, SpliceFlags::NONBLOCK)?)
+    }
+}
+
 /// Without a capability, nobody can undo this.
-pub fn bind_to_loopback(socket: impl std::os::fd::AsFd) -> io::Result<()> {
+pub fn bind_to_loopback(socket: impl AsFd) -> io::Result<()> {
     let (socket, name) = (socket.as_fd().as_raw_fd(), c"lo");
     // SAFETY: the kernel reads three bytes, which are the name and its NUL.
     checked(unsafe {

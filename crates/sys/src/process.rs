@@ -4,11 +4,12 @@ use std::io;
 use std::os::fd::{AsRawFd, BorrowedFd};
 use std::time::Duration;
 
-use rustix::fs::{Mode, OFlags};
 use rustix::process::Pid;
 use rustix::thread::UnshareFlags;
 
 use crate::checked;
+
+pub use crate::stdio::silence as silence_standard_streams;
 
 /// Runs `child` in a copy of this process, which then exits with the status that it returns.
 pub fn fork(child: impl FnOnce() -> i32) -> io::Result<Pid> {
@@ -52,14 +53,6 @@ pub fn exit_now(status: i32) -> ! {
 pub fn unshare_namespaces(namespaces: UnshareFlags) -> io::Result<()> {
     // SAFETY: only FILES can part a descriptor from its owner, and it is masked out.
     Ok(unsafe { rustix::thread::unshare_unsafe(namespaces - UnshareFlags::FILES) }?)
-}
-
-/// Points the three standard streams at `/dev/null`.
-pub fn silence_standard_streams() -> io::Result<()> {
-    let null = rustix::fs::open("/dev/null", OFlags::RDWR | OFlags::CLOEXEC, Mode::empty())?;
-    rustix::stdio::dup2_stdin(&null)?;
-    rustix::stdio::dup2_stdout(&null)?;
-    Ok(rustix::stdio::dup2_stderr(&null)?)
 }
 
 /// Closes all but the standard streams and `kept`, for the start of a child of [`fork`].

@@ -7,6 +7,8 @@ use rustix::process::Pid;
 
 use crate::checked;
 
+pub use libc::{SIGCONT, SIGHUP, SIGINT, SIGKILL, SIGPIPE, SIGQUIT, SIGSTOP, SIGTERM, SIGTSTP, SIGUSR1, SIGUSR2, SIGWINCH};
+
 fn set_of(signals: &[i32]) -> libc::sigset_t {
     // SAFETY: zeroes are an empty set, and `sigaddset` refuses a number out of range.
     unsafe {
@@ -71,6 +73,10 @@ pub fn obey_after(signal: i32, first: impl FnOnce()) {
     first();
     change_mask(libc::SIG_UNBLOCK, &set_of(&[signal]));
     block(&[signal]);
+}
+
+pub fn stop_own_group() {
+    let _ = rustix::process::kill_current_process_group(rustix::process::Signal::TSTP);
 }
 
 /// Sends any signal by number, to a process or to its group.

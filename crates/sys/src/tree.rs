@@ -8,6 +8,8 @@ use std::path::Path;
 use rustix::fs::{self, AtFlags, CWD, Dir, FileType, Mode, OFlags};
 use rustix::io::Errno;
 
+pub use crate::files::size_beneath as size;
+
 const FOLDER: OFlags = OFlags::DIRECTORY.union(OFlags::NOFOLLOW).union(OFlags::CLOEXEC);
 
 /// Returns the bytes that it held. No process of its sandbox may be alive.
@@ -35,25 +37,11 @@ pub fn remove(path: &Path) -> io::Result<u64> {
     }
 }
 
-/// The bytes of the files beneath it that can be seen.
-pub fn size(path: &Path) -> u64 {
-    let (mut waiting, mut bytes) = (vec![path.to_owned()], 0);
-    while let Some(folder) = waiting.pop() {
-        for entry in std::fs::read_dir(folder).into_iter().flatten().flatten() {
-            match entry.metadata() {
-                Ok(facts) if facts.is_dir() => waiting.push(entry.path()),
-                facts => {
-                    bytes += facts.map_or(0, |facts| std::os::unix::fs::MetadataExt::blocks(&facts) * 512)
-                }
-            }
-        }
-    }
-    bytes
-}
-
 /// Go's module cache, for one, leaves its folders read-only.
 fn open_up(parent: impl rustix::fd::AsFd, name: impl rustix::path::Arg + Copy) -> Result<OwnedFd, Errno> {
-    fs::openat(&parent, name, FOLDER | OFlags::PATH, Mode::empty())?;
+    if FileType::from_raw_mode(fs::statat(&parent, name, AtFlags::SYMLINK_NOFOLLOW)?.st_mode) != FileType::Directory {
+        return Err(Errno::NOTDIR);
+    }
     fs::chmodat(&parent, name, Mode::RWXU, AtFlags::empty())?;
     fs::openat(&parent, name, FOLDER, Mode::empty())
 }

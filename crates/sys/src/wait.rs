@@ -1,10 +1,10 @@
 //! Waiting on descriptors.
 
 use std::io;
-use std::os::fd::{AsFd, BorrowedFd};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::fd::{AsFd, BorrowedFd};
 use rustix::io::Errno;
 
 /// Which of the descriptors are ready for their events, or closed. None is, once `deadline` has passed.
@@ -28,6 +28,13 @@ pub fn readable<const N: usize>(
     deadline: Option<Instant>,
 ) -> io::Result<[bool; N]> {
     ready(descriptors.map(|descriptor| (descriptor, PollFlags::IN)), deadline)
+}
+
+/// Whether what has been written to a [`crate::local::pipe`] is still to be read, or its writers have gone.
+pub fn has_more(source: impl AsFd) -> bool {
+    // There it is a connection, on which bytes take a moment.
+    let delay = Duration::from_millis(if cfg!(windows) { 50 } else { 0 });
+    readable([source.as_fd()], Some(Instant::now() + delay)).is_ok_and(|[ready]| ready)
 }
 
 /// Writes everything, even where another process has made the descriptor non-blocking.

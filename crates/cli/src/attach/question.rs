@@ -33,20 +33,7 @@ pub fn is_in_front(terminal: &File) -> bool {
 /// Returns the line in lower case, or `None` once `settled` says how the question was settled elsewhere.
 pub fn ask(terminal: &File, text: &str, settled: &dyn Fn() -> Option<String>) -> io::Result<Option<String>> {
     let _turn = super::TERMINAL.lock();
-    let before = termios::tcgetattr(terminal)?;
-    let mut modes = before.clone();
-    modes.local_modes =
-        (modes.local_modes | LocalModes::ICANON | LocalModes::ECHO | LocalModes::ECHOE) - LocalModes::ISIG;
-    modes.input_modes |= InputModes::ICRNL;
-    modes.output_modes |= OutputModes::OPOST | OutputModes::ONLCR;
-    // So Ctrl-C ends the line, and means no.
-    modes.special_codes[SpecialCodeIndex::VEOL] = modes.special_codes[SpecialCodeIndex::VINTR];
-    termios::tcdrain(terminal)?;
-    std::thread::sleep(QUIET);
-    termios::tcsetattr(terminal, OptionalActions::Flush, &modes)?;
-    let line = converse(terminal, text, settled);
-    termios::tcsetattr(terminal, OptionalActions::Flush, &before)?;
-    line
+    tty::with_lines(terminal, QUIET, || converse(terminal, text, settled))?
 }
 
 fn converse(terminal: &File, text: &str, settled: &dyn Fn() -> Option<String>) -> io::Result<Option<String>> {

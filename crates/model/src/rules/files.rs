@@ -2,14 +2,14 @@
 
 use std::collections::HashMap;
 use std::ffi::{OsStr, OsString};
-use std::os::unix::ffi::OsStrExt;
-use std::path::{Path, PathBuf};
+use std::path::{Component, Path, PathBuf};
 
 use globset::{GlobSet, GlobSetBuilder};
 
 use super::known_files::hook_of;
 use super::{Access, Cause, Verdict};
 use crate::policy::Glob;
+use crate::spelling::{IGNORES_CASE, borrowed, folded, steps};
 use crate::{Context, ErrorCode, RawPath, Result};
 
 /// What a rule says of one path and all beneath it.
@@ -72,6 +72,23 @@ struct Node {
     children: HashMap<OsString, Node>,
 }
 
+impl Node {
+    /// A guard also covers the other spellings of its name, since the first to make the file chooses one.
+    fn child(&self, name: &OsStr) -> Option<&Self> {
+        let only_guards = |marks: u16| marks & GUARDS != 0 && marks & (VISIBLE | bit(Mark::Unprotected)) == 0;
+        self.children.get(name).or_else(|| {
+            let mut others = IGNORES_CASE.then(|| self.children.iter())?;
+            let alike = others.find(|(own, child)| own.eq_ignore_ascii_case(name) && only_guards(child.marks | child.marks_beneath));
+            alike.map(|(_, child)| child)
+        })
+    }
+}
+
+/// A path's names, without its root.
+fn names(path: &Path) -> impl Iterator<Item = &OsStr> {
+    path.components().filter(|part| *part != Component::RootDir).map(Component::as_os_str)
+}
+
 #[derive(Debug)]
 struct Globs {
     set: GlobSet,
@@ -89,7 +106,7 @@ impl Globs {
     }
 
     fn matching(&self, relative: &[u8]) -> Option<&str> {
-        let path = Path::new(OsStr::from_bytes(relative));
+        let path = &*borrowed(relative);
         let first = self.set.is_match(path).then(|| self.set.matches(path))?;
         first.first().map(|index| self.written[*index].as_str())
     }
@@ -228,7 +245,7 @@ impl FileRules {
         let matches = |globs: &Globs, base: &Path| {
             let beneath = path.strip_prefix(base).into_iter().flat_map(Path::ancestors);
             beneath
-                .map(|part| part.as_os_str().as_bytes())
+                .map(|part| part.as_os_str().as_encoded_bytes())
                 .any(|part| !part.is_empty() && globs.matching(part).is_some())
         };
         let is_marked = |up: &Path| {
@@ -238,18 +255,18 @@ impl FileRules {
             })
         };
         path.ancestors().any(is_marked)
-            || self.floating_globs.iter().any(|globs| matches(globs, "/".as_ref()))
+            || self.floating_globs.iter().any(|globs| matches(globs, path.ancestors().last().unwrap_or(path)))
             || self.zone(path) == Zone::State
-            || (writes && hook_of(path).is_some())
+            || (writes && hook_of(&folded(path)).is_some())
     }
 
     fn existing(&self, path: &Path) -> Option<&Node> {
-        path.iter().skip(1).try_fold(&self.root, |node, name| node.children.get(name))
+        names(path).try_fold(&self.root, Node::child)
     }
 
     pub(super) fn decide(&self, access: Access, path: &Path, host_only: bool) -> Verdict {
         let standing = self.walk(path);
-        let rule = || RawPath::new(OsStr::from_bytes(&path.as_os_str().as_bytes()[..standing.rule_length]));
+        let rule = || RawPath::new(&*borrowed(&path.as_os_str().as_encoded_bytes()[..standing.rule_length]));
         let reads = access == Access::Read;
         match standing.zone {
             Zone::Private if host_only => Verdict::deny(Cause::NoRule),
@@ -265,7 +282,7 @@ impl FileRules {
             {
                 Verdict::deny(Cause::TopOfGrant)
             }
-            Zone::Write => match hook_of(path).filter(|_| access == Access::Write && !standing.unprotected) {
+            Zone::Write => match hook_of(&folded(path)).filter(|_| access == Access::Write && !standing.unprotected) {
                 Some(hooks) => Verdict::deny(Cause::Protected(RawPath::new(hooks))),
                 None => Verdict::allow(Cause::WriteGrant(rule())),
             },
@@ -285,7 +302,7 @@ impl FileRules {
     }
 
     fn node(&mut self, path: &Path, marks: u16) -> &mut Node {
-        path.iter().skip(1).fold(&mut self.root, |node, name| {
+        names(path).fold(&mut self.root, |node, name| {
             node.marks_beneath |= marks;
             node.children.entry(name.to_owned()).or_default()
         })
@@ -293,7 +310,7 @@ impl FileRules {
 
     /// `path` is absolute, without `.`, `..` or doubled separators.
     fn walk(&self, path: &Path) -> Standing<'_> {
-        let bytes = path.as_os_str().as_bytes();
+        let bytes = path.as_os_str().as_encoded_bytes();
         let mut standing = Standing {
             zone: Zone::Outside,
             rule_length: 0,
@@ -305,10 +322,9 @@ impl FileRules {
         };
         standing.weigh(self.root.marks, bytes.len().min(1));
         let mut anchored: Vec<(usize, &Globs)> = self.root.globs.iter().map(|globs| (1, globs)).collect();
-        let (mut node, mut length) = (Some(&self.root), 0);
-        for name in bytes.split(|byte| *byte == b'/').skip(1).take_while(|name| !name.is_empty()) {
-            length += 1 + name.len();
-            node = node.and_then(|node| node.children.get(OsStr::from_bytes(name)));
+        let mut node = Some(&self.root);
+        for (name, length) in steps(path) {
+            node = node.and_then(|node| node.child(name));
             standing.marks_beneath = node.map_or(0, |node| node.marks_beneath);
             if node.is_none() && !self.has_globs {
                 break;

@@ -1,0 +1,61 @@
+//! What Linux does in a way of its own.
+
+use std::io;
+use std::os::fd::AsFd;
+use std::path::PathBuf;
+use std::time::{Instant, SystemTime, UNIX_EPOCH};
+
+use rustix::process::{Pid, PidfdFlags, pidfd_open};
+
+use crate::{process, signals, wait};
+
+/// Whether the running kernel is at least this release.
+pub fn kernel_at_least(major: u32, minor: u32) -> bool {
+    let system = rustix::system::uname();
+    let release = system.release().to_string_lossy();
+    let mut numbers = release.split(|c: char| !c.is_ascii_digit()).map(|part| part.parse().unwrap_or(0));
+    (numbers.next().unwrap_or(0), numbers.next().unwrap_or(0)) >= (major, minor)
+}
+
+/// It changes when the machine restarts.
+pub fn boot_id() -> String {
+    std::fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_default().trim().to_owned()
+}
+
+/// This name still works when an upgrade has replaced the file.
+pub fn own_program() -> io::Result<PathBuf> {
+    Ok("/proc/self/exe".into())
+}
+
+/// The time that a file would get now. That clock lags the exact one by up to a tick.
+pub fn file_clock() -> SystemTime {
+    let now = rustix::time::clock_gettime(rustix::time::ClockId::RealtimeCoarse);
+    UNIX_EPOCH + now.try_into().unwrap_or_default()
+}
+
+/// Runs `serve` in another process, which outlives this one. That must first call [`leave_caller`].
+pub fn in_background(serve: impl FnOnce() -> i32) -> io::Result<()> {
+    process::fork(serve).map(drop)
+}
+
+/// Gives up the caller's descriptors, session and ways with signals.
+pub fn leave_caller() -> io::Result<()> {
+    process::close_other_descriptors(&[])?;
+    rustix::process::setsid()?;
+    signals::reset_all();
+    signals::ignore(libc::SIGPIPE);
+    Ok(())
+}
+
+pub fn ends_by(child: &mut std::process::Child, deadline: Instant) -> io::Result<bool> {
+    let process = pidfd_open(Pid::from_child(child), PidfdFlags::empty())?;
+    wait::readable([process.as_fd()], Some(deadline)).map(|[has_ended]| has_ended)
+}
+
+pub(crate) fn peer(socket: impl AsFd) -> io::Result<Pid> {
+    Ok(rustix::net::sockopt::socket_peercred(socket)?.pid)
+}
+
+pub(crate) fn terminal_name() -> io::Result<PathBuf> {
+    Ok("/dev/tty".into())
+}
