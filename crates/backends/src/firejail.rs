@@ -9,7 +9,7 @@ use holdpen_model::backend::Backend;
 use holdpen_model::{Context, RawPath, Result};
 
 use crate::launcher::{Launcher, Tool};
-use crate::{Place, agent};
+use crate::Place;
 
 pub const PROGRAM: &str = "firejail";
 
@@ -40,7 +40,7 @@ impl Launcher for Firejail {
         profile.extend(self.profile.iter().map(|file| file.as_os_str()));
         // By default it hides or freezes these, where a workspace may lie.
         let mut command = self.tool.command(["--quiet", "--keep-var-tmp", "--writable-var"]);
-        command.arg(profile).arg("--").arg(&self.engine).arg(agent::WORD);
+        command.arg(profile).arg("--").arg(&self.engine).arg(crate::WORD);
         Ok(command)
     }
 }

@@ -1,5 +1,6 @@
 //! What brings an engine to life elsewhere: a program of the host whose standard streams lead to it.
 
+use std::env::consts::EXE_SUFFIX;
 use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
 use std::process::{Command, Output, Stdio};
@@ -60,8 +61,9 @@ impl Tool {
         let is_safe = |path: &PathBuf| path.is_absolute() && !path.ancestors().any(is_exposed);
         let folders: Vec<PathBuf> =
             std::env::split_paths(&std::env::var_os("PATH")?).filter(is_safe).collect();
+        let name = format!("{}{EXE_SUFFIX}", name.strip_suffix(EXE_SUFFIX).unwrap_or(name));
         let path =
-            folders.iter().map(|folder| folder.join(name)).find(|path| path.is_file() && is_safe(path))?;
+            folders.iter().map(|folder| folder.join(&name)).find(|path| path.is_file() && is_safe(path))?;
         Some(Self { path, search_path: std::env::join_paths(folders).ok()? })
     }
 

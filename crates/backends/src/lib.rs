@@ -1,18 +1,21 @@
 //! Starts a sandbox's engine where its placement says: in this process, or at the far end of a launcher's
 //! standard streams. Nothing here falls back to another backend.
 
+#[cfg(target_os = "linux")]
 pub mod agent;
 mod docker;
 mod firejail;
 mod launcher;
 mod remote;
+#[cfg_attr(not(target_os = "linux"), allow(dead_code))]
 mod wire;
 mod wsl;
 
+use std::ffi::OsString;
 use std::path::PathBuf;
 use std::sync::OnceLock;
 
-use holdpen_engine::{Init, NativeEngine};
+use holdpen_engine::Init;
 use holdpen_model::Result;
 use holdpen_model::backend::{Backend, Isolation, Placement};
 use holdpen_model::command::Invocation;
@@ -23,6 +26,11 @@ use holdpen_model::sandbox::{Sandbox, Site};
 use docker::Docker;
 use launcher::{Launcher, Tool};
 use remote::RemoteEngine;
+
+/// The hidden first argument that makes `holdpen` an engine.
+pub const WORD: &str = "__engine";
+/// The same for the first process of a container that lasts.
+pub const IDLE_WORD: &str = "__idle";
 
 static PROGRESS: OnceLock<fn(&str)> = OnceLock::new();
 
@@ -81,10 +89,7 @@ impl Place<'_> {
 
     /// Call it before this process has a second thread.
     pub fn start(&self, early: Option<Result<Init>>) -> Result<Box<dyn Engine>> {
-        Ok(match self.remote()? {
-            Some(engine) => Box::new(engine),
-            None => Box::new(NativeEngine::start(self.setup(), early)?),
-        })
+        self.remote()?.map_or_else(|| start_here(self.setup(), early), |engine| Ok(Box::new(engine)))
     }
 
     /// For a new sandbox: makes what it needs, and sees that an engine answers there.
@@ -98,12 +103,33 @@ impl Place<'_> {
     }
 }
 
+#[cfg(target_os = "linux")]
+fn start_here(setup: Setup, early: Option<Result<Init>>) -> Result<Box<dyn Engine>> {
+    Ok(Box::new(holdpen_engine::NativeEngine::start(setup, early)?))
+}
+
+#[cfg(not(target_os = "linux"))]
+fn start_here(_setup: Setup, _early: Option<Result<Init>>) -> Result<Box<dyn Engine>> {
+    Err(holdpen_engine::probe::needs_linux())
+}
+
+/// A path, or a list of them, as a variable must hold it for a command.
+pub fn spell_paths(policy: &Policy, paths: OsString) -> OsString {
+    if !cfg!(windows) {
+        return paths;
+    }
+    let distribution = policy.settings.placement.distribution.as_deref();
+    let spelt = std::env::split_paths(&paths).filter_map(|path| wsl::linux_path(path.to_str()?, distribution).ok());
+    spelt.collect::<Vec<_>>().join(":").into()
+}
+
 /// Fixes what the placement of a new sandbox leaves open, so that it stays where it was made.
 pub fn settle(policy: &mut Policy) -> Result<()> {
     policy.settings.placement.check()?;
     match policy.settings.placement.backend {
         Backend::Docker => policy.settings.placement.docker_host = Some(docker::find_daemon(policy)?),
         Backend::Wsl => policy.settings.placement.distribution = Some(wsl::find_distribution(policy)?),
+        _ if !cfg!(target_os = "linux") => holdpen_engine::probe::require(None)?,
         _ => {}
     }
     Ok(())

@@ -9,7 +9,7 @@ use holdpen_model::text::{decode, encode, printable};
 use holdpen_model::{Error, Result};
 
 use crate::launcher::{Launcher, Tool, output};
-use crate::{Place, agent};
+use crate::Place;
 
 pub const PROGRAM: &str = "wsl.exe";
 
@@ -101,7 +101,7 @@ impl Wsl {
         Ok(Self {
             tool: Tool::find(PROGRAM, policy)?,
             distribution,
-            engine: engine.canonicalize().unwrap_or(engine),
+            engine: holdpen_sys::disk::real_path(&engine).unwrap_or(engine),
         })
     }
 }
@@ -117,7 +117,7 @@ impl Launcher for Wsl {
 
     fn command(&self) -> Result<Command> {
         let mut command = call(&self.tool, &["--distribution", &self.distribution, "--cd", "/", "--exec"]);
-        command.arg(self.translate(&self.engine)?).arg(agent::WORD);
+        command.arg(self.translate(&self.engine)?).arg(crate::WORD);
         Ok(command)
     }
 }

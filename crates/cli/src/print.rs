@@ -5,8 +5,7 @@ use std::io::{self, ErrorKind};
 use comfy_table::{Table, presets};
 use holdpen_model::text::{printable, printable_json};
 use holdpen_model::{Context, Error, Result};
-use holdpen_sys::wait::write_all;
-use rustix::termios::{OutputModes, tcgetattr};
+use holdpen_sys::stdio::write_all;
 use serde::Serialize;
 use serde_json::json;
 
@@ -36,7 +35,7 @@ pub fn pretty(value: &impl Serialize) -> Result<String> {
 /// A reader that has gone, such as `head`, ends us quietly, as it does any filter.
 pub fn written(outcome: io::Result<()>) -> Result<()> {
     if outcome.as_ref().is_err_and(|cause| cause.kind() == ErrorKind::BrokenPipe) {
-        std::process::exit(128 + libc::SIGPIPE);
+        std::process::exit(128 + holdpen_sys::signals::SIGPIPE);
     }
     outcome.cannot("write the output")
 }
@@ -44,7 +43,7 @@ pub fn written(outcome: io::Result<()>) -> Result<()> {
 /// holdpen's own words go to standard error.
 pub fn say(text: &str) {
     // A terminal that is relayed to a command does not go back to the margin by itself.
-    let is_raw = tcgetattr(io::stderr()).is_ok_and(|modes| !modes.output_modes.contains(OutputModes::OPOST));
+    let is_raw = holdpen_sys::tty::is_raw(io::stderr());
     let end = if is_raw { "\r\n" } else { "\n" };
     let _ = write_all(io::stderr(), format!("holdpen: {}{end}", printable(text)).as_bytes());
 }

@@ -3,6 +3,8 @@
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
+use holdpen_model::spelling::IGNORES_CASE;
+
 /// As many as Linux follows.
 const MOST_LINKS: usize = 40;
 
@@ -17,21 +19,35 @@ pub fn resolve(
     let mut followed = 0;
     while let Some(name) = waiting.pop() {
         match name.as_encoded_bytes() {
-            b"/" => real = PathBuf::from("/"),
+            // On Windows the drive stays.
+            [one] if std::path::is_separator(char::from(*one)) => real.push(name),
             b"." => {}
             b".." => drop(real.pop()),
             _ => {
                 real.push(name);
-                let follows = followed < MOST_LINKS && (follow_last || !waiting.is_empty());
+                let follows = real.has_root() && followed < MOST_LINKS && (follow_last || !waiting.is_empty());
                 if let Some(target) = follows.then(|| read_link(&real)).flatten() {
                     followed += 1;
                     real.pop();
                     waiting.extend(target.iter().rev().map(ToOwned::to_owned));
+                } else if IGNORES_CASE {
+                    respell(&mut real);
                 }
             }
         }
     }
     real
+}
+
+/// Gives a file the name that it has on the disk, so that no other case or short name gets past its rules.
+fn respell(path: &mut PathBuf) {
+    if path.is_absolute()
+        && let Ok(real) = holdpen_sys::disk::real_path(&path)
+        // A link that is not to be followed may lie on the way.
+        && !path.ancestors().any(Path::is_symlink)
+    {
+        *path = real;
+    }
 }
 
 #[cfg(test)]

@@ -7,27 +7,11 @@ use holdpen_model::backend::Isolation;
 use holdpen_model::{Context, Error, Result};
 use holdpen_sys::kernel_at_least;
 use holdpen_sys::seccomp::landlock_version;
-use serde::Serialize;
+
+pub use crate::check::Check;
 
 /// The Landlock version from which it can refuse a host's Unix socket.
 const LANDLOCK_WITH_SOCKETS: u32 = 9;
-
-#[derive(Clone, Debug, Serialize)]
-pub struct Check {
-    pub name: &'static str,
-    pub ok: bool,
-    /// Whether no sandbox can start without it.
-    pub required: bool,
-    pub detail: String,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub fix: Option<String>,
-}
-
-impl Check {
-    pub fn new(name: &'static str, required: bool, ok: bool, detail: impl Into<String>, fix: &str) -> Self {
-        Self { name, ok, required, detail: detail.into(), fix: (!ok).then(|| fix.to_owned()) }
-    }
-}
 
 /// The checks that need no sandbox. `found` is the isolation that a trial has had, if one was made.
 pub fn kernel_checks(found: Option<Isolation>) -> Vec<Check> {

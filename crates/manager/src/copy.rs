@@ -5,14 +5,15 @@ use std::ffi::OsStr;
 use std::io::{self, ErrorKind};
 use std::path::Path;
 
-use cap_fs_ext::{DirExt, FollowSymlinks, OpenOptionsFollowExt, OpenOptionsSyncExt};
+use cap_fs_ext::DirExt;
 use cap_std::ambient_authority;
-use cap_std::fs::{Dir, MetadataExt, OpenOptions, OpenOptionsExt};
+use cap_std::fs::Dir;
 use holdpen_model::audit::{Action, Draft};
 use holdpen_model::sandbox::Sandbox;
 use holdpen_model::text::{encode, show};
 use holdpen_model::time::Timestamp;
 use holdpen_model::{Error, ErrorCode, Result};
+use holdpen_sys::handles;
 use serde_json::json;
 
 use crate::Manager;
@@ -94,7 +95,7 @@ struct Copied {
 }
 
 fn means_contents(path: &Path) -> bool {
-    path.as_os_str().as_encoded_bytes().ends_with(b"/.")
+    matches!(path.as_os_str().as_encoded_bytes(), [.., last, b'.'] if std::path::is_separator(char::from(*last)))
 }
 
 type Opener<'a> = &'a dyn Fn(&Path) -> io::Result<Dir>;
@@ -144,18 +145,16 @@ fn copy_entry(
     }
     let draft = format!(".holdpen-{}", uuid::Uuid::new_v4());
     let written = if facts.is_symlink() {
-        from.read_link_contents(old_name).and_then(|target| to.symlink_contents(target, &draft))
+        from.read_link_contents(old_name).and_then(|target| handles::make_link(to, &target, &draft))
     } else if facts.is_file() {
-        let mut old = from
-            .open_with(old_name, OpenOptions::new().read(true).follow(FollowSymlinks::No).nonblock(true))?;
-        let mut new =
-            to.open_with(&draft, OpenOptions::new().write(true).create_new(true).mode(facts.mode() & 0o777))?;
+        let mut old = from.open_with(old_name, &handles::reading())?;
+        let mut new = to.open_with(&draft, &handles::creating(Some(&facts)))?;
         io::copy(&mut io::Read::take(&mut old, facts.len()), &mut new).map(drop)
     } else {
         copied.left_out.push(show(old_name));
         return Ok(());
     };
-    let size = |name: &OsStr| to.symlink_metadata(name).map_or(0, |facts| facts.blocks().cast_signed() * 512);
+    let size = |name: &OsStr| to.symlink_metadata(name).map_or(0, |facts| handles::bytes_taken(&facts));
     copied.growth += size(draft.as_ref()) - size(new_name);
     written.and_then(|()| to.rename(&draft, to, new_name)).inspect_err(|_| drop(to.remove_file(&draft)))
 }

@@ -7,14 +7,13 @@ use holdpen_model::command::SANDBOX_VARIABLE;
 use holdpen_model::{Context, Error, ErrorCode, Result};
 use holdpen_store::{Lease, StateHome, Store};
 use holdpen_supervisor::{Server, Supervisor};
-use holdpen_sys::{process, signals};
+use holdpen_sys::{child, host, stdio};
 
 /// The hidden first argument that makes `holdpen` a supervisor.
 pub const WORD: &str = "__supervise";
 
 /// All but the first are for a backend's own program.
-const PASSED_ON: [&str; 5] =
-    [SANDBOX_VARIABLE, "PATH", "HOME", "DOCKER_CONFIG", crate::placement::ENGINE_VARIABLE];
+const PASSED_ON: [&str; 3] = [SANDBOX_VARIABLE, "DOCKER_CONFIG", crate::placement::ENGINE_VARIABLE];
 
 static IS_HOLDPEN: std::sync::OnceLock<()> = std::sync::OnceLock::new();
 
@@ -25,8 +24,7 @@ pub fn use_this_program() {
 
 pub(crate) fn program() -> Result<std::path::PathBuf> {
     if IS_HOLDPEN.get().is_some() {
-        // This name still works when an upgrade has replaced the file.
-        return Ok("/proc/self/exe".into());
+        return host::own_program().cannot("find holdpen's own file");
     }
     let name = std::env::var_os("HOLDPEN_BIN").unwrap_or_else(|| "holdpen".into());
     let found = crate::Surroundings::of_this_process()?.find_program(&name);
@@ -37,11 +35,11 @@ pub(crate) fn program() -> Result<std::path::PathBuf> {
 
 /// Returns once it answers, or with `false` if another process holds the sandbox.
 pub(crate) fn spawn(home: &StateHome, id: &str) -> Result<bool> {
-    let started = Command::new(program()?)
+    let started = child::keep_apart(&mut Command::new(program()?))
         .args([WORD, id])
         .env_clear()
         .env("HOLDPEN_HOME", home.named())
-        .envs(PASSED_ON.iter().filter_map(|name| Some((name, std::env::var_os(name)?))))
+        .envs(PASSED_ON.iter().chain(child::VITAL_VARIABLES).filter_map(|name| Some((name, std::env::var_os(name)?))))
         .current_dir("/")
         .stdin(Stdio::null())
         .output()
@@ -60,8 +58,8 @@ pub fn main(id: &str) -> i32 {
         let ready = start(id);
         let report = ready.as_ref().map(Option::is_some);
         let _ =
-            holdpen_sys::wait::write_all(std::io::stdout(), &serde_json::to_vec(&report).unwrap_or_default());
-        let _ = process::silence_standard_streams();
+            stdio::write_all(std::io::stdout(), &serde_json::to_vec(&report).unwrap_or_default());
+        let _ = stdio::silence();
         if let Ok(Some((lease, server, supervisor))) = ready {
             server.serve(&supervisor);
             // Otherwise the next caller repairs the record.
@@ -72,16 +70,13 @@ pub fn main(id: &str) -> i32 {
         }
         0
     };
-    i32::from(process::fork(serve).is_err())
+    i32::from(host::in_background(serve).is_err())
 }
 
 type Started = (Lease, Arc<Server>, Arc<Supervisor>);
 
 fn start(id: &str) -> Result<Option<Started>> {
-    process::close_other_descriptors(&[]).cannot("close inherited descriptors")?;
-    rustix::process::setsid().cannot("leave the caller's session")?;
-    signals::reset_all();
-    signals::ignore(libc::SIGPIPE);
+    host::leave_caller().cannot("leave the caller's session")?;
     let home = StateHome::from_environment()?;
     let Some(lease) = Lease::take(&home, id)? else { return Ok(None) };
     let store = Store::open(&home)?;

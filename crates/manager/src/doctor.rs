@@ -15,6 +15,8 @@ use serde::Serialize;
 
 use crate::Manager;
 
+/// Elsewhere the kernel is the backend's, and only the trial run tells of it.
+const IS_LINUX: bool = cfg!(target_os = "linux");
 const CGROUP_FIX: &str = "run in a systemd login with dbus-user-session, or alone in a delegated cgroup";
 
 #[derive(Serialize)]
@@ -30,7 +32,8 @@ pub struct Diagnosis {
 
 /// Without starting a sandbox.
 pub fn looks_fit() -> bool {
-    kernel_checks(None).iter().all(|check| check.ok || !check.required)
+    let has_backend = || holdpen_backends::available().contains(&Backend::OF_THIS_HOST);
+    kernel_checks(None).iter().all(|check| check.ok || !check.required) && (IS_LINUX || has_backend())
 }
 
 pub fn diagnose() -> Diagnosis {
@@ -51,13 +54,13 @@ pub fn diagnose() -> Diagnosis {
         from("trial run", trial.map(|_| "a shell ran behind the wall".into())),
     ]);
     let has_cgroup = matches!(holders.get(&QuotaKind::Memory), Some(Holder::CgroupV1 | Holder::CgroupV2));
-    checks.push(Check::new(
+    checks.extend(IS_LINUX.then(|| Check::new(
         "cgroup",
         false,
         has_cgroup,
         "lets the kernel hold memory and CPU limits; otherwise they are sampled",
         CGROUP_FIX,
-    ));
+    )));
     let ok = checks.iter().all(|check| check.ok || !check.required);
     Diagnosis {
         ok,

@@ -1,8 +1,5 @@
 //! A command whose streams are this process's to feed and to read.
 
-use std::os::fd::{AsFd, OwnedFd};
-use std::time::Instant;
-
 use holdpen_model::command::CommandResult;
 use holdpen_model::link::Streams;
 use holdpen_model::sandbox::Sandbox;
@@ -12,6 +9,7 @@ use holdpen_supervisor::{Running, Update};
 use holdpen_sys::wait;
 use rustix::buffer::spare_capacity;
 use rustix::event::PollFlags;
+use rustix::fd::{AsFd, OwnedFd};
 use rustix::io::Errno;
 use schemars::JsonSchema;
 use serde::Serialize;
@@ -104,7 +102,7 @@ impl Execution {
         let mut take = |index: usize, source: &mut Option<OwnedFd>| {
             buffer.clear();
             source.take_if(|open| {
-                matches!(rustix::io::read(open, spare_capacity(&mut buffer)), Ok(0) | Err(Errno::IO))
+                !matches!(rustix::io::read(open, spare_capacity(&mut buffer)), Ok(1..) | Err(Errno::AGAIN | Errno::INTR))
             });
             if !buffer.is_empty() {
                 captured[index].push(&buffer);
@@ -114,7 +112,7 @@ impl Execution {
         feed.iter().try_for_each(|pipe| rustix::io::ioctl_fionbio(pipe, true)).cannot("feed the command")?;
         let (result, leaves_processes) = loop {
             feed.take_if(|_| input.is_empty());
-            let news = (command.as_fd(), PollFlags::IN);
+            let news = (command.news(), PollFlags::IN);
             let waits = [(&sources[0], PollFlags::IN), (&sources[1], PollFlags::IN), (&feed, PollFlags::OUT)];
             let [first, second, third] =
                 waits.map(|(end, event)| end.as_ref().map_or(news, |end| (end.as_fd(), event)));
@@ -135,11 +133,9 @@ impl Execution {
                 break (*result, leaves_processes);
             }
         };
-        let is_ready =
-            |end: &OwnedFd| wait::readable([end.as_fd()], Some(Instant::now())).is_ok_and(|[ready]| ready);
         for (index, source) in sources.iter_mut().enumerate() {
             for _ in 0..LAST_CHUNKS {
-                if !source.as_ref().is_some_and(is_ready) {
+                if !source.as_ref().is_some_and(wait::has_more) {
                     break;
                 }
                 take(index, source);

@@ -3,20 +3,20 @@
 
 use std::fs::File;
 use std::io::{self, ErrorKind, Read, Write};
-use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
-use std::time::{Duration, UNIX_EPOCH};
+use std::time::UNIX_EPOCH;
 
+use cap_fs_ext::DirExt;
+use cap_std::fs::Dir;
 use holdpen_model::audit::{Action, Draft};
 use holdpen_model::policy::QuotaKind;
 use holdpen_model::request::RequestStatus;
 use holdpen_model::rules::Access;
 use holdpen_model::sandbox::Sandbox;
-use holdpen_model::text::{decode, encode, show};
+use holdpen_model::text::{encode, show};
 use holdpen_model::time::Timestamp;
 use holdpen_model::{Error, ErrorCode, Result};
-use rustix::fs::{self, AtFlags, CWD, Dir, FileType, Mode, OFlags, ResolveFlags};
-use rustix::io::Errno;
+use holdpen_sys::handles::{self, open_folder};
 use schemars::JsonSchema;
 use serde::Serialize;
 use serde_json::json;
@@ -56,7 +56,7 @@ impl Manager {
     pub fn read_file(&self, sandbox: &Sandbox, within: Within, path: &Path) -> Result<Vec<u8>> {
         let real = self.clear(sandbox, within, Access::Read, path, "readFile")?;
         let read = || {
-            let file = File::from(open(&real, OFlags::RDONLY | OFlags::NONBLOCK | OFlags::NOCTTY)?);
+            let file = open(&real)?;
             let (facts, mut bytes) = (file.metadata()?, Vec::new());
             if facts.is_dir() {
                 return Err(io::Error::other("it is a folder; list it"));
@@ -104,7 +104,7 @@ impl Manager {
     /// A folder of the workspace for a command to start in. It is made if it is missing.
     pub fn working_folder(&self, sandbox: &Sandbox, path: &Path) -> Result<PathBuf> {
         let real = self.survey(sandbox)?.locate(path, true);
-        if real.starts_with(&sandbox.root_path) && open(&real, OFlags::PATH | OFlags::DIRECTORY).is_ok() {
+        if real.starts_with(&sandbox.root_path) && open_folder(&real).is_ok() {
             return Ok(real);
         }
         let real = self.clear(sandbox, Within::Workspace, Access::Write, path, "mkdir")?;
@@ -128,6 +128,9 @@ impl Manager {
         let mut survey = self.survey(sandbox)?;
         let (real, Answer { allowed, mut reason, needs, .. }) =
             self.judge_file(sandbox, &mut survey, access, path);
+        if holdpen_sys::disk::is_misleading(&real) || holdpen_sys::disk::is_misleading(path) {
+            return Err(Error::invalid(format!("Windows would take {} for another file or a device; rename it", show(path))));
+        }
         let is_granted = survey.rules.files.zone(&real).is_granted();
         let is_near = real.starts_with(&sandbox.root_path) || (within == Within::Grants && is_granted);
         let mut allowed = allowed && is_near;
@@ -176,22 +179,20 @@ fn trouble(code: ErrorCode, verb: &str, path: &Path, cause: &io::Error) -> Error
     Error::new(code, format!("cannot {verb} {}: {cause}", show(path)))
 }
 
-fn open(real: &Path, flags: OFlags) -> io::Result<OwnedFd> {
-    Ok(fs::openat2(CWD, real, flags | OFlags::CLOEXEC, Mode::empty(), ResolveFlags::NO_SYMLINKS)?)
+fn open(real: &Path) -> io::Result<File> {
+    let (folder, name) = real.parent().zip(real.file_name()).unwrap_or((real, ".".as_ref()));
+    Ok(open_folder(folder)?.open_with(name, &handles::reading())?.into_std())
 }
 
-fn make_folder(real: &Path) -> io::Result<OwnedFd> {
-    let flags = OFlags::PATH | OFlags::DIRECTORY | OFlags::CLOEXEC;
-    let mut nearest = real.ancestors().map(|up| (up, open(up, flags)));
+fn make_folder(real: &Path) -> io::Result<Dir> {
+    let mut nearest = real.ancestors().map(|up| (up, open_folder(up)));
     let (top, opened) = nearest
         .find(|(_, opened)| !opened.as_ref().is_err_and(|cause| cause.kind() == ErrorKind::NotFound))
         .ok_or(ErrorKind::NotFound)?;
     real.iter().skip(top.iter().count()).try_fold(opened?, |folder, name| {
-        match fs::mkdirat(&folder, name, Mode::from_raw_mode(0o755)) {
-            Ok(()) | Err(Errno::EXIST) => {
-                Ok(fs::openat(&folder, name, flags | OFlags::NOFOLLOW, Mode::empty())?)
-            }
-            Err(cause) => Err(cause.into()),
+        match handles::make_folder(&folder, name.as_ref()) {
+            Err(cause) if cause.kind() != ErrorKind::AlreadyExists => Err(cause),
+            _ => folder.open_dir_nofollow(name),
         }
     })
 }
@@ -200,39 +201,28 @@ fn make_folder(real: &Path) -> io::Result<OwnedFd> {
 fn replace(real: &Path, bytes: &[u8]) -> io::Result<i64> {
     let (parent, name) = real.parent().zip(real.file_name()).ok_or(ErrorKind::InvalidInput)?;
     let (folder, draft) = (make_folder(parent)?, format!(".holdpen-{}", uuid::Uuid::new_v4()));
-    let old = fs::statat(&folder, name, AtFlags::SYMLINK_NOFOLLOW).ok();
-    let kept_mode = old
-        .filter(|old| FileType::from_raw_mode(old.st_mode) == FileType::RegularFile)
-        .map(|old| old.st_mode & 0o777);
-    let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
-    let mut file =
-        File::from(fs::openat(&folder, &draft, flags, Mode::from_raw_mode(kept_mode.unwrap_or(0o644)))?);
-    let written = file
-        .write_all(bytes)
-        .and_then(|()| file.sync_data())
-        .and_then(|()| Ok(fs::renameat(&folder, &draft, &folder, name)?));
-    written.inspect_err(|_| _ = fs::unlinkat(&folder, &draft, AtFlags::empty()))?;
-    Ok((fs::fstat(&file)?.st_blocks - old.map_or(0, |old| old.st_blocks)) * 512)
+    let old = folder.symlink_metadata(name).ok();
+    let mut file = folder.open_with(&draft, &handles::creating(old.as_ref().filter(|old| old.is_file())))?;
+    let written =
+        file.write_all(bytes).and_then(|()| file.sync_data()).and_then(|()| folder.rename(&draft, &folder, name));
+    written.inspect_err(|_| _ = folder.remove_file(&draft))?;
+    Ok(handles::bytes_taken(&file.metadata()?) - old.as_ref().map_or(0, handles::bytes_taken))
 }
 
 fn list(real: &Path) -> io::Result<Vec<FileInfo>> {
-    let (folder, mut files) = (open(real, OFlags::DIRECTORY)?, Vec::new());
-    for entry in Dir::read_from(&folder)? {
+    let mut files = Vec::new();
+    for entry in open_folder(real)?.entries()? {
         let entry = entry?;
-        let name = encode(<std::ffi::OsStr as std::os::unix::ffi::OsStrExt>::from_bytes(
-            entry.file_name().to_bytes(),
-        ));
-        let Ok(facts) = fs::statat(&folder, decode(&name), AtFlags::SYMLINK_NOFOLLOW) else { continue };
+        let Ok(facts) = entry.metadata() else { continue };
         if files.len() >= MOST_LISTED {
             return Err(io::Error::other("it has more than 200,000 entries; list it with a command"));
         }
-        let modified = Duration::new(facts.st_mtime.max(0).cast_unsigned(), facts.st_mtime_nsec as u32);
-        files.extend((name != "." && name != "..").then(|| FileInfo {
-            name,
-            is_directory: FileType::from_raw_mode(facts.st_mode) == FileType::Directory,
-            size: facts.st_size.cast_unsigned(),
-            modified_at: UNIX_EPOCH.checked_add(modified).unwrap_or(UNIX_EPOCH).into(),
-        }));
+        files.push(FileInfo {
+            name: encode(entry.file_name()),
+            is_directory: facts.is_dir(),
+            size: facts.len(),
+            modified_at: facts.modified().map_or(UNIX_EPOCH, |time| time.into_std().max(UNIX_EPOCH)).into(),
+        });
     }
     files.sort_by(|a, b| a.name.cmp(&b.name));
     Ok(files)

@@ -1,13 +1,11 @@
 //! Carries the user's git name and e-mail into a private home folder, and nothing else of their settings.
 
-use std::fs::{self, File};
-use std::io::{self, Read, Write};
-use std::os::unix::fs::OpenOptionsExt;
+use std::fs;
+use std::io::{self, Write};
 use std::path::Path;
 
 use globset::GlobBuilder;
 use holdpen_model::git_config;
-use rustix::fs::{Mode, OFlags};
 
 use crate::Surroundings;
 
@@ -88,20 +86,15 @@ fn is_within(project: &Path, expanded: &Path, written: &str, ignores_case: bool)
 
 /// An earlier command may have left a link or a FIFO there, so neither is followed or waited for.
 fn put_first(file: &Path, block: &str) -> io::Result<()> {
-    let mut text = String::new();
-    let flags = OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::CLOEXEC;
-    match rustix::fs::open(file, flags, Mode::empty()).map(File::from) {
-        Ok(old) if old.metadata().is_ok_and(|facts| facts.is_file() && facts.len() <= LARGEST_FILE) => {
-            old.take(LARGEST_FILE).read_to_string(&mut text)?;
-        }
-        Err(rustix::io::Errno::NOENT) => {}
-        _ => return Err(io::ErrorKind::InvalidData.into()),
-    }
+    let text = match holdpen_sys::files::read_unlinked(file, LARGEST_FILE) {
+        Err(cause) if cause.kind() == io::ErrorKind::NotFound => String::new(),
+        old => String::from_utf8(old?).map_err(io::Error::other)?,
+    };
     if text.starts_with(BEGIN) && !text.contains(END) || text.starts_with(block) {
         return Ok(());
     }
     let rest = text.strip_prefix(BEGIN).and_then(|own| own.split_once(END)).map_or(&*text, |(_, rest)| rest);
     let draft = file.with_added_extension(uuid::Uuid::new_v4().to_string());
-    let mut new = File::options().write(true).create_new(true).mode(0o644).open(&draft)?;
+    let mut new = holdpen_sys::disk::with_mode(0o644).write(true).create_new(true).open(&draft)?;
     new.write_all([block, rest].concat().as_bytes()).and_then(|()| fs::rename(&draft, file))
 }

@@ -3,7 +3,6 @@
 use std::ffi::OsString;
 use std::fs;
 use std::io;
-use std::os::unix::fs::{PermissionsExt, symlink};
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::sync::OnceLock;
@@ -11,6 +10,7 @@ use std::sync::OnceLock;
 use holdpen_model::RawPath;
 use holdpen_model::backend::Machine;
 use holdpen_model::policy::{Layout, Policy};
+use holdpen_sys::disk::{set_mode, symlink};
 use schemars::JsonSchema;
 use serde::Serialize;
 
@@ -73,7 +73,7 @@ impl Folders {
         fs::write(environment.join("pyvenv.cfg"), settings)?;
         ["python", "python3"].iter().try_for_each(|name| symlink(program, programs.join(name)))?;
         ["pip", "pip3"].map(|name| programs.join(name)).iter().try_for_each(|pip| {
-            fs::write(pip, PIP).and_then(|()| fs::set_permissions(pip, PermissionsExt::from_mode(0o755)))
+            fs::write(pip, PIP).and_then(|()| set_mode(pip, 0o755))
         })
     }
 }
@@ -87,6 +87,10 @@ pub(crate) struct Python {
 impl Python {
     /// The interpreter behind the `python3` on `PATH`, which may be a shim or another environment's.
     pub fn find(policy: &Policy, surroundings: &Surroundings) -> Option<Self> {
+        // Windows cannot make the links of an environment, which lead to a path of Linux.
+        if cfg!(windows) {
+            return None;
+        }
         let read = |said: &[u8]| {
             serde_json::from_slice(said).ok().map(|(program, version)| Self { program, version })
         };

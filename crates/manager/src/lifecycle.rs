@@ -1,8 +1,7 @@
 //! Makes, changes and ends stored sandboxes.
 
-use std::fs::{self, File};
+use std::fs;
 use std::io::{ErrorKind, Write};
-use std::os::unix::fs::OpenOptionsExt;
 
 use holdpen_model::audit::{Action, Draft};
 use holdpen_model::policy::{Defaults, EnvValues, Layout, PolicyBuilder, QuotaLayer};
@@ -202,7 +201,7 @@ impl Manager {
         let draft = path.with_added_extension("new");
         let write = || {
             let mut file =
-                File::options().write(true).create(true).truncate(true).mode(0o600).open(&draft)?;
+                holdpen_sys::files::private().write(true).create(true).truncate(true).open(&draft)?;
             file.write_all(&serde_json::to_vec(values)?)?;
             file.sync_all().and_then(|()| fs::rename(&draft, &path))
         };

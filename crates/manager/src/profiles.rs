@@ -96,7 +96,7 @@ impl Surroundings {
             .zip(&profile.write)
             .filter(|(_, written)| written.as_os_str().as_encoded_bytes().ends_with(b"/"))
         {
-            let _ = holdpen_sys::files::make_private_folder(folder);
+            let _ = holdpen_sys::disk::make_private(folder);
         }
         files.read.iter_mut().chain(&mut files.write).for_each(|paths| paths.retain(|path| path.exists()));
         let settings = &mut builder.policy.settings;

@@ -136,7 +136,7 @@ fn policy(sources: Sources, surroundings: &Surroundings) -> Result<(Policy, EnvV
     sources.build(&mut builder, surroundings)?;
     let keeps_default = builder.keeps_default_grant;
     let is_wide = |home: std::path::PathBuf| home.starts_with(&folders.current);
-    if folders.current.parent().is_none() || folders.home.canonicalize().is_ok_and(is_wide) {
+    if folders.current.parent().is_none() || holdpen_sys::disk::real_path(&folders.home).is_ok_and(is_wide) {
         return Err(Error::invalid(format!(
             "`run` would open all of {} to the command, with your keys and settings; change to a project \
              folder first, and grant more with --allow-read or --allow-write",

@@ -37,7 +37,7 @@ impl Surroundings {
     /// A host file is run by its first line, or else by its extension.
     pub fn file_job(&self, file: &Path) -> Result<Job> {
         let (mut start, shown) = (Vec::new(), show(file));
-        let read = self.folders.current.join(file).canonicalize().and_then(|real| {
+        let read = holdpen_sys::disk::real_path(self.folders.current.join(file)).and_then(|real| {
             if !real.is_file() {
                 return Err(std::io::Error::other("it is not a plain file"));
             }

@@ -4,12 +4,13 @@ use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
 
+use holdpen_backends::spell_paths;
 use holdpen_model::backend::{Backend, Machine};
 use holdpen_model::command::{Caller, Invocation, Proxies, SANDBOX_VARIABLE, Wiring};
 use holdpen_model::policy::{EnvRule, EnvValues, Folders};
 use holdpen_model::sandbox::Sandbox;
 use holdpen_model::{Error, RawPath, RawString, Result};
-use rustix::fs::Mode;
+use holdpen_sys::disk;
 
 use crate::WorkspaceFolders;
 use crate::registries::Registries;
@@ -53,17 +54,21 @@ pub struct Job {
 
 impl Surroundings {
     pub fn of_this_process() -> Result<Self> {
-        let named = |(name, value): (OsString, OsString)| Some((name.into_string().ok()?, value));
+        let named = |(name, value): (OsString, OsString)| {
+let name = name.into_string().ok()?;
+// Windows ignores their case, and writes `Path`.
+Some((if cfg!(windows) { name.to_uppercase() } else { name }, value))
+};
         let mut variables: BTreeMap<String, OsString> = std::env::vars_os().filter_map(named).collect();
         variables.entry("PATH".into()).or_insert_with(|| DEFAULT_PATH.into());
-        let current = std::env::current_dir().map_err(|cause| {
+        // Windows gives it as it was typed, with links and short names.
+let current = std::env::current_dir().and_then(|folder| if cfg!(windows) { disk::real_path(folder) } else { Ok(folder) });
+let current = current.map_err(|cause| {
             Error::invalid(format!("cannot find the current folder: {cause}; change to one that exists"))
         })?;
         let home = std::env::home_dir().filter(|home| home.is_absolute() && home.parent().is_some());
-        let umask = rustix::process::umask(Mode::from_raw_mode(0o077));
-        rustix::process::umask(umask);
         let folders = Folders { current, home: home.unwrap_or_else(|| SPARE_HOME.into()) };
-        Ok(Self { folders, variables, umask: umask.bits() })
+        Ok(Self { folders, variables, umask: disk::umask() })
     }
 
     pub(crate) fn variable(&self, name: &str) -> Option<&OsStr> {
@@ -83,10 +88,12 @@ impl Surroundings {
     }
 
     pub(crate) fn find_program(&self, name: &OsStr) -> Option<PathBuf> {
-        if name.as_encoded_bytes().contains(&b'/') {
+        if name.as_encoded_bytes().iter().any(|byte| std::path::is_separator(char::from(*byte))) {
             return Some(self.folders.current.join(name));
         }
-        self.paths_in("PATH").map(|folder| folder.join(name)).find(|path| path.is_file())
+        let mut name = name.to_owned();
+        name.push(std::env::consts::EXE_SUFFIX);
+        self.paths_in("PATH").map(|folder| folder.join(&name)).find(|path| path.is_file())
     }
 
     /// The host's programs run on no other machine.
@@ -116,7 +123,7 @@ impl Surroundings {
             .flat_map(|home| ["toolchains", "settings.toml"].map(|name| home.join(name)));
         let is_here = |folder: &PathBuf| {
             *folder != self.folders.current
-                && folder.canonicalize().is_ok_and(|real| real == self.folders.current)
+                && disk::real_path(folder).is_ok_and(|real| real == self.folders.current)
         };
         let logical_folder = self.variable("PWD").map(PathBuf::from).filter(|folder| folder.is_absolute());
         Caller {
@@ -153,6 +160,9 @@ impl Surroundings {
         let kept = self.variables.iter().filter(|(name, _)| is_kept(name) && !is_foreign(name));
         let mut env: EnvValues = kept.map(|(name, value)| (name.clone(), RawString::new(value))).collect();
 
+        for (_, paths) in env.iter_mut().filter(|(name, _)| CERTIFICATE_VARIABLES.split(' ').any(|one| one == *name)) {
+paths.0 = spell_paths(&sandbox.policy, std::mem::take(&mut paths.0));
+}
         env.extend(for_tools.into_iter().map(|(name, value)| (name.into(), RawString::new(value))));
 
         let cwd: PathBuf = sandbox.root_path.join(job.cwd.unwrap_or_default()).components().collect();
@@ -161,7 +171,7 @@ impl Surroundings {
         if let Some(layout) = &sandbox.policy.settings.layout {
             let path = std::env::join_paths(self.search_path(sandbox, &cwd)).map(|path| ("PATH", path));
             let own = WorkspaceFolders::variables(&sandbox.root_path, layout).into_iter().chain(path);
-            env.extend(own.map(|(name, value)| (name.into(), RawString(value))));
+            env.extend(own.map(|(name, value)| (name.into(), RawString(spell_paths(&sandbox.policy, value)))));
         }
         env.insert("PWD".into(), RawString::new(shown_cwd));
         env.insert("HOME".into(), RawString::new(&self.folders.home));

@@ -13,7 +13,7 @@ pub mod request;
 pub mod risk;
 pub mod rules;
 pub mod sandbox;
-mod spelling;
+pub mod spelling;
 pub mod text;
 pub mod time;
 pub mod units;

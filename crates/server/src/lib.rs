@@ -9,14 +9,16 @@ mod methods;
 mod news;
 mod service;
 mod session;
+#[cfg_attr(not(target_os = "linux"), path = "socket_elsewhere.rs")]
+mod socket;
 
 use std::net::SocketAddr;
-use std::os::fd::AsFd;
 use std::path::PathBuf;
 use std::sync::{Arc, mpsc};
 
 use holdpen_model::{Context, Result};
-use holdpen_sys::signals::SignalReader;
+use holdpen_sys::signals::{SIGHUP, SIGINT, SIGTERM, SignalReader};
+use rustix::fd::AsFd;
 
 pub use mcp::{McpSandbox, mcp};
 pub use methods::schema;
@@ -33,7 +35,7 @@ pub fn serve(owner: &str, transports: Transports, say: &dyn Fn(&str)) -> Result<
     let (finish, finished) = mpsc::channel();
     on_signal(finish.clone())?;
     let service = Service::start(owner)?;
-    let socket = transports.socket.map(|path| lines::Socket::listen(&service, &path)).transpose()?;
+    let socket = transports.socket.map(|path| socket::Socket::listen(&service, &path)).transpose()?;
     socket.iter().for_each(|socket| say(&format!("listening on {}", socket.path.display())));
     if let Some(address) = transports.listen {
         let door = http::listen(&service, address, axum::Router::new())?;
@@ -63,7 +65,7 @@ pub fn console(address: SocketAddr, show: &dyn Fn(&str) -> Result<()>) -> Result
 
 /// Call it before this process has a second thread.
 fn on_signal(finish: mpsc::Sender<()>) -> Result<()> {
-    let mut wanted = vec![libc::SIGINT, libc::SIGTERM, libc::SIGHUP];
+    let mut wanted = vec![SIGINT, SIGTERM, SIGHUP];
     wanted.retain(|signal| !holdpen_sys::signals::is_ignored(*signal));
     let signals = SignalReader::new(&wanted).cannot("take over the signals")?;
     spawn(move || {

@@ -27,14 +27,7 @@ pub struct Service {
 impl Service {
     pub fn start(owner: &str) -> Result<Arc<Self>> {
         // Each running command takes a few descriptors.
-        let most = rustix::process::getrlimit(rustix::process::Resource::Nofile)
-            .maximum
-            .map(|most| most.min(65_536));
-        let limit = rustix::process::getrlimit(rustix::process::Resource::Nofile);
-        let _ = rustix::process::setrlimit(
-            rustix::process::Resource::Nofile,
-            rustix::process::Rlimit { current: most.max(limit.current), ..limit },
-        );
+        holdpen_sys::stdio::allow_many_descriptors();
         let (spare, sessions, seen, exit) = Default::default();
         Ok(Arc::new(Self {
             first: Mutex::new(Manager::open()?.owned_by(owner)),

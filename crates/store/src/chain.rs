@@ -1,9 +1,8 @@
 //! The hashes and signatures of the audit chain. `docs/audit.md` gives the format.
 
 use std::fmt;
-use std::fs::{self, File};
+use std::fs;
 use std::io::{ErrorKind, Write};
-use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::str::FromStr;
 use std::sync::LazyLock;
 
@@ -19,9 +18,7 @@ use crate::sandboxes::to_json;
 /// A head is always written whole, at this size and in place, so a kill cannot tear it.
 const HEAD_SIZE: usize = 1024;
 
-pub(crate) static BOOT_ID: LazyLock<String> = LazyLock::new(|| {
-    fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_default().trim().to_owned()
-});
+pub(crate) static BOOT_ID: LazyLock<String> = LazyLock::new(holdpen_sys::host::boot_id);
 
 /// A place in a chain. Sequence 0, with an empty hash, lies before the first entry.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -136,7 +133,7 @@ impl Store {
     /// The key appears whole or not at all, and of two that race the first stays.
     fn make_key(&self, path: &std::path::Path) -> std::io::Result<Vec<u8>> {
         let draft = path.with_added_extension(hex::encode(holdpen_sys::random::<8>()?));
-        let mut file = File::options().write(true).create_new(true).mode(0o600).open(&draft)?;
+        let mut file = holdpen_sys::files::private().write(true).create_new(true).open(&draft)?;
         let made = file.write_all(&holdpen_sys::random::<32>()?).and_then(|()| file.sync_all());
         let made = made.and_then(|()| fs::hard_link(&draft, path));
         fs::remove_file(&draft)?;
@@ -167,8 +164,8 @@ impl Store {
         head.signature = hex::encode(self.key()?.0.sign(head.message().as_bytes()).to_bytes());
         let bytes = format!("{:1$}\n", to_json(&head), HEAD_SIZE - 1).into_bytes();
         let path = self.home.heads().join(&head.sandbox_id);
-        let file = File::options().write(true).create(true).truncate(false).mode(0o600).open(path);
-        file.and_then(|file| file.write_all_at(&bytes, 0)).map_err(|cause| self.home.trouble(cause))?;
+        let file = holdpen_sys::files::private().write(true).create(true).truncate(false).open(path);
+        file.and_then(|file| holdpen_sys::disk::overwrite(&file, &bytes)).map_err(|cause| self.home.trouble(cause))?;
         *self.last_head.borrow_mut() = bytes;
         Ok(())
     }

@@ -2,7 +2,6 @@
 
 use std::cell::{OnceCell, RefCell};
 use std::fs::File;
-use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
 use std::time::Duration;
 
 use holdpen_model::text::show;
@@ -44,7 +43,8 @@ impl Drop for Turn<'_> {
 impl Store {
     /// Creates or migrates the database as needed.
     pub fn open(home: &StateHome) -> Result<Self> {
-        let private = |path| File::options().append(true).create(true).mode(0o600).open(path);
+        // Windows locks no file that is only open for appending.
+        let private = |path| holdpen_sys::files::private().read(true).append(true).create(true).open(path);
         let turn = private(home.root().join("write.lock")).map_err(|cause| home.trouble(cause))?;
         if !home.database().exists() {
             // Closing any descriptor of the database would drop SQLite's locks, so it is only made here.
@@ -53,7 +53,7 @@ impl Store {
             };
             let is_new = std::fs::read_dir(home.root()).is_ok_and(|entries| entries.flatten().all(is_ours));
             if is_new {
-                let _ = std::fs::set_permissions(home.root(), PermissionsExt::from_mode(0o700));
+                let _ = holdpen_sys::disk::set_mode(home.root(), 0o700);
             }
             private(home.database()).map_err(|cause| home.trouble(cause))?;
         }

@@ -1,12 +1,11 @@
 //! Where each thing lies in the state folder.
 
-use std::fs::DirBuilder;
-use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
 use holdpen_model::sandbox::{Sandbox, Site};
 use holdpen_model::text::show;
 use holdpen_model::{Error, RawPath, Result};
+use holdpen_sys::disk;
 use sha2::{Digest, Sha256};
 
 pub(crate) const CGROUP_NOTE: &str = "cgroups";
@@ -35,11 +34,11 @@ impl StateHome {
     pub fn at(folder: &Path) -> Result<Self> {
         let named = std::path::absolute(folder).unwrap_or_else(|_| folder.to_owned());
         let mut home = Self { root: named.clone(), named };
-        home.root = match home.named.canonicalize() {
+        home.root = match disk::real_path(&home.named) {
             Ok(root) => root,
             Err(_) => home
                 .make(&home.named)
-                .and_then(|()| home.named.canonicalize().map_err(|cause| home.trouble(cause)))?,
+                .and_then(|()| disk::real_path(&home.named).map_err(|cause| home.trouble(cause)))?,
         };
         Ok(home)
     }
@@ -56,7 +55,7 @@ impl StateHome {
         self.root.join("holdpen.db")
     }
 
-    /// Holds a lock and a socket for each sandbox that has a supervisor.
+    /// Holds a lock, a socket and its secret for each sandbox that has a supervisor.
     pub fn live(&self) -> PathBuf {
         self.root.join("live")
     }
@@ -108,7 +107,7 @@ impl StateHome {
 
     /// Makes a folder, and those above it, for its user alone.
     pub fn make(&self, folder: &Path) -> Result<()> {
-        DirBuilder::new().recursive(true).mode(0o700).create(folder).map_err(|cause| self.trouble(cause))
+        disk::make_private(folder).map_err(|cause| self.trouble(cause))
     }
 
     pub fn trouble(&self, cause: impl std::fmt::Display) -> Error {

@@ -1,19 +1,19 @@
 //! A sandbox is live while someone holds its lock. A lock dies with its holder; a process id does not.
 
 use std::fs::{self, File, TryLockError};
-use std::os::fd::AsRawFd;
-use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 
 use holdpen_model::Result;
 
 use crate::StateHome;
 use crate::home::CGROUP_NOTE;
+use crate::socket::SECRET;
 
 #[derive(Debug)]
 pub struct Lease {
     _lock: File,
     lock_path: PathBuf,
+    socket_path: PathBuf,
     /// The file was there already, so its last holder died.
     pub was_abandoned: bool,
 }
@@ -33,8 +33,8 @@ impl Lease {
             };
             match lock.try_lock() {
                 // Its last holder may have removed the file since we opened it.
-                Ok(()) if lock.metadata().is_ok_and(|facts| facts.nlink() == 0) => {}
-                Ok(()) => return Ok(Some(Self { _lock: lock, lock_path, was_abandoned })),
+                Ok(()) if holdpen_sys::disk::is_removed(&lock) => {}
+                Ok(()) => return Ok(Some(Self { _lock: lock, lock_path, socket_path: home.socket(id), was_abandoned })),
                 Err(TryLockError::WouldBlock) => return Ok(None),
                 Err(TryLockError::Error(cause)) => return Err(home.trouble(cause)),
             }
@@ -59,7 +59,8 @@ impl Lease {
 
     /// Gives it up after a clean end. Dropping it instead leaves the sandbox to be repaired.
     pub fn release(self) {
-        let _ = fs::remove_file(self.lock_path.with_extension("sock"));
+        let _ = fs::remove_file(&self.socket_path);
+        let _ = fs::remove_file(self.lock_path.with_extension(SECRET));
         if self.remove_cgroups() {
             let _ = fs::remove_file(&self.lock_path);
         }
@@ -71,15 +72,5 @@ impl StateHome {
     pub fn leased_ids(&self) -> Vec<String> {
         let names = fs::read_dir(self.live()).into_iter().flatten().flatten().map(|entry| entry.file_name());
         names.filter_map(|name| Some(name.to_str()?.strip_suffix(".lock")?.to_owned())).collect()
-    }
-
-    /// Calls `reach` with a path to the supervisor's socket that is short enough for any state folder.
-    pub fn with_socket<T>(
-        &self,
-        id: &str,
-        reach: impl FnOnce(&str) -> std::io::Result<T>,
-    ) -> std::io::Result<T> {
-        let folder = File::open(self.live())?;
-        reach(&format!("/proc/self/fd/{}/{id}.sock", folder.as_raw_fd()))
     }
 }

@@ -13,6 +13,7 @@ mod repair;
 mod requests;
 mod sandboxes;
 mod schema;
+mod socket;
 mod verify;
 
 pub use chain::{Head, PublicKey};
@@ -23,4 +24,5 @@ pub use lease::Lease;
 pub use prune::Keep;
 pub use requests::{ANSWER_GLANCE, Question, no_request};
 pub use sandboxes::not_found;
+pub use socket::Secret;
 pub use verify::{BadEntry, Verification, verify_export};

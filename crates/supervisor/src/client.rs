@@ -1,7 +1,7 @@
 //! The caller's side of a supervisor's socket.
 
 use std::collections::BTreeMap;
-use std::os::unix::net::UnixStream;
+use std::io::Write;
 use std::sync::OnceLock;
 use std::time::Duration;
 
@@ -9,9 +9,10 @@ use holdpen_model::command::Invocation;
 use holdpen_model::link::{Control, Streams};
 use holdpen_model::policy::{Holder, QuotaKind};
 use holdpen_model::{Context, Error, Result};
-use holdpen_store::StateHome;
+use holdpen_store::{Secret, StateHome};
 use holdpen_sys::channel::Channel;
-use rustix::process::{Pid, Signal};
+use holdpen_sys::local;
+use rustix::fd::{AsFd, BorrowedFd};
 
 use crate::protocol::{Greeting, Reply, Request, VERSION};
 use crate::{AlertListener, Running, Update};
@@ -34,8 +35,7 @@ pub struct Attached {
 impl Client {
     /// `None` if no supervisor is there, or it is leaving.
     pub fn connect(home: &StateHome, id: &str) -> Result<Option<Self>> {
-        let Ok(socket) = home.with_socket(id, |path| UnixStream::connect(path)) else { return Ok(None) };
-        let channel = Channel::new(socket);
+        let Some(channel) = knock(home, id) else { return Ok(None) };
         let wait_for =
             |time| channel.socket().set_read_timeout(time).cannot("reach the sandbox's supervisor");
         wait_for(Some(GREETING_TIME))?;
@@ -46,7 +46,10 @@ impl Client {
         })?;
         wait_for(None)?;
         match greeting {
-            Some(Greeting { protocol: VERSION }) => Ok(Some(Self { channel })),
+            Some(Greeting { is_refusal: true, .. }) => Err(Error::unavailable(
+                "the sandbox's supervisor refuses the secret in the state folder; `holdpen stop` it first",
+            )),
+            Some(Greeting { protocol: VERSION, .. }) => Ok(Some(Self { channel })),
             Some(_) => Err(Error::unavailable(
                 "another version of holdpen keeps this sandbox; `holdpen stop` it first",
             )),
@@ -56,13 +59,13 @@ impl Client {
 
     /// Asks any version of supervisor to stop, without waiting. `by_force` kills it.
     pub fn stop(home: &StateHome, id: &str, by_force: bool) -> Option<Self> {
-        let channel = Channel::new(home.with_socket(id, |path| UnixStream::connect(path)).ok()?);
-        channel.send(&Request::Stop).ok()?;
+        let channel = knock(home, id)?;
+        let asked = channel.send(&Request::Stop);
         if by_force {
             // The socket has just taken our connection, so the id is still its owner's.
-            let owner: Pid = rustix::net::sockopt::socket_peercred(&channel).ok()?.pid;
-            let _ = rustix::process::kill_process(owner, Signal::KILL);
+            let _ = local::kill_peer(channel.socket());
         }
+        asked.ok()?;
         Some(Self { channel })
     }
 
@@ -119,16 +122,24 @@ impl Client {
     }
 }
 
+/// Connects, and shows the secret. Without one it sends zeroes, so that it hears a refusal.
+fn knock(home: &StateHome, id: &str) -> Option<Channel> {
+    let socket = home.with_socket(id, local::connect).ok()?;
+    let secret = home.secret(id).or_else(|_| Secret::read_from(std::io::repeat(0))).ok()?;
+    (&socket).write_all(secret.bytes()).ok()?;
+    Some(Channel::new(socket))
+}
+
 fn died() -> Error {
     Error::failed(
         "the sandbox's supervisor died, and its commands with it; the next command starts a new one",
     )
 }
 
-/// It is readable when there is news.
-impl std::os::fd::AsFd for Attached {
-    fn as_fd(&self) -> std::os::fd::BorrowedFd<'_> {
-        self.channel.as_fd()
+impl Attached {
+    /// It is readable when there is news.
+    pub fn news(&self) -> BorrowedFd<'_> {
+        self.channel.socket().as_fd()
     }
 }
 

@@ -16,6 +16,7 @@ use holdpen_model::text::encode;
 use holdpen_model::time::Timestamp;
 use holdpen_model::{Error, ErrorCode, Result};
 use holdpen_monitor::{Alert, Scene};
+use holdpen_sys::signals::{SIGHUP, SIGINT, SIGQUIT, SIGTERM};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
@@ -352,7 +353,7 @@ impl Running for Command {
     fn control(&self, control: Control) {
         let asks_to_end = match control {
             Control::Signal(signal) | Control::SignalGroup(signal) => {
-                [libc::SIGINT, libc::SIGTERM, libc::SIGHUP, libc::SIGQUIT].contains(&signal)
+                [SIGINT, SIGTERM, SIGHUP, SIGQUIT].contains(&signal)
             }
             _ => control == Control::Kill,
         };

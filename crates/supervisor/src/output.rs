@@ -1,28 +1,30 @@
 //! Keeps the output of commands that nobody is attached to, within a bound.
 
 use std::fs::{self, File};
-use std::io::{self, Read, Write};
-use std::os::fd::{AsFd, OwnedFd};
+use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::thread::JoinHandle;
 
 use holdpen_model::link::Streams;
 use holdpen_store::StateHome;
-use holdpen_sys::wait;
+use holdpen_sys::{local, wait};
+use rustix::fd::{AsFd, OwnedFd};
 
 /// A log keeps between one and two times this much of its end.
 const PART: u64 = 8 << 20;
+/// The most that a pipe can hold.
+const MOST_LEFT: usize = 1 << 20;
 
 pub struct Keeper {
     threads: Vec<JoinHandle<()>>,
     /// Closing it tells the threads to take what is there, and finish.
-    alive: io::PipeWriter,
+    alive: local::PipeWriter,
 }
 
 impl Keeper {
     pub fn start(home: &StateHome, sandbox_id: &str, command: u64, streams: Streams) -> io::Result<Self> {
-        let (ended, alive) = io::pipe()?;
+        let (ended, alive) = local::pipe()?;
         let ended = Arc::new(ended);
         let mut threads = Vec::new();
         for (source, name) in [(streams.output, "out"), (streams.errors, "err"), (streams.terminal, "tty")] {
@@ -39,16 +41,17 @@ impl Keeper {
     }
 }
 
-fn keep(source: OwnedFd, path: &Path, ended: &io::PipeReader) {
-    let (mut source, mut log) = (File::from(source), Log { path: path.to_owned(), file: None, written: 0 });
-    let mut buffer = vec![0; 1 << 20];
-    while let Ok([true, is_last]) = wait::readable([source.as_fd(), ended.as_fd()], None) {
-        let Ok(length @ 1..) = source.read(&mut buffer) else { return };
-        // On a full disk the output is lost, but the command is not left to block.
-        let _ = log.write(&buffer[..length]);
-        if is_last {
+fn keep(source: OwnedFd, path: &Path, ended: &local::PipeReader) {
+    let mut log = Log { path: path.to_owned(), file: None, written: 0 };
+    let (mut buffer, mut left) = (vec![0; MOST_LEFT], MOST_LEFT);
+    while let Ok([has_data, has_ended]) = wait::readable([source.as_fd(), ended.as_fd()], None) {
+        if left == 0 || !(has_data || wait::has_more(&source)) {
             return;
         }
+        let Ok(length @ 1..) = rustix::io::read(&source, &mut buffer[..left]) else { return };
+        // On a full disk the output is lost, but the command is not left to block.
+        let _ = log.write(&buffer[..length]);
+        left -= if has_ended { length } else { 0 };
     }
 }
 

@@ -1,5 +1,5 @@
-//! The messages on a supervisor's socket. The greeting and `Stop` never change, so any version can
-//! stop any other.
+//! The messages on a supervisor's socket. A caller first sends the bytes of the secret. That, the
+//! greeting and `Stop` never change, so any version can stop any other.
 
 use std::collections::BTreeMap;
 
@@ -11,12 +11,14 @@ use serde::{Deserialize, Serialize};
 
 use crate::Update;
 
-pub const VERSION: u32 = 1;
+pub const VERSION: u32 = 2;
 
-/// Sent first by the supervisor, which then stays until the caller has gone.
+/// The answer to the secret. If that was right, the supervisor stays until the caller has gone.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Greeting {
     pub protocol: u32,
+    #[serde(default)]
+    pub is_refusal: bool,
 }
 
 #[derive(Debug, Serialize, Deserialize)]

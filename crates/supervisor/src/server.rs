@@ -1,7 +1,6 @@
 //! Answers callers on the sandbox's socket, each on a thread of its own.
 
-use std::os::fd::AsFd;
-use std::os::unix::net::UnixListener;
+use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread;
@@ -10,9 +9,10 @@ use std::time::{Duration, Instant};
 use holdpen_model::command::Invocation;
 use holdpen_model::link::{Control, Streams};
 use holdpen_model::{Context, Error, ErrorCode, Result};
-use holdpen_store::StateHome;
+use holdpen_store::{Secret, StateHome};
 use holdpen_sys::channel::Channel;
-use holdpen_sys::wait;
+use holdpen_sys::{local, wait};
+use rustix::fd::AsFd;
 use parking_lot::Mutex;
 
 use crate::output::Keeper;
@@ -23,7 +23,8 @@ use crate::{Command, Running, Supervisor, Update};
 const IDLE: Duration = Duration::from_secs(30);
 
 pub struct Server {
-    listener: UnixListener,
+    listener: local::Listener,
+    secret: Secret,
     is_stopping: AtomicBool,
     callers: Mutex<(usize, Instant)>,
 }
@@ -31,13 +32,12 @@ pub struct Server {
 impl Server {
     /// The caller holds the sandbox's lease.
     pub fn bind(home: &StateHome, id: &str) -> Result<Arc<Self>> {
-        let bind = |path: &str| {
-            UnixListener::bind(path)
-                .or_else(|_| std::fs::remove_file(path).and_then(|()| UnixListener::bind(path)))
-        };
+        let bind = |path: &Path| local::listen(path).or_else(|_| std::fs::remove_file(path).and_then(|()| local::listen(path)));
+        let secret = home.renew_secret(id).map_err(|cause| home.trouble(cause))?;
         let listener = home.with_socket(id, bind).map_err(|cause| home.trouble(cause))?;
         Ok(Arc::new(Self {
             listener,
+            secret,
             is_stopping: AtomicBool::new(false),
             callers: Mutex::new((0, Instant::now())),
         }))
@@ -55,7 +55,7 @@ impl Server {
         }
         while !self.is_stopping.load(Ordering::Acquire) {
             match wait::readable([self.listener.as_fd()], Some(Instant::now() + IDLE / 3)) {
-                Ok([true]) => self.accept(supervisor),
+                Ok([true]) if !self.is_stopping.load(Ordering::Acquire) => self.accept(supervisor),
                 _ if supervisor.one_off => {}
                 _ if matches!(*self.callers.lock(), (0, since) if since.elapsed() >= IDLE) => break,
                 _ => {}
@@ -98,11 +98,15 @@ impl Server {
 
     fn stop(&self) {
         self.is_stopping.store(true, Ordering::Release);
-        let _ = rustix::net::shutdown(&self.listener, rustix::net::Shutdown::Both);
+        holdpen_sys::net::stop_listening(&self.listener);
     }
 
     fn answer(&self, supervisor: &Arc<Supervisor>, channel: &Arc<Channel>) -> Result<()> {
-        channel.send(&Greeting { protocol: VERSION }).cannot("greet")?;
+        let is_refusal = !Secret::read_from(channel.socket()).is_ok_and(|shown| shown.matches(&self.secret));
+        channel.send(&Greeting { protocol: VERSION, is_refusal }).cannot("greet")?;
+        if is_refusal {
+            return Ok(());
+        }
         let running = |id: u64| supervisor.commands.lock().get(&id).cloned();
         match channel.receive().cannot("read the request")? {
             Some(Request::Start { invocation, detached }) => {
@@ -146,7 +150,7 @@ impl Server {
         detached: bool,
     ) -> Result<()> {
         let is_wanted =
-            || wait::readable([channel.as_fd()], Some(Instant::now())).is_ok_and(|[has_gone]| !has_gone);
+            || wait::readable([channel.socket().as_fd()], Some(Instant::now())).is_ok_and(|[has_gone]| !has_gone);
         let started = supervisor.enrol(invocation, detached).and_then(|command| {
             command.await_approvals(&is_wanted)?;
             command.start().map(|streams| (command, streams))

@@ -214,7 +214,7 @@ impl Supervisor {
         let (opened, policy) = (self.open_network(&sandbox), sandbox.policy);
         self.take_reading(None);
         self.recorder.reopen(policy.quota.get(QuotaKind::Audit));
-        let resolve = |path: &Path| path.canonicalize().unwrap_or_else(|_| path.to_owned());
+        let resolve = |path: &Path| holdpen_sys::disk::real_path(path).unwrap_or_else(|_| path.to_owned());
         let mut too_wide = self.running();
         too_wide.retain(|command| {
             // An approval may be newer than the policy that was read above.

@@ -24,10 +24,7 @@ use crate::wire::messages::{GREETING, HEARTBEAT, Hello, LONGEST_SILENCE, Order, 
 use crate::wire::{Side, Wire, spawn};
 use witness::Reporter;
 
-/// The hidden first argument that makes `holdpen` an engine.
-pub const WORD: &str = "__engine";
-/// The same for the first process of a container that lasts.
-pub const IDLE_WORD: &str = "__idle";
+pub use crate::{IDLE_WORD, WORD};
 /// An image's other variables reach its commands. These name what is the sandbox's to choose.
 const NOT_THE_IMAGES: [&str; 7] = ["HOME", "HOSTNAME", "PATH", "PWD", "TERM", "CARGO_HOME", "GOPATH"];
 

@@ -1,7 +1,6 @@
 //! One sandbox's container. It holds nothing that the host lacks, so one that no longer fits is replaced.
 
 use std::fs;
-use std::os::unix::fs::{MetadataExt, chown};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::{Arc, OnceLock};
@@ -14,6 +13,7 @@ use holdpen_model::sandbox::Site;
 use holdpen_model::text::{decode, encode, show};
 use holdpen_model::units::{GIB, MIB};
 use holdpen_model::{Context, Error, Result};
+use holdpen_sys::disk;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
@@ -21,7 +21,7 @@ use super::installation::{Installation, Packages};
 use super::mounts::{self, Mount};
 use super::{Docker, LABEL, NO_PRIVILEGE, name};
 use crate::launcher::Launcher;
-use crate::{Place, agent};
+use crate::Place;
 
 const ENGINE: &str = "/.holdpen/holdpen";
 const SHAPE_LABEL: &str = "holdpen.shape";
@@ -77,8 +77,9 @@ impl Container {
                 .ask(["info", "--format", "{{.SecurityOptions}}"])
                 .is_ok_and(|options| options.contains("rootless"))
         };
-        let (user, group) = (rustix::process::geteuid(), rustix::process::getegid());
-        if !user.is_root() {
+        // Docker opens the files of Windows to every user.
+        let Some((user, group)) = disk::own_ids() else { return Ok("1000:1000".into()) };
+        if user != 0 {
             // A rootless daemon shows its user's files as root's.
             return Ok(if *self.is_rootless.get_or_init(ask) {
                 "0:0".into()
@@ -86,10 +87,9 @@ impl Container {
                 format!("{user}:{group}")
             });
         }
-        let owner = self.site.workspace.metadata().cannot("open the workspace")?;
-        chown(&self.site.home_store, Some(owner.uid()), Some(owner.gid()))
-            .cannot("hand over the private home folder")?;
-        Ok(format!("{}:{}", owner.uid(), owner.gid()))
+        let (user, group) = disk::owner(&self.site.workspace).ok_or_else(|| Error::failed("cannot open the workspace"))?;
+        disk::set_owner(&self.site.home_store, (user, group)).cannot("hand over the private home folder")?;
+        Ok(format!("{user}:{group}"))
     }
 
     /// The words of `docker run` up to the engine's own.
@@ -158,7 +158,7 @@ impl Launcher for Container {
         let (docker, shape) = (&self.docker, self.wanted.lock().clone());
         if self.one_off {
             let words = self.run(&shape, &["--interactive", "--rm", "--log-driver", "none"])?;
-            return Ok(docker.command(words.into_iter().chain([agent::WORD.into()])));
+            return Ok(docker.command(words.into_iter().chain([crate::WORD.into()])));
         }
         let fits = |label: &String| serde_json::from_str(label).is_ok_and(|own: Shape| own == shape);
         let id = match docker.find(&self.sandbox_id)? {
@@ -174,11 +174,11 @@ impl Launcher for Container {
             }
             _ => {
                 docker.remove(&self.sandbox_id)?;
-                docker.ask(self.run(&shape, &["--detach"])?.into_iter().chain([agent::IDLE_WORD.into()]))?
+                docker.ask(self.run(&shape, &["--detach"])?.into_iter().chain([crate::IDLE_WORD.into()]))?
             }
         };
         self.memory.lock().1 = Some(id.clone());
-        Ok(docker.command(["exec", "--interactive", &id, ENGINE, agent::WORD]))
+        Ok(docker.command(["exec", "--interactive", &id, ENGINE, crate::WORD]))
     }
 
     fn take_over(&self, launch: &Launch<'_>, is_busy: bool) -> Result<Option<Arc<dyn Process>>> {
@@ -203,8 +203,9 @@ impl Launcher for Container {
 
 /// A copy in the state folder, which every kind of Docker can mount, and which no upgrade changes under a container.
 fn keep_engine(engine: &Path, state: &Path) -> std::io::Result<PathBuf> {
-    let (facts, folder) = (engine.metadata()?, state.canonicalize()?.join("engines"));
-    let kept = folder.join(format!("holdpen-{:x}-{:x}{:x}", facts.len(), facts.mtime(), facts.mtime_nsec()));
+    let (facts, folder) = (engine.metadata()?, disk::real_path(state)?.join("engines"));
+    let age = facts.modified()?.duration_since(std::time::UNIX_EPOCH).unwrap_or_default();
+    let kept = folder.join(format!("holdpen-{:x}-{:x}{:x}", facts.len(), age.as_secs(), age.subsec_nanos()));
     if !kept.exists() {
         fs::create_dir_all(&folder)?;
         let draft = kept.with_extension(std::process::id().to_string());

@@ -2,7 +2,7 @@
 //! image, from which the sandbox's next container is made.
 
 use std::collections::BTreeSet;
-use std::io::{self, ErrorKind, Write};
+use std::io::{ErrorKind, Write};
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -14,6 +14,8 @@ use holdpen_model::policy::PermissionType;
 use holdpen_model::sandbox::Site;
 use holdpen_model::text::{encode, printable, show};
 use holdpen_model::{Context, Error, RawString, Result, installs};
+use holdpen_sys::local;
+use holdpen_sys::signals::{SIGINT, SIGTERM};
 use parking_lot::Mutex;
 
 use super::Docker;
@@ -99,7 +101,7 @@ impl Installation {
 }
 
 impl Job {
-    fn run(&self, output: &io::PipeWriter) -> Result<()> {
+    fn run(&self, output: &local::PipeWriter) -> Result<()> {
         let mut all = self.packages.read()?;
         all.extend(self.names.iter().cloned());
         let progress = |line: &str| {
@@ -117,7 +119,7 @@ impl Process for Installation {
     }
 
     fn start(&self, _witness: Arc<dyn Witness>, _meanwhile: &dyn Fn()) -> Result<Streams> {
-        let ((source, output), job) = (io::pipe().cannot("make a pipe")?, Arc::clone(&self.job));
+        let ((source, output), job) = (local::pipe().cannot("make a pipe")?, Arc::clone(&self.job));
         *self.thread.lock() =
             Some(std::thread::Builder::new().spawn(move || job.run(&output)).cannot("start a thread")?);
         Ok(Streams { output: Some(source.into()), ..Streams::default() })
@@ -140,8 +142,8 @@ impl Process for Installation {
 
     fn control(&self, control: Control) {
         if let Control::Kill
-        | Control::Signal(libc::SIGTERM)
-        | Control::SignalGroup(libc::SIGINT | libc::SIGTERM) = control
+        | Control::Signal(SIGTERM)
+        | Control::SignalGroup(SIGINT | SIGTERM) = control
         {
             self.job.is_ended.store(true, Ordering::Release);
         }

@@ -1,7 +1,6 @@
 //! The host paths that a container holds. Each lies at its own path, so rules and the log need no respelling.
 
 use std::collections::BTreeMap;
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use holdpen_engine::Survey;
@@ -27,7 +26,7 @@ pub struct Mount {
 
 impl Mount {
     pub fn new(source: &Path, target: &Path, writable: bool) -> Self {
-        let inode = source.metadata().map_or(0, |facts| facts.ino());
+        let inode = holdpen_sys::disk::inode(source).unwrap_or(0);
         Self { source: RawPath::new(source), target: RawPath::new(target), writable, inode }
     }
 

@@ -2,7 +2,6 @@
 
 use std::collections::HashMap;
 use std::io::{self, BufRead, BufReader, Read, Write};
-use std::os::unix::process::CommandExt;
 use std::process::{Child, Command, Stdio};
 use std::sync::{Arc, mpsc};
 use std::thread::JoinHandle;
@@ -41,8 +40,7 @@ impl Link {
     pub fn open(mut command: Command, backend: Backend, setup: &Setup) -> Result<(Arc<Self>, Hello)> {
         let name = show(command.get_program());
         // In a group of its own, so that Ctrl-C reaches the command and not its launcher.
-        let started = command
-            .process_group(0)
+        let started = holdpen_sys::child::keep_apart(&mut command)
             .stdin(Stdio::piped())
             .stdout(Stdio::piped())
             .stderr(Stdio::piped())

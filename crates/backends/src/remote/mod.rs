@@ -109,7 +109,8 @@ impl RemoteEngine {
             *word = RawString::new(self.launcher.translate(word.as_ref())?);
         }
         let lent = programs.iter_mut().chain(&mut caller.tool_paths).chain(&mut caller.logical_folder);
-        for path in [cwd, &mut caller.home].into_iter().chain(lent) {
+        let settings = caller.settings_files.iter_mut().map(|(path, _)| path);
+        for path in [cwd, &mut caller.home].into_iter().chain(lent).chain(settings) {
             path.0 = self.launcher.translate(path)?;
         }
         for (_, value) in env.iter_mut().filter(|(name, _)| matches!(name.as_str(), "PWD" | "HOME")) {

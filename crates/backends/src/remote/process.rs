@@ -2,15 +2,15 @@
 
 use std::io;
 use std::net::Shutdown;
-use std::os::fd::OwnedFd;
-use std::os::unix::net::UnixStream;
 use std::sync::{Arc, OnceLock, mpsc};
 use std::time::{Duration, Instant};
 
 use holdpen_model::command::FAILED_BY_HOLDPEN;
 use holdpen_model::link::{Control, Exit, Process, Progress, Streams, Witness};
 use holdpen_model::{Context, Result};
+use holdpen_sys::local;
 use parking_lot::Mutex;
+use rustix::fd::OwnedFd;
 
 use super::link::{Link, Reports};
 use super::reports;
@@ -138,17 +138,17 @@ impl Drop for RemoteProcess {
 }
 
 fn open_input(lane: Arc<Lane>) -> io::Result<OwnedFd> {
-    let (source, feed) = io::pipe()?;
+    let (source, feed) = local::pipe()?;
     spawn(move || drop(lane.fill_from(source))).map(|()| feed.into())
 }
 
 fn open_output(lane: Arc<Lane>) -> io::Result<OwnedFd> {
-    let (source, sink) = io::pipe()?;
+    let (source, sink) = local::pipe()?;
     spawn(move || drop(lane.drain_into(sink))).map(|()| source.into())
 }
 
 fn open_terminal(lane: Arc<Lane>) -> io::Result<OwnedFd> {
-    let (screen, theirs) = UnixStream::pair()?;
+    let (screen, theirs) = local::pair()?;
     let (keyboard, keys) = (screen.try_clone()?, Arc::clone(&lane));
     spawn(move || drop(keys.fill_from(keyboard)))?;
     let show = move || {

@@ -19,6 +19,7 @@ pub const HEARTBEAT: Duration = Duration::from_secs(5);
 /// A channel can be half open, so an engine that has heard nothing for this long ends its commands.
 pub const LONGEST_SILENCE: Duration = Duration::from_secs(30);
 /// The first byte on a connection's lane is 0, or the place of the dial's failure here, counted from 1.
+/// Only the engine uses the numbers, which there are Linux's.
 pub const DIAL_FAILURES: [(ErrorKind, i32); 4] = [
     (ErrorKind::HostUnreachable, libc::EHOSTUNREACH),
     (ErrorKind::ConnectionRefused, libc::ECONNREFUSED),

@@ -1,6 +1,7 @@
 //! Joins this process's streams, terminal and signals to a running command.
 
 mod alerts;
+#[cfg_attr(not(target_os = "linux"), path = "input_elsewhere.rs")]
 mod input;
 mod output;
 mod prompt;
@@ -8,8 +9,6 @@ mod question;
 mod signals;
 mod terminal;
 
-use std::io;
-use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::Arc;
 use std::thread::{self, JoinHandle};
 
@@ -17,8 +16,8 @@ use holdpen_model::command::{CommandResult, Wiring};
 use holdpen_model::link::{Control, Streams};
 use holdpen_model::{Context, Error, Result};
 use holdpen_supervisor::{Running, Update};
-use rustix::fs::{FileType, fstat};
-use rustix::stdio::{stderr, stdin, stdout};
+use holdpen_sys::stdio::{self, Stream, stderr, stdin, stdout};
+use rustix::fd::AsFd;
 
 pub use alerts::Alerts;
 use holdpen_manager::Captured;
@@ -48,12 +47,11 @@ pub struct Outcome {
 impl Attachment {
     /// Call it before this process has a second thread.
     pub fn prepare(captures: bool) -> Result<(Self, Wiring)> {
-        if fstat(stdin()).is_ok_and(|facts| FileType::from_raw_mode(facts.st_mode) == FileType::Directory) {
+        if stdio::is_folder(stdin()) {
             return Err(Error::invalid("standard input is a folder; give a file or a pipe"));
         }
         let (terminal, wanted) = if captures { None } else { Terminal::find() }.unzip();
-        let identity = |stream| fstat(stream).ok().map(|facts| (facts.st_dev, facts.st_ino));
-        let joined_output = !captures && identity(stdout()) == identity(stderr());
+        let joined_output = !captures && stdio::are_outputs_joined();
         let signals = Signals::new().cannot("take over the signals")?;
         Ok((
             Self { prompter: None, alerts: None, captures, terminal, signals },
@@ -74,7 +72,7 @@ impl Attachment {
         self.prompter.is_none() && self.terminal.is_none() && !input::may_have_data()
     }
 
-    fn sink(&self, stream: BorrowedFd<'static>) -> Sink {
+    fn sink(&self, stream: Stream) -> Sink {
         if self.captures { Sink::Capture } else { Sink::Stream(stream) }
     }
 
@@ -97,7 +95,7 @@ impl Attachment {
         let terminal = terminal.transpose().cannot("relay the terminal")?;
         let signals = self.signals.forward(Arc::clone(&command), terminal.clone())?;
         // Closing `running` tells every relay that the command has ended.
-        let (ended, running) = io::pipe().cannot("make a pipe")?;
+        let (ended, running) = holdpen_sys::local::pipe().cannot("make a pipe")?;
         let ended = Arc::new(ended);
 
         let relay = |source: Option<_>, sink: Sink| {
@@ -166,7 +164,7 @@ fn wait(
                     signals.stop_ourselves(whole_job);
                     terminal.iter().for_each(|terminal| terminal.resume());
                 });
-                command.control(Control::SignalGroup(libc::SIGCONT));
+                command.control(Control::SignalGroup(holdpen_sys::signals::SIGCONT));
             }
             (Update::Stopped(_), _) => {}
         }

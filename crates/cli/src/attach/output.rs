@@ -1,10 +1,10 @@
 //! Passes one of a command's outputs on, or collects it.
 
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
-use std::time::Instant;
+use std::io::IsTerminal;
 
 use holdpen_manager::Captured;
-use holdpen_sys::wait;
+use holdpen_sys::{stdio, wait};
+use rustix::fd::{AsFd, BorrowedFd, OwnedFd};
 use rustix::buffer::spare_capacity;
 use rustix::io::Errno;
 
@@ -12,7 +12,7 @@ use rustix::io::Errno;
 const MOST_LEFT: usize = 1 << 20;
 
 pub enum Sink {
-    Stream(BorrowedFd<'static>),
+    Stream(stdio::Stream),
     Capture,
 }
 
@@ -20,13 +20,12 @@ pub enum Sink {
 /// Without `ended`, it reads until every writer has gone.
 pub fn relay(source: OwnedFd, sink: Sink, ended: Option<BorrowedFd<'_>>) -> (Captured, Option<OwnedFd>) {
     let (mut captured, mut buffer, mut left) = (Captured::default(), Vec::with_capacity(64 << 10), MOST_LEFT);
-    let is_terminal = matches!(sink, Sink::Stream(stream) if rustix::termios::isatty(stream));
+    let is_terminal = matches!(sink, Sink::Stream(stream) if stream.is_terminal());
     while let Ok([has_data, has_ended]) =
         wait::readable([source.as_fd(), ended.unwrap_or(source.as_fd())], None)
     {
         // The last bytes may have come between the two checks.
-        let has_data =
-            has_data || wait::readable([source.as_fd()], Some(Instant::now())).is_ok_and(|[ready]| ready);
+        let has_data = has_data || wait::has_more(&source);
         if !has_data || left == 0 {
             return (captured, Some(source));
         }
@@ -41,7 +40,7 @@ pub fn relay(source: OwnedFd, sink: Sink, ended: Option<BorrowedFd<'_>>) -> (Cap
             Sink::Stream(stream) => {
                 let _turn = is_terminal.then(|| super::TERMINAL.lock());
                 // Closing the source gives the command the broken pipe that we got.
-                if let Err(cause) = wait::write_all(stream, &buffer) {
+                if let Err(cause) = stdio::write_all(stream, &buffer) {
                     captured.is_cut = cause.kind() != std::io::ErrorKind::BrokenPipe;
                     break;
                 }

@@ -9,7 +9,7 @@ use std::thread::JoinHandle;
 use holdpen_manager::{Decision, Manager, Request, RequestStatus};
 use holdpen_model::text::printable;
 use holdpen_model::{Context, Result};
-use holdpen_sys::wait;
+use holdpen_sys::tty;
 
 use super::question::{self, GLANCE};
 use crate::print::say;
@@ -38,9 +38,9 @@ impl Prompter {
         let drawn = Self::ticket()?[..4].to_uppercase();
         let mark = question::MARK.get_or_init(|| drawn);
         if let Some(terminal) = &desk.terminal {
-            let _ = wait::write_all(
+            let _ = tty::show(
                 terminal,
-                format!("holdpen: real prompts carry the mark [{mark}]\n").as_bytes(),
+                &format!("holdpen: real prompts carry the mark [{mark}]\n"),
             );
         }
         Ok(Self { alive: Some(alive), thread: Some(super::spawn(move || desk.attend(&ticket))?) })

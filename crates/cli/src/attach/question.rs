@@ -3,12 +3,10 @@
 
 use std::fs::File;
 use std::io::{self, IsTerminal};
-use std::os::fd::AsFd;
 use std::sync::OnceLock;
 use std::time::{Duration, Instant};
 
-use holdpen_sys::wait;
-use rustix::termios::{self, InputModes, LocalModes, OptionalActions, OutputModes, SpecialCodeIndex};
+use holdpen_sys::tty;
 
 pub const GLANCE: Duration = Duration::from_millis(40);
 /// Keys that were meant for the command, and the terminal's replies to it, arrive within this time.
@@ -23,11 +21,11 @@ pub static MARK: OnceLock<String> = OnceLock::new();
 /// `None` where nobody seems to be at one.
 pub fn find_terminal() -> Option<File> {
     let is_attended = io::stdin().is_terminal() || io::stderr().is_terminal();
-    is_attended.then(|| File::options().read(true).write(true).open("/dev/tty").ok()).flatten()
+    is_attended.then(tty::open)?.ok()
 }
 
 pub fn is_in_front(terminal: &File) -> bool {
-    termios::tcgetpgrp(terminal) == Ok(rustix::process::getpgrp())
+    tty::is_in_front(terminal) == Some(true)
 }
 
 /// Returns the line in lower case, or `None` once `settled` says how the question was settled elsewhere.
@@ -38,14 +36,14 @@ pub fn ask(terminal: &File, text: &str, settled: &dyn Fn() -> Option<String>) ->
 
 fn converse(terminal: &File, text: &str, settled: &dyn Fn() -> Option<String>) -> io::Result<Option<String>> {
     let mark = MARK.get().map(|mark| format!(" [{mark}]")).unwrap_or_default();
-    wait::write_all(terminal, format!("{PLAIN}holdpen{mark}: {text}").as_bytes())?;
-    while wait::readable([terminal.as_fd()], Some(Instant::now() + GLANCE))? == [false] {
+    tty::show(terminal, &format!("{PLAIN}holdpen{mark}: {text}"))?;
+    while !tty::has_keys(terminal, Instant::now() + GLANCE)? {
         if let Some(how) = settled() {
-            return wait::write_all(terminal, format!("({how})\n").as_bytes()).map(|()| None);
+            return tty::show(terminal, &format!("({how})\n")).map(|()| None);
         }
     }
     // Only a whole line counts, which no reply of a terminal is.
     let mut line = [0; 4096];
-    let length = rustix::io::read(terminal, &mut line)?;
+    let length = tty::read(terminal, &mut line)?;
     Ok(Some(String::from_utf8_lossy(&line[..length]).trim().to_lowercase()))
 }

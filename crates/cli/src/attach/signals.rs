@@ -1,7 +1,6 @@
 //! Passes our signals on to the command, which is in a session of its own and gets none directly.
 
 use std::io;
-use std::os::fd::AsFd;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
@@ -10,8 +9,8 @@ use holdpen_model::link::Control;
 use holdpen_supervisor::Running;
 use holdpen_sys::signals::{self, SignalReader};
 use holdpen_sys::wait;
-use libc::{SIGCONT, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGTSTP, SIGUSR1, SIGUSR2, SIGWINCH};
-use rustix::process::{Signal, kill_current_process_group};
+use holdpen_sys::signals::{SIGCONT, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGTSTP, SIGUSR1, SIGUSR2, SIGWINCH};
+use rustix::fd::AsFd;
 
 use super::terminal::Joined;
 
@@ -85,7 +84,7 @@ impl Forwarder {
         signals::obey_after(SIGTSTP, || {
             if whole_job {
                 self.expects_own_stop.store(true, Ordering::Release);
-                let _ = kill_current_process_group(Signal::TSTP);
+                signals::stop_own_group();
             }
         });
         self.expects_own_stop.store(false, Ordering::Release);

@@ -1,26 +1,25 @@
 //! Relays the user's terminal to the command's private one.
 
-use std::io;
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::io::{self, ErrorKind, IsTerminal};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use holdpen_model::command;
 use holdpen_model::link::Control;
-use holdpen_sys::wait;
+use holdpen_sys::stdio::{Stream, stderr, stdin, stdout};
+use holdpen_sys::{tty, wait};
 use parking_lot::Mutex;
 use rustix::event::PollFlags;
 use rustix::io::Errno;
-use rustix::stdio::{stderr, stdin, stdout};
-use rustix::termios::{self, OptionalActions, SpecialCodeIndex, Termios};
+use rustix::fd::{AsFd, BorrowedFd, OwnedFd};
 
 /// How often we look whether `fg` has brought us to the front. No signal says so.
 const GLANCE: Duration = Duration::from_millis(50);
 
 pub struct Terminal {
-    keyboard: BorrowedFd<'static>,
-    screen: BorrowedFd<'static>,
+    keyboard: Stream,
+    screen: Stream,
     takes_keyboard: bool,
 }
 
@@ -30,26 +29,26 @@ pub struct Joined {
     wants_keyboard: AtomicBool,
     suspend_was_typed: AtomicBool,
     /// The modes to go back to, while ours are raw.
-    saved: Mutex<Option<Termios>>,
+    saved: Mutex<Option<tty::Modes>>,
 }
 
 impl Terminal {
     /// Ours, and the one that the command should get.
     pub fn find() -> Option<(Self, command::Terminal)> {
         let all = [stdin(), stdout(), stderr()];
-        let streams = all.map(termios::isatty);
+        let streams = all.map(|stream| stream.is_terminal());
         let first_of =
             |order: [usize; 3]| order.into_iter().find(|index| streams[*index]).map(|index| all[index]);
         let (keyboard, screen) = (first_of([0, 2, 1])?, first_of([1, 2, 0])?);
         // In a pipeline the keyboard may be a pager's, so the command gets it only when it asks.
         let takes_keyboard = streams[0] && streams[1] && is_in_front(keyboard);
-        let size = termios::tcgetwinsize(screen).ok()?;
+        let (rows, columns) = tty::size(screen)?;
         // In the background, the modes are those of the shell's line editor.
-        let modes = is_in_front(keyboard).then(|| holdpen_sys::terminal::read_modes(keyboard).ok()).flatten();
+        let modes = is_in_front(keyboard).then(|| tty::modes_for_engine(keyboard));
         let wanted = command::Terminal {
             streams,
-            rows: size.ws_row,
-            columns: size.ws_col,
+            rows,
+            columns,
             modes: modes.unwrap_or_default(),
             has_keyboard: takes_keyboard,
         };
@@ -67,8 +66,8 @@ impl Terminal {
 }
 
 /// A terminal that is not our controlling one has no background.
-fn is_in_front(terminal: BorrowedFd<'_>) -> bool {
-    termios::tcgetpgrp(terminal).map_or(true, |group| group == rustix::process::getpgrp())
+fn is_in_front(terminal: Stream) -> bool {
+    tty::is_in_front(terminal).unwrap_or(true)
 }
 
 impl Joined {
@@ -76,7 +75,7 @@ impl Joined {
         self.inner.as_fd()
     }
 
-    pub fn screen(&self) -> BorrowedFd<'static> {
+    pub fn screen(&self) -> Stream {
         self.outer.screen
     }
 
@@ -93,19 +92,14 @@ impl Joined {
         let keyboard = self.outer.keyboard;
         let _turn = super::TERMINAL.lock();
         let mut saved = self.saved.lock();
-        // From the background this waits for `fg`, after which the shell has put its own modes back.
-        if saved.is_none() && termios::tcdrain(keyboard).is_ok() {
-            *saved = termios::tcgetattr(keyboard).ok().filter(|modes| {
-                let mut raw = modes.clone();
-                raw.make_raw();
-                termios::tcsetattr(keyboard, OptionalActions::Now, &raw).is_ok()
-            });
+        if saved.is_none() {
+            *saved = tty::make_raw(keyboard).ok();
         }
     }
 
     pub fn restore(&self) {
         if let Some(modes) = self.saved.lock().take() {
-            let _ = termios::tcsetattr(self.outer.keyboard, OptionalActions::Drain, &modes);
+            tty::restore(self.outer.keyboard, &modes);
         }
     }
 
@@ -118,10 +112,8 @@ impl Joined {
 
     /// Returns what the command must be sent, where its terminal is not on this machine.
     pub fn resize(&self) -> Option<Control> {
-        let size = termios::tcgetwinsize(self.outer.screen).ok()?;
-        termios::tcsetwinsize(&self.inner, size)
-            .err()
-            .map(|_| Control::Resize { rows: size.ws_row, columns: size.ws_col })
+        let (rows, columns) = tty::size(self.outer.screen)?;
+        (!tty::copy_size(self.outer.screen, self.inner())).then_some(Control::Resize { rows, columns })
     }
 
     pub fn relay_keys(&self, ended: BorrowedFd<'_>) {
@@ -137,21 +129,21 @@ impl Joined {
                 }
                 continue;
             }
-            match wait::readable([keyboard, ended], None) {
+            match tty::await_keys(keyboard, ended) {
                 Ok([true, false]) if self.has_keyboard() => {}
                 Ok([_, false]) => continue,
                 _ => return,
             }
             let turn = super::TERMINAL.lock();
             // A prompt may have taken the keys meanwhile.
-            if !matches!(wait::readable([keyboard], Some(Instant::now())), Ok([true])) {
+            if !matches!(tty::has_keys(keyboard, Instant::now()), Ok(true)) {
                 continue;
             }
-            let typed = rustix::io::read(keyboard, &mut keys);
+            let typed = tty::read(keyboard, &mut keys);
             drop(turn);
             match typed {
                 Ok(length @ 1..) if self.type_keys(&keys[..length], ended) => {}
-                Err(Errno::AGAIN | Errno::INTR) => {}
+                Err(cause) if matches!(cause.kind(), ErrorKind::WouldBlock | ErrorKind::Interrupted) => {}
                 _ => return,
             }
         }
@@ -159,7 +151,7 @@ impl Joined {
 
     /// `false` once the command has ended.
     fn type_keys(&self, mut keys: &[u8], ended: BorrowedFd<'_>) -> bool {
-        let suspend = self.saved.lock().as_ref().map(|modes| modes.special_codes[SpecialCodeIndex::VSUSP]);
+        let suspend = self.saved.lock().as_ref().and_then(tty::suspend_key);
         self.suspend_was_typed.store(suspend.is_some_and(|key| keys.contains(&key)), Ordering::Release);
         while !keys.is_empty() {
             let waited = wait::ready([(self.inner(), PollFlags::OUT), (ended, PollFlags::IN)], None);

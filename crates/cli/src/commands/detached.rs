@@ -6,7 +6,7 @@ use holdpen_manager::Manager;
 use holdpen_manager::logs::{Tail, collect};
 use holdpen_model::Result;
 use holdpen_model::command::CommandStatus;
-use holdpen_sys::wait::write_all;
+use holdpen_sys::stdio::{self, write_all};
 use serde_json::json;
 
 use super::outcome;
@@ -59,7 +59,7 @@ pub fn logs(manager: &Manager, of: &CommandId, follow: bool, printer: Printer) -
         manager.store.repair_all()?;
         let status = manager.store.command(&id, of.command)?.status;
         if !printer.json {
-            let streams = [rustix::stdio::stdout(), rustix::stdio::stdout(), rustix::stdio::stderr()];
+            let streams = [stdio::stdout(), stdio::stdout(), stdio::stderr()];
             for (tail, stream) in tails.iter_mut().zip(streams) {
                 written(tail.advance(|bytes| write_all(stream, bytes)))?;
             }

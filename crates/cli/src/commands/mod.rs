@@ -74,7 +74,7 @@ pub fn dispatch(command: Command, printer: Printer) -> Result<i32> {
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Cli::command(), "holdpen", &mut script);
-            written(holdpen_sys::wait::write_all(std::io::stdout(), &script)).map(|()| 0)
+            written(holdpen_sys::stdio::write_all(std::io::stdout(), &script)).map(|()| 0)
         }
     }
 }

@@ -38,6 +38,7 @@ mod rpc_files;
 mod rpc_server;
 mod sdks;
 mod snapshots;
+mod supervisor_socket;
 mod system_calls;
 mod terminal;
 mod toolchains;

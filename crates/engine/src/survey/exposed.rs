@@ -8,8 +8,7 @@ use holdpen_model::policy::{Denial, Policy};
 use holdpen_model::rules::{Access, Mark, Operation, Zone};
 use holdpen_model::text::{decode, encode, show};
 
-use super::{Landmark, Survey};
-use crate::init::stage;
+use super::{Landmark, Survey, devices};
 use crate::shelter::{SHARED_MEMORY, Shelter};
 
 impl Survey {
@@ -25,10 +24,10 @@ impl Survey {
             self.rules.files.mark(folder, Mark::Private);
             self.landmarks.insert(folder.clone(), Landmark::Sheltered);
         }
-        for name in stage::DEVICES.into_iter().chain(["ptmx", "pts", "shm"]) {
+        for name in devices::DEVICES.into_iter().chain(["ptmx", "pts", "shm"]) {
             self.rules.files.mark(&Path::new("/dev").join(name), Mark::Private);
         }
-        let of_devices = stage::DEVICE_LINKS
+        let of_devices = devices::DEVICE_LINKS
             .into_iter()
             .skip(1)
             .map(|(name, target)| (Path::new("/dev").join(name), target.into()));

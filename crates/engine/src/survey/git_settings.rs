@@ -1,6 +1,7 @@
 //! git saves its settings by rename, so no mount can guard them. They are compared afterwards.
 
 use std::collections::BTreeSet;
+use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
 use holdpen_model::git_config;
@@ -33,7 +34,7 @@ fn risky_settings(folder: &Path) -> BTreeSet<String> {
         let path = folder.join(name);
         let text = match holdpen_sys::files::read_regular(&path, LARGEST_FILE) {
             Ok(bytes) => String::from_utf8_lossy(&bytes).into_owned(),
-            Err(error) if matches!(error.raw_os_error(), Some(libc::ENOENT | libc::ENOTDIR)) => continue,
+            Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => continue,
             Err(error) => {
                 found.insert(format!("{} can no longer be read: {error}", show(&path)));
                 continue;

@@ -6,7 +6,7 @@ use holdpen_model::command::Caller;
 use holdpen_model::policy::Policy;
 use holdpen_model::rules::{Mark, Zone};
 use holdpen_model::text::show;
-use rustix::fs::FileType;
+use holdpen_sys::disk;
 
 use super::host::Found;
 use super::{Landmark, Survey};
@@ -53,7 +53,7 @@ impl Survey {
             () if found.landmark().is_none() => "it does not exist; create it, and the next command has it",
             () if self.zone(real) == Zone::State => "it lies in holdpen's own state",
             () if real.starts_with("/proc") || real == "/dev" => "/proc and /dev are always private",
-            () if found.kind == Some(FileType::Socket) => "it is a socket; use --allow-socket",
+            () if found.is_socket() => "it is a socket; use --allow-socket",
             () => return None,
         };
         Some(objection.into())
@@ -61,7 +61,7 @@ impl Survey {
 
     fn grant(&mut self, found: &Found, mark: Mark) {
         let real = &found.real;
-        let is_device = matches!(found.kind, Some(FileType::CharacterDevice | FileType::BlockDevice));
+        let is_device = found.kind.is_some_and(disk::is_device);
         let holds_devices = found.is_folder() && real.starts_with("/dev") && !real.starts_with("/dev/shm");
         if is_device || holds_devices {
             // A read-only mount does not stop a write to a device.

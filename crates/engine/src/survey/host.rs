@@ -2,18 +2,16 @@
 
 use std::collections::HashMap;
 use std::ffi::OsString;
-use std::fs;
+use std::fs::{self, FileType};
+use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
-
-use rustix::fs::FileType;
-use rustix::io::Errno;
 
 use super::Landmark;
 use crate::links;
 
 #[derive(Debug, Default)]
 pub struct Host {
-    seen: HashMap<OsString, Result<FileType, Errno>>,
+    seen: HashMap<OsString, Result<FileType, ErrorKind>>,
 }
 
 #[derive(Debug)]
@@ -29,15 +27,16 @@ pub struct Found {
 
 impl Found {
     pub fn is_folder(&self) -> bool {
-        self.kind == Some(FileType::Directory)
+        self.kind.is_some_and(|kind| kind.is_dir())
+    }
+
+    pub fn is_socket(&self) -> bool {
+        self.kind.is_some_and(holdpen_sys::disk::is_socket)
     }
 
     pub fn landmark(&self) -> Option<Landmark> {
-        match self.kind? {
-            FileType::Directory => Some(Landmark::Folder),
-            FileType::Symlink => None,
-            _ => Some(Landmark::File),
-        }
+        let kind = self.kind.filter(|kind| !kind.is_symlink())?;
+        Some(if kind.is_dir() { Landmark::Folder } else { Landmark::File })
     }
 }
 
@@ -45,10 +44,10 @@ impl Host {
     pub fn find(&mut self, path: &Path) -> Found {
         let (mut links, mut closed_folder) = (Vec::new(), None);
         let real = links::resolve(path, true, |step| match self.kind(step) {
-            Ok(FileType::Symlink) => {
+            Ok(kind) if kind.is_symlink() => {
                 fs::read_link(step).ok().inspect(|target| links.push((step.to_owned(), target.clone())))
             }
-            Err(Errno::ACCESS) if closed_folder.is_none() => {
+            Err(ErrorKind::PermissionDenied) if closed_folder.is_none() => {
                 closed_folder = step.parent().map(Path::to_owned);
                 None
             }
@@ -61,11 +60,11 @@ impl Host {
         self.kind(path).is_ok()
     }
 
-    fn kind(&mut self, path: &Path) -> Result<FileType, Errno> {
+    fn kind(&mut self, path: &Path) -> Result<FileType, ErrorKind> {
         if let Some(seen) = self.seen.get(path.as_os_str()) {
             return *seen;
         }
-        let kind = rustix::fs::lstat(path).map(|stat| FileType::from_raw_mode(stat.st_mode));
+        let kind = path.symlink_metadata().map(|facts| facts.file_type()).map_err(|cause| cause.kind());
         self.seen.insert(path.into(), kind);
         kind
     }

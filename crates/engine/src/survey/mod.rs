@@ -3,6 +3,8 @@
 
 mod approvals;
 mod denials;
+#[cfg(not(target_os = "linux"))]
+mod devices;
 mod exposed;
 mod git_settings;
 mod grants;
@@ -27,6 +29,8 @@ use holdpen_model::{Error, Result};
 use git_settings::GitSettings;
 use host::{Found, Host};
 
+#[cfg(target_os = "linux")]
+use crate::init::stage as devices;
 use crate::shelter::Shelter;
 
 #[derive(Clone, Debug, PartialEq, Eq)]

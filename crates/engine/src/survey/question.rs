@@ -6,8 +6,7 @@ use holdpen_model::policy::Policy;
 use holdpen_model::rules::{Access, Operation, Zone};
 use holdpen_model::sandbox::Site;
 
-use super::{Landmark, Survey};
-use crate::init::stage;
+use super::{Landmark, Survey, devices};
 use crate::links;
 
 impl Survey {
@@ -55,7 +54,7 @@ impl Survey {
                     .landmarks
                     .keys()
                     .any(|landmark| landmark.starts_with(path) && self.zone(landmark) != Zone::Denied)
-                || stage::provides(path)
+                || devices::provides(path)
         };
         let needed = path.parent().filter(|_| access == Access::Write).unwrap_or(path);
         let host_only =

@@ -1,13 +1,10 @@
 //! The host's Unix sockets. Neither a read-only mount nor a network namespace stops a connection.
 
 use std::collections::HashSet;
-use std::ffi::OsStr;
-use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use holdpen_model::rules::{Mark, Zone};
 use holdpen_model::{Context, RawPath, Result};
-use rustix::fs::FileType;
 
 use super::{Landmark, Survey};
 
@@ -18,7 +15,7 @@ impl Survey {
             let objection = match self.zone(&found.real) {
                 Zone::State => "it lies in holdpen's own state",
                 Zone::Denied => "it is denied",
-                _ if found.kind != Some(FileType::Socket) => "no socket is there",
+                _ if !found.is_socket() => "no socket is there",
                 _ if self.planted_link(&found).is_some() => "a command could have made a link on its way",
                 _ => {
                     self.show_links(&found);
@@ -43,7 +40,7 @@ impl Survey {
                 false => self.grants.iter().map(|grant| grant.join(name)).collect(),
             };
             for found in places.iter().map(|place| self.host.find(place)).collect::<Vec<_>>() {
-                let is_exposed = found.kind == Some(FileType::Socket) && self.zone(&found.real).shows_host();
+                let is_exposed = found.is_socket() && self.zone(&found.real).shows_host();
                 if is_exposed && !self.rules.sockets.iter().any(|socket| socket.0 == found.real) {
                     self.landmarks.insert(found.real, Landmark::HostSocket);
                 }
@@ -60,5 +57,5 @@ fn bound_name(line: &[u8]) -> Option<&Path> {
         rest = rest.trim_ascii_start();
         rest = &rest[rest.iter().position(|byte| *byte == b' ')?..];
     }
-    rest.get(1..).filter(|name| !name.starts_with(b"@")).map(|name| Path::new(OsStr::from_bytes(name)))
+    rest.get(1..).filter(|name| !name.starts_with(b"@")).map(|name| Path::new(&*holdpen_model::spelling::borrowed(name)))
 }

@@ -128,7 +128,7 @@ pub fn execute(call: &Call<'_>, mut asked: Execute) -> Result<Finished> {
             tell(call, &of, "execute:output", &Output { of: &of, stream, data: &data });
         }
         if options.stdio == Some(Stdio::Inherit) {
-            let _ = holdpen_sys::wait::write_all(std::io::stderr(), bytes);
+            let _ = holdpen_sys::stdio::write_all(std::io::stderr(), bytes);
         }
     };
     let mut finished = execution.finish(options.input.unwrap_or_default().as_bytes(), &mut pass_on)?;

@@ -1,15 +1,13 @@
 //! Runs the user's `--on-alert` line on the host. Nothing of the alert enters its command line.
 
 use std::io::{self, Write};
-use std::os::fd::AsFd;
-use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
-use std::process::{Command, Stdio};
+use std::process::Stdio;
 use std::time::{Duration, Instant};
 
 use holdpen_model::command::Caller;
 use holdpen_model::policy::{Approval, Hook, PermissionType, Permissions};
-use rustix::process::{Pid, PidfdFlags, Signal, kill_process_group, pidfd_open};
+use holdpen_sys::{child, host};
 
 const PATIENCE: Duration = Duration::from_secs(30);
 
@@ -33,20 +31,15 @@ pub fn run(
     };
     let search_path = caller.path.iter().filter(|path| !path.ancestors().any(is_exposed));
     // An empty `PATH` would mean the current folder.
-    let search_path = std::env::join_paths(search_path.map(|path| &**path).chain([Path::new("/usr/bin")]));
+    let search_path = std::env::join_paths(search_path.map(|path| path.0.clone()).chain([child::system_programs()]));
 
-    let mut hook = Command::new("/bin/sh");
-    hook.args(["-c", "--", line]).current_dir(if folder.is_dir() { folder } else { Path::new("/") });
+    let mut hook = child::shell(line);
+    hook.current_dir(if folder.is_dir() { folder } else { Path::new("/") });
     hook.env("HOME", &caller.home).env("PATH", search_path.map_err(io::Error::other)?);
-    let mut hook = hook.process_group(0).stdin(Stdio::piped()).stdout(io::stderr()).spawn()?;
+    let mut hook = child::keep_apart(&mut hook).stdin(Stdio::piped()).stdout(io::stderr()).spawn()?;
     let _ = hook.stdin.take().map(|mut input| writeln!(input, "{alert}"));
-    let pid = Pid::from_child(&hook);
-    if holdpen_sys::wait::readable(
-        [pidfd_open(pid, PidfdFlags::empty())?.as_fd()],
-        Some(Instant::now() + PATIENCE),
-    )? == [false]
-    {
-        kill_process_group(pid, Signal::KILL)?;
+    if !host::ends_by(&mut hook, Instant::now() + PATIENCE)? {
+        child::kill_group(&mut hook)?;
         return hook.wait().and(Err(io::Error::other("it took more than 30 s")));
     }
     let status = hook.wait()?;

@@ -82,7 +82,7 @@ impl Conduct {
     pub fn set_busy(&self, is_busy: bool) {
         let origins = &mut self.judge.lock().origins;
         if is_busy {
-            origins.begin(holdpen_sys::files::file_clock().into())
+            origins.begin(holdpen_sys::host::file_clock().into())
         } else {
             origins.end(Timestamp::now())
         }
@@ -203,7 +203,7 @@ impl Command {
         let run = move || {
             if let Err(cause) = hook::run(&hook, &caller, &permissions, &printable_json(input.to_string())) {
                 let message = format!("--on-alert failed: {cause}");
-                let _ = holdpen_sys::wait::write_all(
+                let _ = holdpen_sys::stdio::write_all(
                     std::io::stderr(),
                     format!("holdpen: {message}\n").as_bytes(),
                 );

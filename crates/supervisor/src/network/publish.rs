@@ -1,8 +1,7 @@
 //! Ports of the host's loopback that lead to servers inside.
 
-use std::io;
 use std::net::{Ipv4Addr, Ipv6Addr, TcpListener, TcpStream};
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, Weak};
 use std::thread;
 
@@ -20,6 +19,7 @@ pub struct Published {
     pub port: Port,
     listeners: Vec<Arc<TcpListener>>,
     visits: Arc<Visits>,
+    is_closed: Arc<AtomicBool>,
 }
 
 type Visits = Mutex<Vec<Weak<[TcpStream; 2]>>>;
@@ -52,12 +52,13 @@ impl Published {
         let (port, ipv4) = bind(reserved.mapping, reserved.host_port)?;
         let ipv6 = TcpListener::bind((Ipv6Addr::LOCALHOST, port.host_port));
         let listeners = [ipv4].into_iter().chain(ipv6).map(Arc::new).collect();
-        let published = Self { port, listeners, visits: Arc::default() };
+        let published = Self { port, listeners, visits: Arc::default(), is_closed: Arc::default() };
         for listener in &published.listeners {
             let (listener, supervisor) = (Arc::clone(listener), Arc::clone(supervisor));
             let (port, visits) = (published.port.port, Arc::clone(&published.visits));
+            let is_closed = Arc::clone(&published.is_closed);
             thread::Builder::new()
-                .spawn(move || accept(&listener, &supervisor, port, &visits))
+                .spawn(move || accept(&listener, &supervisor, port, &visits, &is_closed))
                 .cannot("start a thread")?;
         }
         Ok(published)
@@ -66,8 +67,9 @@ impl Published {
 
 impl Drop for Published {
     fn drop(&mut self) {
+        self.is_closed.store(true, Ordering::Release);
         for listener in &self.listeners {
-            let _ = rustix::net::shutdown(&**listener, rustix::net::Shutdown::Both);
+            holdpen_sys::net::stop_listening(&**listener);
         }
         self.visits
             .lock()
@@ -77,15 +79,13 @@ impl Drop for Published {
     }
 }
 
-fn accept(listener: &TcpListener, supervisor: &Arc<Supervisor>, port: u16, visits: &Arc<Visits>) {
-    for visitor in listener.incoming() {
+fn accept(listener: &TcpListener, supervisor: &Arc<Supervisor>, port: u16, visits: &Arc<Visits>, is_closed: &AtomicBool) {
+    for visitor in listener.incoming().take_while(|_| !is_closed.load(Ordering::Acquire)) {
         let (supervisor, visits) = (Arc::clone(supervisor), Arc::clone(visits));
         match visitor {
             Ok(visitor) => {
                 drop(thread::Builder::new().spawn(move || visit(visitor, &supervisor, port, &visits)))
             }
-            // It has been shut down.
-            Err(cause) if cause.kind() == io::ErrorKind::InvalidInput => return,
             Err(_) => thread::sleep(std::time::Duration::from_millis(10)),
         }
     }

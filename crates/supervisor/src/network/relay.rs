@@ -1,16 +1,13 @@
 //! Moves one connection's bytes both ways, on one thread. An idle one holds no buffer.
 
-use std::io;
+use std::io::{self, Write};
 use std::net::{Shutdown, TcpStream};
-use std::os::fd::OwnedFd;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, Instant};
 
+use holdpen_sys::net::Conduit;
 use rustix::buffer::spare_capacity;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
-use rustix::io::Errno;
-use rustix::net::SendFlags;
-use rustix::pipe::{PipeFlags, SpliceFlags, fcntl_setpipe_size, pipe_with, splice};
 
 pub use holdpen_sys::net::reset;
 
@@ -44,8 +41,8 @@ struct Lane<'a> {
     inspector: Option<Inspector<'a>>,
     count: &'a AtomicU64,
     buffer: Vec<u8>,
-    /// For bulk, which then is never copied. Its ends, for reading and for writing.
-    pipe: Option<(OwnedFd, OwnedFd)>,
+    /// For bulk, which then is never copied.
+    pipe: Option<Conduit>,
     in_pipe: usize,
     held_since: Option<Instant>,
     has_ended: bool,
@@ -133,7 +130,7 @@ impl<'a> Lane<'a> {
         }
         match self.drain() {
             Ok(length) => _ = self.count.fetch_add(length as u64, Ordering::Relaxed),
-            Err(Errno::AGAIN) => {}
+            Err(cause) if cause.kind() == io::ErrorKind::WouldBlock => {}
             // A server may answer and close before it has read everything. Its answer still arrives.
             Err(_) => self.has_ended = true,
         }
@@ -143,9 +140,8 @@ impl<'a> Lane<'a> {
     fn fill(&mut self, most: usize) -> Result<usize, Fault> {
         let unread =
             self.inspector.as_ref().map_or(u64::MAX, Inspector::may_skip).min(most.min(PIPE) as u64) as usize;
-        if let Some((_, pipe)) = self.pipe.as_ref().filter(|_| unread > 0) {
-            self.in_pipe = splice(self.from, None, pipe, None, unread, SpliceFlags::NONBLOCK)
-                .map_err(io::Error::from)?;
+        if let Some(pipe) = self.pipe.as_ref().filter(|_| unread > 0) {
+            self.in_pipe = pipe.fill(self.from, unread)?;
             self.inspector.iter_mut().for_each(|inspector| inspector.skip(self.in_pipe));
             return Ok(self.in_pipe);
         }
@@ -158,20 +154,19 @@ impl<'a> Lane<'a> {
         }
         self.buffer = bytes;
         if length == BUFFER && self.pipe.is_none() {
-            self.pipe =
-                pipe_with(PipeFlags::CLOEXEC).ok().inspect(|(pipe, _)| _ = fcntl_setpipe_size(pipe, PIPE));
+            self.pipe = Conduit::new(PIPE);
         }
         Ok(length)
     }
 
-    fn drain(&mut self) -> rustix::io::Result<usize> {
+    fn drain(&mut self) -> io::Result<usize> {
         let length = match &self.pipe {
-            Some((pipe, _)) if self.in_pipe > 0 => {
-                splice(pipe, None, self.to, None, self.in_pipe, SpliceFlags::NONBLOCK)?
+            Some(pipe) if self.in_pipe > 0 => {
+                pipe.drain(self.to, self.in_pipe)?
             }
             _ if self.buffer.is_empty() => return Ok(0),
             _ => {
-                let length = rustix::net::send(self.to, &self.buffer, SendFlags::NOSIGNAL)?;
+                let length = self.to.write(&self.buffer)?;
                 self.buffer = self.buffer[length..].to_vec();
                 return Ok(length);
             }

@@ -1,8 +1,8 @@
 //! What Linux does in a way of its own.
 
 use std::io;
-use std::os::fd::AsFd;
-use std::path::PathBuf;
+use std::os::fd::{AsFd, AsRawFd};
+use std::path::{Path, PathBuf};
 use std::time::{Instant, SystemTime, UNIX_EPOCH};
 
 use rustix::process::{Pid, PidfdFlags, pidfd_open};
@@ -45,6 +45,13 @@ pub fn leave_caller() -> io::Result<()> {
     signals::reset_all();
     signals::ignore(libc::SIGPIPE);
     Ok(())
+}
+
+/// Calls `reach` with another name for the file, which is short however deep its folder lies.
+pub fn with_short_path<T>(path: &Path, reach: impl FnOnce(&Path) -> io::Result<T>) -> io::Result<T> {
+    let (folder, name) = path.parent().zip(path.file_name()).ok_or(io::ErrorKind::InvalidInput)?;
+    let folder = std::fs::File::open(folder)?;
+    reach(&Path::new(&format!("/proc/self/fd/{}", folder.as_raw_fd())).join(name))
 }
 
 pub fn ends_by(child: &mut std::process::Child, deadline: Instant) -> io::Result<bool> {

@@ -1,7 +1,7 @@
 //! What macOS does in a way of its own.
 
-#[path = "../elsewhere/processes.rs"]
-mod processes;
+#[path = "../elsewhere/host.rs"]
+mod common;
 
 use std::ffi::{CStr, OsString};
 use std::io;
@@ -17,7 +17,7 @@ use rustix::termios::ttyname;
 
 use crate::checked;
 
-pub use processes::{ends_by, in_background};
+pub use common::{ends_by, in_background, with_short_path};
 pub use std::env::current_exe as own_program;
 
 /// It changes when the machine restarts.

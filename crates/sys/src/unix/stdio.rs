@@ -9,7 +9,8 @@ use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 pub use crate::wait::write_all;
 pub use rustix::stdio::{stderr, stdin, stdout};
 
-pub type Stream = std::os::fd::BorrowedFd<'static>;
+pub type Borrowed<'a> = std::os::fd::BorrowedFd<'a>;
+pub type Stream = Borrowed<'static>;
 
 pub fn is_folder(stream: Stream) -> bool {
     fstat(stream).is_ok_and(|facts| FileType::from_raw_mode(facts.st_mode) == FileType::Directory)

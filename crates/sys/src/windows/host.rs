@@ -1,7 +1,7 @@
 //! What Windows does in a way of its own.
 
-#[path = "../elsewhere/processes.rs"]
-mod processes;
+#[path = "../elsewhere/host.rs"]
+mod common;
 
 use std::io;
 use std::net::{Shutdown, TcpStream};
@@ -12,7 +12,7 @@ use windows_sys::Win32::System::IO::CancelIoEx;
 
 use crate::child::keep_apart;
 
-pub use processes::{ends_by, in_background};
+pub use common::{ends_by, in_background, with_short_path};
 pub use std::env::current_exe as own_program;
 
 /// Windows documents none. So an end of the log that a crash has lost is reported as cut.

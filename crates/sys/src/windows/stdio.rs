@@ -12,7 +12,8 @@ use windows_sys::Win32::System::Console::{
 
 use crate::host::succeeded;
 
-pub type Stream = BorrowedHandle<'static>;
+pub type Borrowed<'a> = BorrowedHandle<'a>;
+pub type Stream = Borrowed<'static>;
 
 fn standard(which: STD_HANDLE) -> Stream {
     // SAFETY: it may be null or invalid. Only `silence` closes one, while none is in use.

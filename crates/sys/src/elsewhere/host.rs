@@ -1,6 +1,7 @@
-//! What macOS and Windows do alike with processes.
+//! What macOS and Windows do alike.
 
 use std::io;
+use std::path::Path;
 use std::process::{Child, Command};
 use std::time::{Duration, Instant};
 
@@ -15,6 +16,11 @@ pub fn in_background(serve: impl FnOnce() -> i32) -> io::Result<()> {
     }
     let mut again = Command::new(std::env::current_exe()?);
     super::keep_apart(again.args(std::env::args_os().skip(1)).env(IN_BACKGROUND, "1")).spawn().map(drop)
+}
+
+/// A file has no shorter name here.
+pub fn with_short_path<T>(path: &Path, reach: impl FnOnce(&Path) -> io::Result<T>) -> io::Result<T> {
+    reach(path)
 }
 
 pub fn ends_by(child: &mut Child, deadline: Instant) -> io::Result<bool> {

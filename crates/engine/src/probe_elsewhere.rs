@@ -1,0 +1,45 @@
+//! In place of the probe, on a host that is not Linux. No engine runs there.
+
+use std::path::Path;
+
+use holdpen_model::backend::{Backend, Isolation};
+use holdpen_model::{Error, Result};
+
+pub use crate::check::Check;
+
+/// There is none here.
+pub enum Init {}
+
+impl Init {
+    pub fn in_namespaces(_workspace: &Path) -> Result<Self> {
+        Err(needs_linux())
+    }
+}
+
+pub fn needs_linux() -> Error {
+    Error::unavailable(format!(
+        "the backends native, firejail and none need a Linux host; use `--backend {}`",
+        Backend::OF_THIS_HOST
+    ))
+}
+
+/// The kernel that matters is the backend's, which only a trial run can tell of.
+pub fn kernel_checks(_found: Option<Isolation>) -> Vec<Check> {
+    Vec::new()
+}
+
+pub fn require(_isolation: Option<Isolation>) -> Result<()> {
+    Err(needs_linux())
+}
+
+pub fn apparmor_profile() -> Result<String> {
+    Err(Error::invalid("only Linux has AppArmor; run `holdpen doctor` without that flag"))
+}
+
+pub(crate) fn landlock_holds_signals() -> bool {
+    false
+}
+
+pub(crate) fn landlock_refuses_sockets() -> bool {
+    false
+}
