@@ -8,8 +8,8 @@ use std::process::Command;
 use holdpen_model::backend::Backend;
 use holdpen_model::{Context, RawPath, Result};
 
-use crate::launcher::{Launcher, Tool};
 use crate::Place;
+use crate::launcher::{Launcher, Tool};
 
 pub const PROGRAM: &str = "firejail";
 

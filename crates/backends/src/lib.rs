@@ -119,7 +119,8 @@ pub fn spell_paths(policy: &Policy, paths: OsString) -> OsString {
         return paths;
     }
     let distribution = policy.settings.placement.distribution.as_deref();
-    let spelt = std::env::split_paths(&paths).filter_map(|path| wsl::linux_path(path.to_str()?, distribution).ok());
+    let spelt =
+        std::env::split_paths(&paths).filter_map(|path| wsl::linux_path(path.to_str()?, distribution).ok());
     spelt.collect::<Vec<_>>().join(":").into()
 }
 

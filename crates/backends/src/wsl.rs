@@ -8,8 +8,8 @@ use holdpen_model::policy::Policy;
 use holdpen_model::text::{decode, encode, printable};
 use holdpen_model::{Error, Result};
 
-use crate::launcher::{Launcher, Tool, output};
 use crate::Place;
+use crate::launcher::{Launcher, Tool, output};
 
 pub const PROGRAM: &str = "wsl.exe";
 

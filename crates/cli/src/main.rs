@@ -20,9 +20,9 @@ fn main() {
     daemon::use_this_program();
     match &words[..] {
         [_, word, id] if word == daemon::WORD => std::process::exit(daemon::main(&id.to_string_lossy())),
-#[cfg(target_os = "linux")]
+        #[cfg(target_os = "linux")]
         [_, word] if word == agent::WORD => std::process::exit(agent::main()),
-#[cfg(target_os = "linux")]
+        #[cfg(target_os = "linux")]
         [_, word] if word == agent::IDLE_WORD => std::process::exit(agent::idle()),
         _ => holdpen_backends::on_progress(print::say),
     }

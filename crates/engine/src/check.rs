@@ -18,4 +18,3 @@ impl Check {
         Self { name, ok, required, detail: detail.into(), fix: (!ok).then(|| fix.to_owned()) }
     }
 }
-

@@ -41,6 +41,6 @@ mod watch;
 pub use first_process::Init;
 #[cfg(target_os = "linux")]
 pub use native::NativeEngine;
-pub use survey::Survey;
 #[cfg(not(target_os = "linux"))]
 pub use probe::Init;
+pub use survey::Survey;

@@ -25,7 +25,8 @@ pub fn resolve(
             b".." => drop(real.pop()),
             _ => {
                 real.push(name);
-                let follows = real.has_root() && followed < MOST_LINKS && (follow_last || !waiting.is_empty());
+                let follows =
+                    real.has_root() && followed < MOST_LINKS && (follow_last || !waiting.is_empty());
                 if let Some(target) = follows.then(|| read_link(&real)).flatten() {
                     followed += 1;
                     real.pop();

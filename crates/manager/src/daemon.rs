@@ -39,7 +39,12 @@ pub(crate) fn spawn(home: &StateHome, id: &str) -> Result<bool> {
         .args([WORD, id])
         .env_clear()
         .env("HOLDPEN_HOME", home.named())
-        .envs(PASSED_ON.iter().chain(child::VITAL_VARIABLES).filter_map(|name| Some((name, std::env::var_os(name)?))))
+        .envs(
+            PASSED_ON
+                .iter()
+                .chain(child::VITAL_VARIABLES)
+                .filter_map(|name| Some((name, std::env::var_os(name)?))),
+        )
         .current_dir("/")
         .stdin(Stdio::null())
         .output()
@@ -57,8 +62,7 @@ pub fn main(id: &str) -> i32 {
     let serve = || {
         let ready = start(id);
         let report = ready.as_ref().map(Option::is_some);
-        let _ =
-            stdio::write_all(std::io::stdout(), &serde_json::to_vec(&report).unwrap_or_default());
+        let _ = stdio::write_all(std::io::stdout(), &serde_json::to_vec(&report).unwrap_or_default());
         let _ = stdio::silence();
         if let Ok(Some((lease, server, supervisor))) = ready {
             server.serve(&supervisor);

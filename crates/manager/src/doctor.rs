@@ -54,13 +54,15 @@ pub fn diagnose() -> Diagnosis {
         from("trial run", trial.map(|_| "a shell ran behind the wall".into())),
     ]);
     let has_cgroup = matches!(holders.get(&QuotaKind::Memory), Some(Holder::CgroupV1 | Holder::CgroupV2));
-    checks.extend(IS_LINUX.then(|| Check::new(
-        "cgroup",
-        false,
-        has_cgroup,
-        "lets the kernel hold memory and CPU limits; otherwise they are sampled",
-        CGROUP_FIX,
-    )));
+    checks.extend(IS_LINUX.then(|| {
+        Check::new(
+            "cgroup",
+            false,
+            has_cgroup,
+            "lets the kernel hold memory and CPU limits; otherwise they are sampled",
+            CGROUP_FIX,
+        )
+    }));
     let ok = checks.iter().all(|check| check.ok || !check.required);
     Diagnosis {
         ok,

@@ -102,7 +102,10 @@ impl Execution {
         let mut take = |index: usize, source: &mut Option<OwnedFd>| {
             buffer.clear();
             source.take_if(|open| {
-                !matches!(rustix::io::read(open, spare_capacity(&mut buffer)), Ok(1..) | Err(Errno::AGAIN | Errno::INTR))
+                !matches!(
+                    rustix::io::read(open, spare_capacity(&mut buffer)),
+                    Ok(1..) | Err(Errno::AGAIN | Errno::INTR)
+                )
             });
             if !buffer.is_empty() {
                 captured[index].push(&buffer);

@@ -129,7 +129,10 @@ impl Manager {
         let (real, Answer { allowed, mut reason, needs, .. }) =
             self.judge_file(sandbox, &mut survey, access, path);
         if holdpen_sys::disk::is_misleading(&real) || holdpen_sys::disk::is_misleading(path) {
-            return Err(Error::invalid(format!("Windows would take {} for another file or a device; rename it", show(path))));
+            return Err(Error::invalid(format!(
+                "Windows would take {} for another file or a device; rename it",
+                show(path)
+            )));
         }
         let is_granted = survey.rules.files.zone(&real).is_granted();
         let is_near = real.starts_with(&sandbox.root_path) || (within == Within::Grants && is_granted);
@@ -203,8 +206,10 @@ fn replace(real: &Path, bytes: &[u8]) -> io::Result<i64> {
     let (folder, draft) = (make_folder(parent)?, format!(".holdpen-{}", uuid::Uuid::new_v4()));
     let old = folder.symlink_metadata(name).ok();
     let mut file = folder.open_with(&draft, &handles::creating(old.as_ref().filter(|old| old.is_file())))?;
-    let written =
-        file.write_all(bytes).and_then(|()| file.sync_data()).and_then(|()| folder.rename(&draft, &folder, name));
+    let written = file
+        .write_all(bytes)
+        .and_then(|()| file.sync_data())
+        .and_then(|()| folder.rename(&draft, &folder, name));
     written.inspect_err(|_| _ = folder.remove_file(&draft))?;
     Ok(handles::bytes_taken(&file.metadata()?) - old.as_ref().map_or(0, handles::bytes_taken))
 }

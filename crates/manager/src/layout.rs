@@ -72,9 +72,10 @@ impl Folders {
             format!("home = {}\ninclude-system-site-packages = true\nversion = {version}\n", home.display());
         fs::write(environment.join("pyvenv.cfg"), settings)?;
         ["python", "python3"].iter().try_for_each(|name| symlink(program, programs.join(name)))?;
-        ["pip", "pip3"].map(|name| programs.join(name)).iter().try_for_each(|pip| {
-            fs::write(pip, PIP).and_then(|()| set_mode(pip, 0o755))
-        })
+        ["pip", "pip3"]
+            .map(|name| programs.join(name))
+            .iter()
+            .try_for_each(|pip| fs::write(pip, PIP).and_then(|()| set_mode(pip, 0o755)))
     }
 }
 

@@ -22,10 +22,10 @@ fn engine_file() -> Result<PathBuf> {
         Some(named) => named.into(),
         None if cfg!(target_os = "linux") => daemon::program()?,
         None => {
-// It lies beside the file, and not beside a link to that.
-let program = daemon::program()?;
-holdpen_sys::disk::real_path(&program).unwrap_or(program).with_file_name("holdpen-linux")
-},
+            // It lies beside the file, and not beside a link to that.
+            let program = daemon::program()?;
+            holdpen_sys::disk::real_path(&program).unwrap_or(program).with_file_name("holdpen-linux")
+        }
     };
     file.is_file().then_some(file).ok_or_else(|| {
         Error::unavailable(format!(

@@ -55,15 +55,16 @@ pub struct Job {
 impl Surroundings {
     pub fn of_this_process() -> Result<Self> {
         let named = |(name, value): (OsString, OsString)| {
-let name = name.into_string().ok()?;
-// Windows ignores their case, and writes `Path`.
-Some((if cfg!(windows) { name.to_uppercase() } else { name }, value))
-};
+            let name = name.into_string().ok()?;
+            // Windows ignores their case, and writes `Path`.
+            Some((if cfg!(windows) { name.to_uppercase() } else { name }, value))
+        };
         let mut variables: BTreeMap<String, OsString> = std::env::vars_os().filter_map(named).collect();
         variables.entry("PATH".into()).or_insert_with(|| DEFAULT_PATH.into());
         // Windows gives it as it was typed, with links and short names.
-let current = std::env::current_dir().and_then(|folder| if cfg!(windows) { disk::real_path(folder) } else { Ok(folder) });
-let current = current.map_err(|cause| {
+        let current = std::env::current_dir()
+            .and_then(|folder| if cfg!(windows) { disk::real_path(folder) } else { Ok(folder) });
+        let current = current.map_err(|cause| {
             Error::invalid(format!("cannot find the current folder: {cause}; change to one that exists"))
         })?;
         let home = std::env::home_dir().filter(|home| home.is_absolute() && home.parent().is_some());
@@ -160,9 +161,11 @@ let current = current.map_err(|cause| {
         let kept = self.variables.iter().filter(|(name, _)| is_kept(name) && !is_foreign(name));
         let mut env: EnvValues = kept.map(|(name, value)| (name.clone(), RawString::new(value))).collect();
 
-        for (_, paths) in env.iter_mut().filter(|(name, _)| CERTIFICATE_VARIABLES.split(' ').any(|one| one == *name)) {
-paths.0 = spell_paths(&sandbox.policy, std::mem::take(&mut paths.0));
-}
+        for (_, paths) in
+            env.iter_mut().filter(|(name, _)| CERTIFICATE_VARIABLES.split(' ').any(|one| one == *name))
+        {
+            paths.0 = spell_paths(&sandbox.policy, std::mem::take(&mut paths.0));
+        }
         env.extend(for_tools.into_iter().map(|(name, value)| (name.into(), RawString::new(value))));
 
         let cwd: PathBuf = sandbox.root_path.join(job.cwd.unwrap_or_default()).components().collect();
@@ -171,7 +174,9 @@ paths.0 = spell_paths(&sandbox.policy, std::mem::take(&mut paths.0));
         if let Some(layout) = &sandbox.policy.settings.layout {
             let path = std::env::join_paths(self.search_path(sandbox, &cwd)).map(|path| ("PATH", path));
             let own = WorkspaceFolders::variables(&sandbox.root_path, layout).into_iter().chain(path);
-            env.extend(own.map(|(name, value)| (name.into(), RawString(spell_paths(&sandbox.policy, value)))));
+            env.extend(
+                own.map(|(name, value)| (name.into(), RawString(spell_paths(&sandbox.policy, value)))),
+            );
         }
         env.insert("PWD".into(), RawString::new(shown_cwd));
         env.insert("HOME".into(), RawString::new(&self.folders.home));

@@ -32,7 +32,8 @@ pub fn read(service: &Arc<Service>, session: &Arc<Session>, input: impl Read, ou
 }
 
 pub fn write(session: &Session, output: Borrowed<'_>) {
-    while session.next().is_some_and(|message| stdio::write_all(output, (message + "\n").as_bytes()).is_ok()) {
+    while session.next().is_some_and(|message| stdio::write_all(output, (message + "\n").as_bytes()).is_ok())
+    {
     }
 }
 

@@ -13,6 +13,8 @@ pub struct Socket {
 
 impl Socket {
     pub fn listen(_service: &Arc<Service>, _path: &Path) -> Result<Self> {
-        Err(Error::invalid("only Linux can tell a sandbox from its user on a socket; serve on standard input, or use --listen"))
+        Err(Error::invalid(
+            "only Linux can tell a sandbox from its user on a socket; serve on standard input, or use --listen",
+        ))
     }
 }

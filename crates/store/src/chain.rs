@@ -165,7 +165,8 @@ impl Store {
         let bytes = format!("{:1$}\n", to_json(&head), HEAD_SIZE - 1).into_bytes();
         let path = self.home.heads().join(&head.sandbox_id);
         let file = holdpen_sys::files::private().write(true).create(true).truncate(false).open(path);
-        file.and_then(|file| holdpen_sys::disk::overwrite(&file, &bytes)).map_err(|cause| self.home.trouble(cause))?;
+        file.and_then(|file| holdpen_sys::disk::overwrite(&file, &bytes))
+            .map_err(|cause| self.home.trouble(cause))?;
         *self.last_head.borrow_mut() = bytes;
         Ok(())
     }

@@ -34,7 +34,14 @@ impl Lease {
             match lock.try_lock() {
                 // Its last holder may have removed the file since we opened it.
                 Ok(()) if holdpen_sys::disk::is_removed(&lock) => {}
-                Ok(()) => return Ok(Some(Self { _lock: lock, lock_path, socket_path: home.socket(id), was_abandoned })),
+                Ok(()) => {
+                    return Ok(Some(Self {
+                        _lock: lock,
+                        lock_path,
+                        socket_path: home.socket(id),
+                        was_abandoned,
+                    }));
+                }
                 Err(TryLockError::WouldBlock) => return Ok(None),
                 Err(TryLockError::Error(cause)) => return Err(home.trouble(cause)),
             }

@@ -38,7 +38,11 @@ impl StateHome {
     /// For the holder of the lease, before it listens.
     pub fn renew_secret(&self, id: &str) -> io::Result<Secret> {
         let secret = Secret(holdpen_sys::random()?);
-        let mut file = holdpen_sys::files::private().write(true).create(true).truncate(false).open(self.secret_file(id))?;
+        let mut file = holdpen_sys::files::private()
+            .write(true)
+            .create(true)
+            .truncate(false)
+            .open(self.secret_file(id))?;
         file.write_all(&secret.0).map(|()| secret)
     }
 
@@ -49,7 +53,8 @@ impl StateHome {
 
     /// Off Linux its whole path must fit in about 100 bytes.
     pub(crate) fn socket(&self, id: &str) -> PathBuf {
-        let name = if cfg!(target_os = "linux") { id.to_owned() } else { hex::encode(&Sha256::digest(id)[..6]) };
+        let name =
+            if cfg!(target_os = "linux") { id.to_owned() } else { hex::encode(&Sha256::digest(id)[..6]) };
         self.live().join(name + ".sock")
     }
 

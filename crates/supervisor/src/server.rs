@@ -12,8 +12,8 @@ use holdpen_model::{Context, Error, ErrorCode, Result};
 use holdpen_store::{Secret, StateHome};
 use holdpen_sys::channel::Channel;
 use holdpen_sys::{local, wait};
-use rustix::fd::AsFd;
 use parking_lot::Mutex;
+use rustix::fd::AsFd;
 
 use crate::output::Keeper;
 use crate::protocol::{Greeting, Reply, Request, VERSION};
@@ -32,7 +32,9 @@ pub struct Server {
 impl Server {
     /// The caller holds the sandbox's lease.
     pub fn bind(home: &StateHome, id: &str) -> Result<Arc<Self>> {
-        let bind = |path: &Path| local::listen(path).or_else(|_| std::fs::remove_file(path).and_then(|()| local::listen(path)));
+        let bind = |path: &Path| {
+            local::listen(path).or_else(|_| std::fs::remove_file(path).and_then(|()| local::listen(path)))
+        };
         let secret = home.renew_secret(id).map_err(|cause| home.trouble(cause))?;
         let listener = home.with_socket(id, bind).map_err(|cause| home.trouble(cause))?;
         Ok(Arc::new(Self {
@@ -149,8 +151,9 @@ impl Server {
         invocation: Invocation,
         detached: bool,
     ) -> Result<()> {
-        let is_wanted =
-            || wait::readable([channel.socket().as_fd()], Some(Instant::now())).is_ok_and(|[has_gone]| !has_gone);
+        let is_wanted = || {
+            wait::readable([channel.socket().as_fd()], Some(Instant::now())).is_ok_and(|[has_gone]| !has_gone)
+        };
         let started = supervisor.enrol(invocation, detached).and_then(|command| {
             command.await_approvals(&is_wanted)?;
             command.start().map(|streams| (command, streams))

@@ -45,7 +45,6 @@ pub fn size_beneath(path: &Path) -> u64 {
     bytes
 }
 
-
 /// The time that a file would get now. That clock lags the exact one by up to a tick.
 pub fn file_clock() -> std::time::SystemTime {
     #[cfg(target_os = "linux")]

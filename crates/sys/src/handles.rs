@@ -19,7 +19,8 @@ pub fn open_folder(real: &Path) -> io::Result<Dir> {
 /// Opens an absolute path through no link at all.
 #[cfg(not(target_os = "linux"))]
 pub fn open_folder(real: &Path) -> io::Result<Dir> {
-    let root = real.ancestors().last().filter(|root| root.is_absolute()).ok_or(io::ErrorKind::InvalidInput)?;
+    let root =
+        real.ancestors().last().filter(|root| root.is_absolute()).ok_or(io::ErrorKind::InvalidInput)?;
     let mut names = real.iter().skip(root.iter().count());
     let root = Dir::open_ambient_dir(root, cap_std::ambient_authority())?;
     names.try_fold(root, |folder, name| cap_fs_ext::DirExt::open_dir_nofollow(&folder, name))
@@ -42,7 +43,11 @@ mod this_host {
 
     /// A new file, with the mode of `like` if there is one.
     pub fn creating(like: Option<&Metadata>) -> OpenOptions {
-        OpenOptions::new().write(true).create_new(true).mode(like.map_or(0o644, |old| old.mode() & 0o777)).clone()
+        OpenOptions::new()
+            .write(true)
+            .create_new(true)
+            .mode(like.map_or(0o644, |old| old.mode() & 0o777))
+            .clone()
     }
 
     pub fn make_folder(parent: &Dir, name: &Path) -> io::Result<()> {

@@ -31,11 +31,11 @@ pub mod local;
 #[cfg_attr(unix, path = "unix/stdio.rs")]
 #[cfg_attr(windows, path = "windows/stdio.rs")]
 pub mod stdio;
+#[cfg_attr(windows, path = "windows/tree.rs")]
+pub mod tree;
 #[cfg_attr(unix, path = "unix/tty.rs")]
 #[cfg_attr(windows, path = "windows/tty.rs")]
 pub mod tty;
-#[cfg_attr(windows, path = "windows/tree.rs")]
-pub mod tree;
 
 #[cfg(target_os = "linux")]
 pub mod launch;

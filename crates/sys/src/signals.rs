@@ -7,7 +7,9 @@ use rustix::process::Pid;
 
 use crate::checked;
 
-pub use libc::{SIGCONT, SIGHUP, SIGINT, SIGKILL, SIGPIPE, SIGQUIT, SIGSTOP, SIGTERM, SIGTSTP, SIGUSR1, SIGUSR2, SIGWINCH};
+pub use libc::{
+    SIGCONT, SIGHUP, SIGINT, SIGKILL, SIGPIPE, SIGQUIT, SIGSTOP, SIGTERM, SIGTSTP, SIGUSR1, SIGUSR2, SIGWINCH,
+};
 
 fn set_of(signals: &[i32]) -> libc::sigset_t {
     // SAFETY: zeroes are an empty set, and `sigaddset` refuses a number out of range.

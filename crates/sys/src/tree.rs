@@ -39,7 +39,9 @@ pub fn remove(path: &Path) -> io::Result<u64> {
 
 /// Go's module cache, for one, leaves its folders read-only.
 fn open_up(parent: impl rustix::fd::AsFd, name: impl rustix::path::Arg + Copy) -> Result<OwnedFd, Errno> {
-    if FileType::from_raw_mode(fs::statat(&parent, name, AtFlags::SYMLINK_NOFOLLOW)?.st_mode) != FileType::Directory {
+    if FileType::from_raw_mode(fs::statat(&parent, name, AtFlags::SYMLINK_NOFOLLOW)?.st_mode)
+        != FileType::Directory
+    {
         return Err(Errno::NOTDIR);
     }
     fs::chmodat(&parent, name, Mode::RWXU, AtFlags::empty())?;

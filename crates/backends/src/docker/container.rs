@@ -20,8 +20,8 @@ use serde::{Deserialize, Serialize};
 use super::installation::{Installation, Packages};
 use super::mounts::{self, Mount};
 use super::{Docker, LABEL, NO_PRIVILEGE, name};
-use crate::launcher::Launcher;
 use crate::Place;
+use crate::launcher::Launcher;
 
 const ENGINE: &str = "/.holdpen/holdpen";
 const SHAPE_LABEL: &str = "holdpen.shape";
@@ -87,7 +87,8 @@ impl Container {
                 format!("{user}:{group}")
             });
         }
-        let (user, group) = disk::owner(&self.site.workspace).ok_or_else(|| Error::failed("cannot open the workspace"))?;
+        let (user, group) =
+            disk::owner(&self.site.workspace).ok_or_else(|| Error::failed("cannot open the workspace"))?;
         disk::set_owner(&self.site.home_store, (user, group)).cannot("hand over the private home folder")?;
         Ok(format!("{user}:{group}"))
     }

@@ -141,10 +141,7 @@ impl Process for Installation {
     }
 
     fn control(&self, control: Control) {
-        if let Control::Kill
-        | Control::Signal(SIGTERM)
-        | Control::SignalGroup(SIGINT | SIGTERM) = control
-        {
+        if let Control::Kill | Control::Signal(SIGTERM) | Control::SignalGroup(SIGINT | SIGTERM) = control {
             self.job.is_ended.store(true, Ordering::Release);
         }
     }

@@ -303,7 +303,9 @@ fn duration(text: &str) -> holdpen_model::Result<u64> {
 }
 
 fn signal(text: &str) -> Result<i32, String> {
-    use holdpen_sys::signals::{SIGCONT, SIGHUP, SIGINT, SIGKILL, SIGQUIT, SIGSTOP, SIGTERM, SIGUSR1, SIGUSR2};
+    use holdpen_sys::signals::{
+        SIGCONT, SIGHUP, SIGINT, SIGKILL, SIGQUIT, SIGSTOP, SIGTERM, SIGUSR1, SIGUSR2,
+    };
     let names = "HUP INT QUIT KILL USR1 USR2 TERM CONT STOP";
     let numbers = [SIGHUP, SIGINT, SIGQUIT, SIGKILL, SIGUSR1, SIGUSR2, SIGTERM, SIGCONT, SIGSTOP];
     let upper = text.to_uppercase();

@@ -4,8 +4,8 @@ use std::io::IsTerminal;
 
 use holdpen_manager::Captured;
 use holdpen_sys::{stdio, wait};
-use rustix::fd::{AsFd, BorrowedFd, OwnedFd};
 use rustix::buffer::spare_capacity;
+use rustix::fd::{AsFd, BorrowedFd, OwnedFd};
 use rustix::io::Errno;
 
 /// The most that a pipe can hold. What comes after that is from processes left in the background.

@@ -38,10 +38,7 @@ impl Prompter {
         let drawn = Self::ticket()?[..4].to_uppercase();
         let mark = question::MARK.get_or_init(|| drawn);
         if let Some(terminal) = &desk.terminal {
-            let _ = tty::show(
-                terminal,
-                &format!("holdpen: real prompts carry the mark [{mark}]\n"),
-            );
+            let _ = tty::show(terminal, &format!("holdpen: real prompts carry the mark [{mark}]\n"));
         }
         Ok(Self { alive: Some(alive), thread: Some(super::spawn(move || desk.attend(&ticket))?) })
     }

@@ -8,8 +8,8 @@ use holdpen_model::Result;
 use holdpen_model::link::Control;
 use holdpen_supervisor::Running;
 use holdpen_sys::signals::{self, SignalReader};
-use holdpen_sys::wait;
 use holdpen_sys::signals::{SIGCONT, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGTSTP, SIGUSR1, SIGUSR2, SIGWINCH};
+use holdpen_sys::wait;
 use rustix::fd::AsFd;
 
 use super::terminal::Joined;

@@ -11,8 +11,8 @@ use holdpen_sys::stdio::{Stream, stderr, stdin, stdout};
 use holdpen_sys::{tty, wait};
 use parking_lot::Mutex;
 use rustix::event::PollFlags;
-use rustix::io::Errno;
 use rustix::fd::{AsFd, BorrowedFd, OwnedFd};
+use rustix::io::Errno;
 
 /// How often we look whether `fg` has brought us to the front. No signal says so.
 const GLANCE: Duration = Duration::from_millis(50);

@@ -43,7 +43,6 @@ impl Shelter {
         Ok(Self { scratch: Some(scratch), ..shelter })
     }
 
-
     /// Carries the user's git name into a home folder that is not the stored one.
     pub fn furnish(&self, site: &Site, identity: Identity) {
         if self.home != site.home_store.0

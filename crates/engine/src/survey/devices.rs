@@ -16,4 +16,3 @@ pub fn provides(path: &Path) -> bool {
     path.starts_with("/proc")
         || path.strip_prefix("/dev").is_ok_and(|name| devices.any(|device| name == device))
 }
-

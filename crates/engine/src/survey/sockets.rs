@@ -57,5 +57,7 @@ fn bound_name(line: &[u8]) -> Option<&Path> {
         rest = rest.trim_ascii_start();
         rest = &rest[rest.iter().position(|byte| *byte == b' ')?..];
     }
-    rest.get(1..).filter(|name| !name.starts_with(b"@")).map(|name| Path::new(&*holdpen_model::spelling::borrowed(name)))
+    rest.get(1..)
+        .filter(|name| !name.starts_with(b"@"))
+        .map(|name| Path::new(&*holdpen_model::spelling::borrowed(name)))
 }

@@ -78,7 +78,9 @@ impl Node {
         let only_guards = |marks: u16| marks & GUARDS != 0 && marks & (VISIBLE | bit(Mark::Unprotected)) == 0;
         self.children.get(name).or_else(|| {
             let mut others = IGNORES_CASE.then(|| self.children.iter())?;
-            let alike = others.find(|(own, child)| own.eq_ignore_ascii_case(name) && only_guards(child.marks | child.marks_beneath));
+            let alike = others.find(|(own, child)| {
+                own.eq_ignore_ascii_case(name) && only_guards(child.marks | child.marks_beneath)
+            });
             alike.map(|(_, child)| child)
         })
     }
@@ -282,10 +284,12 @@ impl FileRules {
             {
                 Verdict::deny(Cause::TopOfGrant)
             }
-            Zone::Write => match hook_of(&folded(path)).filter(|_| access == Access::Write && !standing.unprotected) {
-                Some(hooks) => Verdict::deny(Cause::Protected(RawPath::new(hooks))),
-                None => Verdict::allow(Cause::WriteGrant(rule())),
-            },
+            Zone::Write => {
+                match hook_of(&folded(path)).filter(|_| access == Access::Write && !standing.unprotected) {
+                    Some(hooks) => Verdict::deny(Cause::Protected(RawPath::new(hooks))),
+                    None => Verdict::allow(Cause::WriteGrant(rule())),
+                }
+            }
             Zone::Denied => {
                 Verdict::deny(Cause::Denial(standing.glob.map_or_else(|| rule().to_string(), str::to_owned)))
             }

@@ -31,7 +31,8 @@ pub fn run(
     };
     let search_path = caller.path.iter().filter(|path| !path.ancestors().any(is_exposed));
     // An empty `PATH` would mean the current folder.
-    let search_path = std::env::join_paths(search_path.map(|path| path.0.clone()).chain([child::system_programs()]));
+    let search_path =
+        std::env::join_paths(search_path.map(|path| path.0.clone()).chain([child::system_programs()]));
 
     let mut hook = child::shell(line);
     hook.current_dir(if folder.is_dir() { folder } else { Path::new("/") });

@@ -79,7 +79,13 @@ impl Drop for Published {
     }
 }
 
-fn accept(listener: &TcpListener, supervisor: &Arc<Supervisor>, port: u16, visits: &Arc<Visits>, is_closed: &AtomicBool) {
+fn accept(
+    listener: &TcpListener,
+    supervisor: &Arc<Supervisor>,
+    port: u16,
+    visits: &Arc<Visits>,
+    is_closed: &AtomicBool,
+) {
     for visitor in listener.incoming().take_while(|_| !is_closed.load(Ordering::Acquire)) {
         let (supervisor, visits) = (Arc::clone(supervisor), Arc::clone(visits));
         match visitor {

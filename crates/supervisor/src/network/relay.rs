@@ -161,9 +161,7 @@ impl<'a> Lane<'a> {
 
     fn drain(&mut self) -> io::Result<usize> {
         let length = match &self.pipe {
-            Some(pipe) if self.in_pipe > 0 => {
-                pipe.drain(self.to, self.in_pipe)?
-            }
+            Some(pipe) if self.in_pipe > 0 => pipe.drain(self.to, self.in_pipe)?,
             _ if self.buffer.is_empty() => return Ok(0),
             _ => {
                 let length = self.to.write(&self.buffer)?;

@@ -25,7 +25,9 @@ pub fn boot_id() -> String {
     let (name, mut id) = (c"kern.bootsessionuuid", [0; 64]);
     let mut length = id.len();
     // SAFETY: the kernel writes at most `length` bytes, and is given no new value.
-    unsafe { libc::sysctlbyname(name.as_ptr(), id.as_mut_ptr().cast(), &raw mut length, std::ptr::null_mut(), 0) };
+    unsafe {
+        libc::sysctlbyname(name.as_ptr(), id.as_mut_ptr().cast(), &raw mut length, std::ptr::null_mut(), 0)
+    };
     CStr::from_bytes_until_nul(&id).unwrap_or_default().to_string_lossy().into_owned()
 }
 
@@ -40,7 +42,8 @@ fn keep_apart(command: &mut Command) -> &mut Command {
 
 /// Gives up the caller's descriptors and session.
 pub fn leave_caller() -> io::Result<()> {
-    let open = std::fs::read_dir("/dev/fd")?.filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok());
+    let open =
+        std::fs::read_dir("/dev/fd")?.filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok());
     for inherited in open.filter(|number| *number > 2).collect::<Vec<libc::c_int>>() {
         // SAFETY: this only asks. What our own process has opened closes on exec, so nothing owns the rest.
         unsafe {
@@ -53,9 +56,12 @@ pub fn leave_caller() -> io::Result<()> {
 }
 
 pub(crate) fn peer(socket: impl AsFd) -> io::Result<Pid> {
-    let (socket, mut pid, mut length) = (socket.as_fd().as_raw_fd(), 0, size_of::<libc::pid_t>() as libc::socklen_t);
+    let (socket, mut pid, mut length) =
+        (socket.as_fd().as_raw_fd(), 0, size_of::<libc::pid_t>() as libc::socklen_t);
     // SAFETY: the kernel writes at most `length` bytes.
-    checked(unsafe { libc::getsockopt(socket, libc::SOL_LOCAL, libc::LOCAL_PEERPID, (&raw mut pid).cast(), &raw mut length) })?;
+    checked(unsafe {
+        libc::getsockopt(socket, libc::SOL_LOCAL, libc::LOCAL_PEERPID, (&raw mut pid).cast(), &raw mut length)
+    })?;
     Pid::from_raw(pid).ok_or(io::ErrorKind::NotConnected.into())
 }
 

@@ -54,25 +54,24 @@ pub(crate) fn send(socket: &Socket, frame: &[u8], descriptors: &[BorrowedFd<'_>]
 
 /// Reads the start of a frame, and returns its descriptors. `None` once the other side has closed.
 pub(crate) fn receive(mut socket: &Socket, header: &mut [u8]) -> io::Result<Option<Vec<OwnedFd>>> {
-        let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(MOST_DESCRIPTORS))];
-        let mut control = RecvAncillaryBuffer::new(&mut space);
-        let got =
-            retry_on_intr(|| recvmsg(socket, &mut [IoSliceMut::new(header)], &mut control, FLAGS.1));
-        let got = match got {
-            Ok(got) if got.bytes > 0 => got,
-            Ok(_) | Err(rustix::io::Errno::CONNRESET) => return Ok(None),
-            Err(error) => return Err(error.into()),
-        };
-        let mut descriptors = Vec::new();
-        for message in control.drain() {
-            if let RecvAncillaryMessage::ScmRights(rights) = message {
-                descriptors.extend(rights);
-            }
+    let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(MOST_DESCRIPTORS))];
+    let mut control = RecvAncillaryBuffer::new(&mut space);
+    let got = retry_on_intr(|| recvmsg(socket, &mut [IoSliceMut::new(header)], &mut control, FLAGS.1));
+    let got = match got {
+        Ok(got) if got.bytes > 0 => got,
+        Ok(_) | Err(rustix::io::Errno::CONNRESET) => return Ok(None),
+        Err(error) => return Err(error.into()),
+    };
+    let mut descriptors = Vec::new();
+    for message in control.drain() {
+        if let RecvAncillaryMessage::ScmRights(rights) = message {
+            descriptors.extend(rights);
         }
-        if got.flags.contains(ReturnFlags::CTRUNC) {
-            return Err(io::Error::other("too many open files; raise `ulimit -n`"));
-        }
-        socket.read_exact(&mut header[got.bytes..])?;
+    }
+    if got.flags.contains(ReturnFlags::CTRUNC) {
+        return Err(io::Error::other("too many open files; raise `ulimit -n`"));
+    }
+    socket.read_exact(&mut header[got.bytes..])?;
     #[cfg(not(target_os = "linux"))]
     descriptors.iter().try_for_each(|one| rustix::io::fcntl_setfd(one, rustix::io::FdFlags::CLOEXEC))?;
     Ok(Some(descriptors))

@@ -29,7 +29,8 @@ pub fn await_hang_up(output: impl std::os::fd::AsFd) {
 
 pub fn allow_many_descriptors() {
     // macOS refuses more than its OPEN_MAX.
-    let (limit, enough) = (getrlimit(Resource::Nofile), if cfg!(target_os = "macos") { 10_240 } else { 65_536 });
+    let (limit, enough) =
+        (getrlimit(Resource::Nofile), if cfg!(target_os = "macos") { 10_240 } else { 65_536 });
     let most = limit.maximum.unwrap_or(enough).min(enough);
     let _ = setrlimit(Resource::Nofile, Rlimit { current: Some(most).max(limit.current), ..limit });
 }
@@ -41,4 +42,3 @@ pub fn silence() -> io::Result<()> {
     rustix::stdio::dup2_stdout(&null)?;
     Ok(rustix::stdio::dup2_stderr(&null)?)
 }
-

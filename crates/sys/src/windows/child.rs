@@ -13,8 +13,17 @@ use crate::stdio::{stderr, stdin, stdout};
 
 /// The variables without which the host's programs do not work.
 pub const VITAL_VARIABLES: &[&str] = &[
-    "PATH", "PATHEXT", "SystemRoot", "SystemDrive", "USERPROFILE", "APPDATA", "LOCALAPPDATA", "ProgramData",
-    "ProgramFiles", "TEMP", "TMP",
+    "PATH",
+    "PATHEXT",
+    "SystemRoot",
+    "SystemDrive",
+    "USERPROFILE",
+    "APPDATA",
+    "LOCALAPPDATA",
+    "ProgramData",
+    "ProgramFiles",
+    "TEMP",
+    "TMP",
 ];
 
 /// With a hidden console of its own, which Ctrl-C does not reach.

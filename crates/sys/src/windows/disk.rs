@@ -7,7 +7,8 @@ use std::os::windows::io::AsRawHandle;
 use std::path::{Component, Path, PathBuf};
 
 use windows_sys::Win32::Storage::FileSystem::{
-    BY_HANDLE_FILE_INFORMATION, FILE_FLAG_BACKUP_SEMANTICS, FILE_FLAG_OPEN_REPARSE_POINT, GetFileInformationByHandle,
+    BY_HANDLE_FILE_INFORMATION, FILE_FLAG_BACKUP_SEMANTICS, FILE_FLAG_OPEN_REPARSE_POINT,
+    GetFileInformationByHandle,
 };
 
 pub use std::os::windows::fs::symlink_file as symlink;
@@ -28,7 +29,8 @@ pub fn is_misleading(path: &Path) -> bool {
         let Component::Normal(name) = part else { return false };
         let name = name.to_string_lossy().to_ascii_uppercase();
         let stem = name.split('.').next().unwrap_or_default().trim_end();
-        let is_port = matches!(stem.as_bytes(), [b'C', b'O', b'M', b'0'..=b'9'] | [b'L', b'P', b'T', b'0'..=b'9']);
+        let is_port =
+            matches!(stem.as_bytes(), [b'C', b'O', b'M', b'0'..=b'9'] | [b'L', b'P', b'T', b'0'..=b'9']);
         name.contains(':')
             || name.ends_with(['.', ' '])
             || is_port
@@ -68,7 +70,8 @@ pub fn set_owner(_path: &Path, _owner: (u32, u32)) -> io::Result<()> {
 fn facts(file: &File) -> io::Result<BY_HANDLE_FILE_INFORMATION> {
     let mut facts = BY_HANDLE_FILE_INFORMATION::default();
     // SAFETY: the call fills one structure.
-    crate::host::succeeded(unsafe { GetFileInformationByHandle(file.as_raw_handle(), &raw mut facts) }).map(|()| facts)
+    crate::host::succeeded(unsafe { GetFileInformationByHandle(file.as_raw_handle(), &raw mut facts) })
+        .map(|()| facts)
 }
 
 pub fn inode(path: &Path) -> io::Result<u64> {

@@ -9,8 +9,8 @@ use std::ptr::{null, null_mut};
 use rustix::fd::{BorrowedFd, OwnedFd};
 use socket2::{Domain, SockAddr, Type};
 use windows_sys::Win32::Networking::WinSock::{
-    FROM_PROTOCOL_INFO, INVALID_SOCKET, SIO_AF_UNIX_GETPEERPID, WSA_FLAG_NO_HANDLE_INHERIT, WSA_FLAG_OVERLAPPED,
-    WSADuplicateSocketW, WSAIoctl, WSAPROTOCOL_INFOW, WSASocketW,
+    FROM_PROTOCOL_INFO, INVALID_SOCKET, SIO_AF_UNIX_GETPEERPID, WSA_FLAG_NO_HANDLE_INHERIT,
+    WSA_FLAG_OVERLAPPED, WSADuplicateSocketW, WSAIoctl, WSAPROTOCOL_INFOW, WSASocketW,
 };
 use windows_sys::Win32::System::Threading::{OpenProcess, PROCESS_TERMINATE, TerminateProcess};
 
@@ -54,7 +54,17 @@ fn peer(socket: &Socket) -> io::Result<u32> {
     let (socket, mut pid, mut length) = (socket.as_raw_socket() as _, 0u32, 0);
     // SAFETY: the call writes four bytes to each place, and has ended when it returns.
     checked(unsafe {
-        WSAIoctl(socket, SIO_AF_UNIX_GETPEERPID, null(), 0, (&raw mut pid).cast(), 4, &raw mut length, null_mut(), None)
+        WSAIoctl(
+            socket,
+            SIO_AF_UNIX_GETPEERPID,
+            null(),
+            0,
+            (&raw mut pid).cast(),
+            4,
+            &raw mut length,
+            null_mut(),
+            None,
+        )
     })?;
     Ok(pid)
 }
@@ -74,7 +84,9 @@ pub(crate) fn send(mut socket: &Socket, frame: &[u8], descriptors: &[BorrowedFd<
     for descriptor in descriptors {
         let mut info = WSAPROTOCOL_INFOW::default();
         // SAFETY: the call fills one structure.
-        checked(unsafe { WSADuplicateSocketW(descriptor.as_raw_socket() as _, peer(socket)?, &raw mut info) })?;
+        checked(unsafe {
+            WSADuplicateSocketW(descriptor.as_raw_socket() as _, peer(socket)?, &raw mut info)
+        })?;
         // SAFETY: it is integers without padding.
         bytes.extend(unsafe { std::mem::transmute::<WSAPROTOCOL_INFOW, Ticket>(info) });
     }
@@ -87,7 +99,9 @@ pub(crate) fn receive(mut socket: &Socket, header: &mut [u8]) -> io::Result<Opti
     use ErrorKind::{ConnectionAborted, ConnectionReset, UnexpectedEof};
     let mut count = [0];
     match socket.read_exact(&mut count) {
-        Err(cause) if matches!(cause.kind(), UnexpectedEof | ConnectionReset | ConnectionAborted) => return Ok(None),
+        Err(cause) if matches!(cause.kind(), UnexpectedEof | ConnectionReset | ConnectionAborted) => {
+            return Ok(None);
+        }
         other => other?,
     }
     let descriptors = (0..count[0]).map(|_| redeem(socket)).collect::<io::Result<_>>()?;
@@ -99,7 +113,9 @@ fn redeem(mut socket: &Socket) -> io::Result<OwnedFd> {
     socket.read_exact(&mut ticket)?;
     let (any, flags) = (FROM_PROTOCOL_INFO, WSA_FLAG_OVERLAPPED | WSA_FLAG_NO_HANDLE_INHERIT);
     // SAFETY: any bytes are a valid structure, which the call only reads.
-    let made = unsafe { WSASocketW(any, any, any, &std::mem::transmute::<Ticket, WSAPROTOCOL_INFOW>(ticket), 0, flags) };
+    let made = unsafe {
+        WSASocketW(any, any, any, &std::mem::transmute::<Ticket, WSAPROTOCOL_INFOW>(ticket), 0, flags)
+    };
     succeeded((made != INVALID_SOCKET).into())?;
     // SAFETY: the socket is new, so nothing else owns it.
     Ok(unsafe { OwnedFd::from_raw_socket(made as _) })

@@ -21,7 +21,8 @@ pub struct Modes(u32);
 fn modes(console: impl AsHandle) -> io::Result<u32> {
     let mut modes = 0;
     // SAFETY: the call writes one number.
-    succeeded(unsafe { console::GetConsoleMode(console.as_handle().as_raw_handle(), &raw mut modes) }).map(|()| modes)
+    succeeded(unsafe { console::GetConsoleMode(console.as_handle().as_raw_handle(), &raw mut modes) })
+        .map(|()| modes)
 }
 
 fn set_modes(console: impl AsHandle, modes: u32) -> io::Result<()> {
@@ -36,7 +37,10 @@ fn open_device(name: &str) -> io::Result<File> {
 /// Has a console take UTF-8 and escape sequences.
 pub(crate) fn prepare_screen(screen: impl AsHandle) {
     let Ok(before) = modes(&screen) else { return };
-    let _ = set_modes(screen, before | console::ENABLE_PROCESSED_OUTPUT | console::ENABLE_VIRTUAL_TERMINAL_PROCESSING);
+    let _ = set_modes(
+        screen,
+        before | console::ENABLE_PROCESSED_OUTPUT | console::ENABLE_VIRTUAL_TERMINAL_PROCESSING,
+    );
     // SAFETY: the calls touch no memory.
     unsafe {
         console::SetConsoleOutputCP(UTF_8);
@@ -123,7 +127,8 @@ pub fn make_raw(_keyboard: impl AsHandle) -> io::Result<Modes> {
     let keyboard = open()?;
     let before = modes(&keyboard)?;
     prepare_screen(open_device("CONOUT$")?);
-    set_modes(keyboard, console::ENABLE_VIRTUAL_TERMINAL_INPUT | console::ENABLE_WINDOW_INPUT).map(|()| Modes(before))
+    set_modes(keyboard, console::ENABLE_VIRTUAL_TERMINAL_INPUT | console::ENABLE_WINDOW_INPUT)
+        .map(|()| Modes(before))
 }
 
 pub fn restore(_keyboard: impl AsHandle, modes: &Modes) {
