@@ -2,7 +2,7 @@
 
 use std::fs::File;
 use std::io::{self, Read};
-use std::os::unix::fs::MetadataExt;
+
 use std::path::PathBuf;
 
 use holdpen_model::{Context, Result};
@@ -40,7 +40,7 @@ impl Tail {
     }
 
     pub fn advance(&mut self, mut each: impl FnMut(&[u8]) -> io::Result<()>) -> io::Result<()> {
-        let inode = |file: &File| file.metadata().ok().map(|facts| facts.ino());
+        let inode = |file: &File| holdpen_sys::disk::inode_of(file).ok();
         loop {
             // Looked for first: once there is a newer part, the open one is complete.
             let newer =

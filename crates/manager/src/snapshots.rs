@@ -1,6 +1,6 @@
 //! Snapshots of a sandbox's writable grants.
 
-use std::path::{Path, PathBuf};
+use std::path::{Component, Path, PathBuf};
 
 use holdpen_engine::Survey;
 use holdpen_model::audit::{Action, Draft};
@@ -43,14 +43,24 @@ pub(crate) fn note_activity(home: &StateHome, id: &str, is_busy: bool) {
     }
 }
 
-/// Without the links that lead to it, as a snapshot spells it. It may be a link itself, or be gone.
-fn resolved(path: &Path) -> PathBuf {
-    let beneath =
-        |up: &Path| Some(up.canonicalize().ok()?.join(path.strip_prefix(up).ok()?).components().collect());
-    path.ancestors()
-        .skip(usize::from(path.file_name().is_some()))
-        .find_map(beneath)
-        .unwrap_or_else(|| path.to_owned())
+/// As a snapshot spells it. The links that lead to a root are followed. Those within one may be a command's.
+fn resolved(path: &Path, roots: &[PathBuf]) -> PathBuf {
+    let mut real = PathBuf::new();
+    for part in path.components() {
+        if !roots.iter().any(|root| real.starts_with(root)) {
+            real = holdpen_sys::disk::real_path(&real).unwrap_or(real);
+        }
+        match part {
+            Component::ParentDir => drop(real.pop()),
+            part => real.push(part),
+        }
+    }
+    real
+}
+
+fn resolve_all(history: &History<'_>, workspace: &Path, paths: &[PathBuf]) -> Result<Vec<PathBuf>> {
+    let roots = if paths.is_empty() { Vec::new() } else { history.roots()? };
+    Ok(paths.iter().map(|path| resolved(&workspace.join(path), &roots)).collect())
 }
 
 impl Manager {
@@ -64,21 +74,14 @@ impl Manager {
     /// What is not as its snapshot has it: beneath these paths, which start in the workspace, or anywhere.
     pub fn diff(&self, sandbox: &Sandbox, paths: &[PathBuf], with_patches: bool) -> Result<Vec<Difference>> {
         let (history, workspace) = self.history_of(sandbox)?;
-        history.diff(
-            &workspace,
-            &paths.iter().map(|path| resolved(&workspace.join(path))).collect::<Vec<_>>(),
-            with_patches,
-        )
+        history.diff(&workspace, &resolve_all(&history, &workspace, paths)?, with_patches)
     }
 
     /// Takes back what its commands have changed since its snapshot. What the user has changed since stays.
     pub fn undo(&self, sandbox: &Sandbox, asked: &Undo) -> Result<Undone> {
         let (history, workspace) = self.history_of(sandbox)?;
         self.require_rest(sandbox)?;
-        let asked = Undo {
-            paths: asked.paths.iter().map(|path| resolved(&workspace.join(path))).collect(),
-            ..asked.clone()
-        };
+        let asked = Undo { paths: resolve_all(&history, &workspace, &asked.paths)?, ..asked.clone() };
         let aside: Vec<PathBuf> =
             sandbox.policy.settings.not_undone.iter().filter_map(|path| path.canonicalize().ok()).collect();
         let aside: Vec<PathBuf> = aside.into_iter().filter(|path| !workspace.starts_with(path)).collect();

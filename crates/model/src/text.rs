@@ -229,7 +229,10 @@ mod tests {
 
     #[test]
     fn a_real_replacement_character_differs_from_a_bad_byte() {
-        let (real, bad) = (OsString::from("\u{fffd}ff"), OsString::from_vec(vec![0xff]));
+        let (real, bad) = (
+            OsString::from("\u{fffd}ff"),
+            <OsString as std::os::unix::ffi::OsStringExt>::from_vec(vec![0xff]),
+        );
         assert_ne!(encode(&real), encode(&bad));
         assert_eq!(decode(&encode(&real)), real);
         assert_eq!(decode(&encode(&bad)), bad);

@@ -156,6 +156,10 @@ impl<'a> History<'a> {
         record.write(&self.record_file).map(|()| taken)
     }
 
+    pub fn roots(&self) -> Result<Vec<PathBuf>> {
+        Ok(self.record()?.roots.into_iter().map(|root| root.path.0).collect())
+    }
+
     pub(crate) fn record(&self) -> Result<Record> {
         Record::read(&self.record_file).map_err(|cause| match cause.kind() {
             ErrorKind::NotFound => Error::new(

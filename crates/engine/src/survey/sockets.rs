@@ -1,7 +1,7 @@
 //! The host's Unix sockets. Neither a read-only mount nor a network namespace stops a connection.
 
 use std::collections::HashSet;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use holdpen_model::rules::{Mark, Zone};
 use holdpen_model::{Context, RawPath, Result};
@@ -31,13 +31,13 @@ impl Survey {
 
     pub(super) fn add_host_sockets(&mut self) -> Result<()> {
         let table = std::fs::read("/proc/net/unix").cannot("list the host's sockets")?;
-        let names: HashSet<&Path> =
+        let names: HashSet<PathBuf> =
             table.split(|byte| *byte == b'\n').skip(1).filter_map(bound_name).collect();
         for name in names {
             // A relative name does not say where it was bound. The top of a grant is the likely place.
             let places: Vec<PathBuf> = match name.is_absolute() {
-                true => vec![name.to_owned()],
-                false => self.grants.iter().map(|grant| grant.join(name)).collect(),
+                true => vec![name],
+                false => self.grants.iter().map(|grant| grant.join(&name)).collect(),
             };
             for found in places.iter().map(|place| self.host.find(place)).collect::<Vec<_>>() {
                 let is_exposed = found.is_socket() && self.zone(&found.real).shows_host();
@@ -51,7 +51,7 @@ impl Survey {
 }
 
 /// The eighth field of a line, which may hold spaces. An `@` starts an abstract name.
-fn bound_name(line: &[u8]) -> Option<&Path> {
+fn bound_name(line: &[u8]) -> Option<PathBuf> {
     let mut rest = line;
     for _ in 0..7 {
         rest = rest.trim_ascii_start();
@@ -59,5 +59,5 @@ fn bound_name(line: &[u8]) -> Option<&Path> {
     }
     rest.get(1..)
         .filter(|name| !name.starts_with(b"@"))
-        .map(|name| Path::new(&*holdpen_model::spelling::borrowed(name)))
+        .map(|name| holdpen_model::spelling::borrowed(name).into_owned().into())
 }

@@ -134,7 +134,13 @@ impl<'a> Lessons<'a> {
         match kind.parse() {
             Ok(PermissionType::FileRead) => self.paths.add(&path, false, format!("{program} read it")),
             Ok(PermissionType::FileWrite) if is_new && path.exists() => {
-                self.paths.add(&path, true, format!("{program} made it; it must exist to be granted"))
+                // To make it again takes its folder.
+                match path.parent().filter(|folder| objection(folder, &self.folders).is_none()) {
+                    Some(folder) => self.paths.add(folder, true, format!("{program} made something in it")),
+                    None => {
+                        self.paths.add(&path, true, format!("{program} made it; it must exist to be granted"))
+                    }
+                }
             }
             Ok(PermissionType::FileWrite) => self.paths.add(&path, true, format!("{program} wrote there")),
             Ok(PermissionType::FileDelete) => self.paths.add(

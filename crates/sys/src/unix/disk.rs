@@ -59,6 +59,10 @@ pub fn inode(path: &Path) -> io::Result<u64> {
     path.metadata().map(|facts| facts.ino())
 }
 
+pub fn inode_of(file: &File) -> io::Result<u64> {
+    file.metadata().map(|facts| facts.ino())
+}
+
 pub fn is_removed(file: &File) -> bool {
     file.metadata().is_ok_and(|facts| facts.nlink() == 0)
 }

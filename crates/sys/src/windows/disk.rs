@@ -75,7 +75,11 @@ fn facts(file: &File) -> io::Result<BY_HANDLE_FILE_INFORMATION> {
 }
 
 pub fn inode(path: &Path) -> io::Result<u64> {
-    let facts = facts(&File::options().access_mode(0).custom_flags(FILE_FLAG_BACKUP_SEMANTICS).open(path)?)?;
+    inode_of(&File::options().access_mode(0).custom_flags(FILE_FLAG_BACKUP_SEMANTICS).open(path)?)
+}
+
+pub fn inode_of(file: &File) -> io::Result<u64> {
+    let facts = facts(file)?;
     Ok((u64::from(facts.nFileIndexHigh) << 32) | u64::from(facts.nFileIndexLow))
 }
 
