@@ -120,6 +120,25 @@ impl Trap<'_> {
         }
     }
 
+    /// Each approved folder is a mount, and no name moves between mounts. For two that lie side by side, the
+    /// folder round them is asked for. After a no, the call fails as between two disks.
+    pub(super) fn want_common_folder(&self, from: &Located, to: &Located) -> Judgement {
+        let (from, to) = (from.real(), to.real());
+        let wanted = || {
+            self.watch.reach.as_ref().filter(|_| self.survey.shelter.is_none())?;
+            let common = from.ancestors().find(|up| to.starts_with(up))?;
+            let is_in_approved = |path: &Path| {
+                let top = path.ancestors().skip(1).find(|up| up.parent() == Some(common));
+                top.is_some_and(|top| self.rules.permissions.is_approved(&Approval::of_file(Access::Write, top)))
+            };
+            let is_apart = self.rules.files.zone(common) != Zone::Write && is_in_approved(from) && is_in_approved(to);
+            let opening = is_apart.then(|| self.survey.opening(Access::Write, common))??;
+            let what = "needs the whole folder, to move a file within it";
+            self.answer_to(&opening.approval).is_none().then(|| self.want(opening.approval, what, common, Deed::Nothing))
+        };
+        wanted().unwrap_or(Judgement::Allowed)
+    }
+
     /// For a path that the rules allow.
     pub(super) fn want_inside(&self, located: &Located, access: Access) -> Judgement {
         let path = located.real();
