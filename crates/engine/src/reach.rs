@@ -120,8 +120,15 @@ impl Reach {
         if !grafts.is_empty() || was_mounted {
             points.map(|points| points.add(&plan)).transpose().cannot("note the mount points")?;
             let gone = deleted.filter(|_| was_mounted).map(|inode| (RawPath(real), inode));
+            let absorbed =
+                self.mounted.extract_if(|mount| mount.1 && is_beneath(&mount.0) && mount.0.is_file());
+            let absorbed = absorbed.filter_map(|(path, _)| {
+                let facts = rustix::fs::lstat(&path).ok()?;
+                Some((RawPath(path), (facts.st_dev, facts.st_ino)))
+            });
+            let absorbed = absorbed.collect();
             self.delegate::<Result<()>>(
-                &Chore::Refit(Refit { plan, grafts, gone }),
+                &Chore::Refit(Refit { plan, grafts, gone, absorbed }),
                 self.namespace.as_slice(),
             )?
             .0?;

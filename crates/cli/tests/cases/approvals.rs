@@ -18,9 +18,12 @@ cases! {
             ("cat ~/notes/secret".into(), &in_home),
         ];
         for (reader, target) in readers {
-            let run = w.start(&w.run_line("--ask", &reader));
-            w.answer("approve", &format!("file:read {target}"));
-            run.finish().ok().says(SECRET).says("holdpen approve ").lacks("Permission denied");
+            let run = w.start(&format!("{} 2>$OUT/said", w.run_line("--ask", &reader)));
+            let id = w.request(&format!("file:read {target}"));
+            crate::support::eventually("it says how to answer", || w.read(w.outside.join("said")).contains(&format!("holdpen approve {id}")));
+            w.sh(&format!("holdpen approve {id}")).ok();
+            run.finish().ok().says(SECRET);
+            w.sh("cat $OUT/said").lacks("Permission denied");
         }
         w.run("", "cat ~/notes/secret").fails().says("Permission denied: file read");
     }

@@ -21,6 +21,8 @@ pub struct Refit {
     pub grafts: Vec<usize>,
     /// A path that the host has lost, with the device and inode that it had.
     pub gone: Option<(RawPath, (u64, u64))>,
+    /// Writable files that a new folder takes in, likewise. Linux renames no mount point, even a covered one.
+    pub absorbed: Vec<(RawPath, (u64, u64))>,
 }
 
 const COPY: OpenTreeFlags = OpenTreeFlags::OPEN_TREE_CLONE
@@ -28,7 +30,7 @@ const COPY: OpenTreeFlags = OpenTreeFlags::OPEN_TREE_CLONE
     .union(OpenTreeFlags::AT_EMPTY_PATH);
 
 /// For a process of its own, which ends up in the command's mount namespace.
-pub fn refit(Refit { plan, grafts, gone }: &Refit, namespace: &OwnedFd) -> Result<()> {
+pub fn refit(Refit { plan, grafts, gone, absorbed }: &Refit, namespace: &OwnedFd) -> Result<()> {
     holdpen_sys::process::unshare_namespaces(UnshareFlags::NEWNS).cannot("create a mount namespace")?;
     let aside = mounts::lay_out(plan)?;
     let steps = || grafts.iter().filter_map(|index| plan.steps.get(*index));
@@ -37,9 +39,12 @@ pub fn refit(Refit { plan, grafts, gone }: &Refit, namespace: &OwnedFd) -> Resul
     move_into_link_name_space(namespace.as_fd(), Some(LinkNameSpaceType::Mount))
         .cannot("join the command")?;
     let root = open(CWD, "/".as_ref()).cannot("open the command's root")?;
+    let absorbed: Vec<OwnedFd> =
+        absorbed.iter().filter_map(|(path, inode)| open_mounted(&root, path, *inode)).collect();
     for (step, tree) in steps().zip(trees) {
         graft(plan, &root, step, tree).cannot(format_args!("add {} to the sandbox", step.path))?;
     }
+    absorbed.iter().for_each(|mounted| drop(detach(mounted)));
     // A name that stays shows only what was approved before.
     let _ = gone.as_ref().map(|(path, inode)| remove(plan, &root, path, *inode));
     Ok(())
@@ -83,14 +88,21 @@ fn unsealed<'a>(plan: &Plan, root: &OwnedFd, path: &'a Path) -> io::Result<(Buil
     Ok((Builder::new(plan.identity, copy), path.strip_prefix(top).map_err(io::Error::other)?))
 }
 
+/// After a rename inside, the path could name a cover.
+fn open_mounted(root: &OwnedFd, path: &Path, inode: (u64, u64)) -> Option<OwnedFd> {
+    let is_it =
+        |mounted: &OwnedFd| fs::fstat(mounted).is_ok_and(|facts| (facts.st_dev, facts.st_ino) == inode);
+    open(root, relative(path)).ok().filter(is_it)
+}
+
+fn detach(mounted: &OwnedFd) -> io::Result<()> {
+    Ok(mount::unmount(format!("/proc/self/fd/{}", mounted.as_raw_fd()), UnmountFlags::DETACH)?)
+}
+
 fn remove(plan: &Plan, root: &OwnedFd, path: &Path, inode: (u64, u64)) -> io::Result<()> {
-    let mounted = open(root, relative(path))?;
+    let Some(mounted) = open_mounted(root, path, inode) else { return Ok(()) };
     let facts = fs::fstat(&mounted)?;
-    // After a rename inside, the path could name a cover.
-    if (facts.st_dev, facts.st_ino) != inode {
-        return Ok(());
-    }
-    mount::unmount(format!("/proc/self/fd/{}", mounted.as_raw_fd()), UnmountFlags::DETACH)?;
+    detach(&mounted)?;
     let plain = || Ok::<_, io::Error>((Builder::new(plan.identity, root.try_clone()?), relative(path)));
     let (builder, path) = unsealed(plan, root, path).or_else(|_| plain())?;
     let is_folder = FileType::from_raw_mode(facts.st_mode) == FileType::Directory;

@@ -23,7 +23,9 @@ impl Trap<'_> {
             .judge(&from, Intent::Use(Access::Delete))
             .then(|| self.judge(&to, Intent::WriteOrMake))
             .then(|| self.judge_contents(from.real(), to.real()));
-        judgement = judgement.then(|| self.want_inside(&to, Access::Write)).then(|| self.want_common_folder(&from, &to));
+        judgement = judgement
+            .then(|| self.want_inside(&to, Access::Write))
+            .then(|| self.want_common_folder(&from, &to));
         if flags as u32 & libc::RENAME_EXCHANGE != 0 {
             judgement = judgement
                 .then(|| self.judge(&from, Intent::WriteOrMake))

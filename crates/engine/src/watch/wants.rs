@@ -129,12 +129,17 @@ impl Trap<'_> {
             let common = from.ancestors().find(|up| to.starts_with(up))?;
             let is_in_approved = |path: &Path| {
                 let top = path.ancestors().skip(1).find(|up| up.parent() == Some(common));
-                top.is_some_and(|top| self.rules.permissions.is_approved(&Approval::of_file(Access::Write, top)))
+                top.is_some_and(|top| {
+                    self.rules.permissions.is_approved(&Approval::of_file(Access::Write, top))
+                })
             };
-            let is_apart = self.rules.files.zone(common) != Zone::Write && is_in_approved(from) && is_in_approved(to);
+            let is_apart =
+                self.rules.files.zone(common) != Zone::Write && is_in_approved(from) && is_in_approved(to);
             let opening = is_apart.then(|| self.survey.opening(Access::Write, common))??;
             let what = "needs the whole folder, to move a file within it";
-            self.answer_to(&opening.approval).is_none().then(|| self.want(opening.approval, what, common, Deed::Nothing))
+            self.answer_to(&opening.approval)
+                .is_none()
+                .then(|| self.want(opening.approval, what, common, Deed::Nothing))
         };
         wanted().unwrap_or(Judgement::Allowed)
     }
