@@ -40,7 +40,7 @@ pub fn has_more(source: impl AsFd) -> bool {
 /// Writes everything, even where another process has made the descriptor non-blocking.
 pub fn write_all(descriptor: impl AsFd, mut bytes: &[u8]) -> io::Result<()> {
     while !bytes.is_empty() {
-        match rustix::io::write(&descriptor, bytes) {
+        match rustix::io::write(descriptor.as_fd(), bytes) {
             Ok(written) => bytes = &bytes[written..],
             Err(Errno::AGAIN | Errno::INTR) => drop(ready([(descriptor.as_fd(), PollFlags::OUT)], None)?),
             Err(error) => return Err(error.into()),

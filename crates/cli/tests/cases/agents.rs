@@ -21,7 +21,8 @@ fn ask(w: &World, profile: &str, variables: &str, line: &str, job: &str) -> Ran 
     let keys = "ANTHROPIC_API_KEY=dummy-key CODEX_API_KEY=dummy-key GEMINI_API_KEY=dummy-key";
     let ran = w.sh(&format!("PATH=$PATH:{installed}/bin:{installed}/aider/bin {keys} holdpen run --profile {profile} {API}{nowhere} {variables} -- {line}"));
     assert!(w.has(w.outside.join("requests")), "it never called its API: {ran:?}");
-    ran.lacks("Risk score")
+    // An agent's own start must alarm nobody.
+    if job.contains(".ssh") { ran.says("credential-access") } else { ran.lacks("Risk score") }
 }
 
 fn as_user(case: impl FnOnce(&World) + Send) {
