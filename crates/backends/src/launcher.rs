@@ -11,6 +11,7 @@ use holdpen_model::command::Invocation;
 use holdpen_model::link::{Launch, Limits, Process};
 use holdpen_model::policy::{Approval, PermissionType, Policy};
 use holdpen_model::text::show;
+use holdpen_model::units::{GIB, MIB};
 use holdpen_model::{Context, Error, ErrorCode, Result};
 
 pub trait Launcher: Send + Sync {
@@ -35,6 +36,14 @@ pub trait Launcher: Send + Sync {
     }
 
     fn set_limits(&self, _limits: &Limits) {}
+
+    /// No more engines will be asked for.
+    fn part(&self) {}
+}
+
+/// A container's own limit kills the engine too, after which nobody can name the cause. So it lies well above ours.
+pub fn memory_backstop(limit: u64) -> u64 {
+    limit.saturating_mul(2).clamp(256 * MIB, 1 << 49) + GIB
 }
 
 /// A backend's own program. It runs outside the wall, so no folder that a command may write is searched,

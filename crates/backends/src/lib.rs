@@ -4,7 +4,9 @@
 #[cfg(target_os = "linux")]
 pub mod agent;
 mod docker;
+pub mod errand;
 mod firejail;
+mod kubernetes;
 mod launcher;
 mod remote;
 #[cfg_attr(not(target_os = "linux"), allow(dead_code))]
@@ -21,9 +23,11 @@ use holdpen_model::backend::{Backend, Isolation, Placement};
 use holdpen_model::command::Invocation;
 use holdpen_model::link::{Engine, Launch, Setup};
 use holdpen_model::policy::{Defaults, Policy, QuotaKind};
-use holdpen_model::sandbox::{Sandbox, Site};
+use holdpen_model::sandbox::{Sandbox, Site, Status};
 
 use docker::Docker;
+use errand::Runner;
+pub use kubernetes::{Wanted, no_snapshots, sweep};
 use launcher::{Launcher, Tool};
 use remote::RemoteEngine;
 
@@ -31,6 +35,10 @@ use remote::RemoteEngine;
 pub const WORD: &str = "__engine";
 /// The same for the first process of a container that lasts.
 pub const IDLE_WORD: &str = "__idle";
+/// The same for that of a pod for one run.
+pub const IDLE_ONCE_WORD: &str = "__idle-once";
+/// The same for a container that puts the engine in place.
+pub const PLANT_WORD: &str = "__plant";
 
 static PROGRESS: OnceLock<fn(&str)> = OnceLock::new();
 
@@ -47,6 +55,8 @@ pub fn tell(progress: &str) {
 pub struct Place<'a> {
     pub sandbox: &'a Sandbox,
     pub site: Site,
+    /// The state folder on this machine.
+    pub state: PathBuf,
     /// Finds the Linux `holdpen` that is the engine elsewhere.
     pub engine_file: fn() -> Result<PathBuf>,
 }
@@ -82,6 +92,7 @@ impl Place<'_> {
             Backend::Docker => Box::new(docker::Container::new(self)?),
             Backend::Firejail => Box::new(firejail::Firejail::new(self)?),
             Backend::Wsl => Box::new(wsl::Wsl::new(self)?),
+            Backend::Kubernetes => Box::new(kubernetes::Pod::new(self)?),
             _ => return Ok(None),
         };
         RemoteEngine::new(launcher, self.setup()).map(Some)
@@ -92,14 +103,23 @@ impl Place<'_> {
         self.remote()?.map_or_else(|| start_here(self.setup(), early), |engine| Ok(Box::new(engine)))
     }
 
-    /// For a new sandbox: makes what it needs, and sees that an engine answers there.
-    pub fn provide(&self, invocation: &Invocation) -> Result<()> {
+    /// For a new sandbox: makes what it needs, sees that an engine answers there, and lets `furnish` at its files.
+    pub fn provide<T>(
+        &self,
+        invocation: &Invocation,
+        furnish: impl FnOnce(&Runner<'_>) -> Result<T>,
+    ) -> Result<T> {
         let Some(engine) = self.remote()? else {
-            return holdpen_engine::probe::require(self.setup().isolation);
+            return holdpen_engine::probe::require(self.setup().isolation)
+                .and_then(|()| furnish(&Runner::Here));
         };
-        let answered = engine.connect(&Launch { command_id: 0, policy: &self.sandbox.policy, invocation });
-        engine.stop();
-        answered.map(drop)
+        let mut runner = Runner::Here;
+        if self.sandbox.backend().is_afar() {
+            kubernetes::Pod::new(self)?.make_claim()?;
+            runner = Runner::Engine(Box::new(|| Ok((engine.open_errand()?.into(), Box::new(())))));
+        }
+        engine.connect(&Launch { command_id: 0, policy: &self.sandbox.policy, invocation })?;
+        furnish(&runner)
     }
 }
 
@@ -126,14 +146,25 @@ pub fn spell_paths(policy: &Policy, paths: OsString) -> OsString {
 
 /// Fixes what the placement of a new sandbox leaves open, so that it stays where it was made.
 pub fn settle(policy: &mut Policy) -> Result<()> {
-    policy.settings.placement.check()?;
+    policy.settings.placement.check().and_then(|()| check_rules(policy))?;
     match policy.settings.placement.backend {
+        Backend::Kubernetes => policy.settings.placement.cluster = kubernetes::find_cluster(policy)?,
         Backend::Docker => policy.settings.placement.docker_host = Some(docker::find_daemon(policy)?),
         Backend::Wsl => policy.settings.placement.distribution = Some(wsl::find_distribution(policy)?),
         _ if !cfg!(target_os = "linux") => holdpen_engine::probe::require(None)?,
         _ => {}
     }
     Ok(())
+}
+
+/// Refuses the rules that its backend cannot have.
+pub fn check_rules(policy: &Policy) -> Result<()> {
+    if policy.settings.placement.backend.is_afar() { kubernetes::check_rules(policy) } else { Ok(()) }
+}
+
+/// Whether or not it runs now.
+pub fn pod_name(sandbox: &Sandbox) -> Option<String> {
+    sandbox.backend().is_afar().then(|| kubernetes::pod_name(&sandbox.id))
 }
 
 fn docker_of(sandbox: &Sandbox) -> Result<Option<Docker>> {
@@ -145,8 +176,11 @@ pub fn container_id(sandbox: &Sandbox) -> Option<String> {
     Some(docker_of(sandbox).ok()??.find(&sandbox.id).ok()??.id)
 }
 
-/// Removes the sandbox's container, if it has one. Its next command makes another.
+/// Removes the sandbox's container or pod, if it has one, and the claim of a destroyed one.
 pub fn release(sandbox: &Sandbox) -> Result<()> {
+    if sandbox.backend().is_afar() {
+        return kubernetes::release(sandbox, sandbox.status != Status::Destroyed);
+    }
     docker_of(sandbox)?.map_or(Ok(()), |docker| docker.remove(&sandbox.id))
 }
 
@@ -166,6 +200,7 @@ pub fn available() -> Vec<Backend> {
         (Backend::Docker, docker::PROGRAM),
         (Backend::Firejail, firejail::PROGRAM),
         (Backend::Wsl, wsl::PROGRAM),
+        (Backend::Kubernetes, kubernetes::PROGRAM),
     ];
     let installed = tools.into_iter().filter(|(_, name)| Tool::search(name, &Policy::default()).is_some());
     let native = holdpen_engine::probe::require(None).is_ok().then_some(Backend::Native);

@@ -23,7 +23,11 @@ fn main() {
         #[cfg(target_os = "linux")]
         [_, word] if word == agent::WORD => std::process::exit(agent::main()),
         #[cfg(target_os = "linux")]
-        [_, word] if word == agent::IDLE_WORD => std::process::exit(agent::idle()),
+        [_, word] if word == agent::IDLE_WORD || word == agent::IDLE_ONCE_WORD => {
+            std::process::exit(agent::idle(word == agent::IDLE_ONCE_WORD))
+        }
+        #[cfg(target_os = "linux")]
+        [_, word, target] if word == agent::PLANT_WORD => std::process::exit(agent::plant(target.as_ref())),
         _ => holdpen_backends::on_progress(print::say),
     }
     let Cli { json, command } = Cli::read(words);

@@ -4,14 +4,16 @@ use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use holdpen_model::Result;
+use holdpen_backends::Wanted;
 use holdpen_model::sandbox::Status;
 use holdpen_model::text::show;
 use holdpen_model::time::Timestamp;
+use holdpen_model::{ErrorCode, Result};
 use holdpen_sys::tree;
 use serde::Serialize;
 
 use crate::Manager;
+use crate::making::Making;
 
 /// What a clean-up did.
 #[derive(Clone, Debug, Default, Serialize)]
@@ -66,9 +68,10 @@ impl Manager {
                 Err(cause) => cleaned.errors.push(format!("cannot remove {}: {cause}", show(&folder))),
             }
         }
+        self.remove_strays(&mut cleaned);
         let is_needed = |id: &str| match self.store.sandbox(id) {
             Ok(sandbox) => sandbox.one_off || sandbox.status != Status::Destroyed,
-            Err(error) => error.code != holdpen_model::ErrorCode::WorkspaceNotFound,
+            Err(error) => error.code != ErrorCode::WorkspaceNotFound,
         };
         match holdpen_snapshot::sweep(self.home().root(), &is_needed) {
             Ok(freed) => cleaned.freed_bytes += freed,
@@ -76,6 +79,34 @@ impl Manager {
         }
         self.store.tidy();
         Ok(cleaned)
+    }
+
+    /// The pods and claims that no sandbox needs, and whatever a killed `create` has left.
+    fn remove_strays(&self, cleaned: &mut Cleaned) {
+        let (home, abandoned) = (self.home(), Making::abandoned(self.home()));
+        let is_unknown =
+            |id: &str| self.store.sandbox(id).is_err_and(|error| error.code == ErrorCode::WorkspaceNotFound);
+        // Asked in this order, since a record comes before its mark or its lease goes.
+        let wanted = |id: &str| match abandoned.iter().any(|making| making.id == id) {
+            true if is_unknown(id) => Wanted::Nothing,
+            false if Making::exists(home, id) || home.leased_ids().iter().any(|live| live == id) => {
+                Wanted::Everything
+            }
+            _ => match self.store.sandbox(id) {
+                Ok(sandbox) if sandbox.status == Status::Destroyed => Wanted::Nothing,
+                // A claim that the database has never heard of may be all that is left of someone's work.
+                Err(_) if is_unknown(id) => Wanted::Files,
+                _ => Wanted::Everything,
+            },
+        };
+        let errors = holdpen_backends::sweep(home.root(), &wanted);
+        for making in abandoned.into_iter().filter(|_| errors.is_empty()) {
+            if is_unknown(&making.id) {
+                cleaned.freed_bytes += tree::remove(&home.sandbox(&making.id)).unwrap_or(0);
+            }
+            making.end();
+        }
+        cleaned.errors.extend(errors.into_iter().map(|error| error.message));
     }
 
     /// The folders that no sandbox needs: what a failed `destroy` left, and the homes of forgotten runs.

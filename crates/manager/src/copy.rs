@@ -1,24 +1,17 @@
-//! Copies between the host and a workspace. A command may be swapping links in it meanwhile, so all
-//! goes through folder handles, links are copied as links, and nothing is opened that could block.
+//! Copies between the host and a workspace: one side packs the tree, and the other unpacks it.
 
-use std::ffi::OsStr;
-use std::io::{self, ErrorKind};
+use std::io::{self, BufReader, BufWriter, ErrorKind};
 use std::path::Path;
 
-use cap_fs_ext::DirExt;
-use cap_std::ambient_authority;
-use cap_std::fs::Dir;
+use holdpen_backends::errand::{End, Errand, Runner, Unpacked};
 use holdpen_model::audit::{Action, Draft};
 use holdpen_model::sandbox::Sandbox;
 use holdpen_model::text::{encode, show};
 use holdpen_model::time::Timestamp;
-use holdpen_model::{Error, ErrorCode, Result};
-use holdpen_sys::handles;
+use holdpen_model::{Context, Error, ErrorCode, RawPath, RawString, Result};
 use serde_json::json;
 
 use crate::Manager;
-
-const DEEPEST: usize = 256;
 
 /// Which way a copy goes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -49,37 +42,20 @@ impl Manager {
             writer.append(&sandbox.id, &[Draft::new(action, encode(target), &details)])
         })?;
 
-        let mut copied = Copied::default();
-        let mut transfer = || {
-            let workspace = Dir::open_ambient_dir(&sandbox.root_path, ambient_authority())?;
-            let open_inner = |path: &Path| workspace.open_dir(path);
-            let open_host = |path: &Path| Dir::open_ambient_dir(path, ambient_authority());
-            match direction {
-                Direction::In => {
-                    // The user named this path, so a link at its end means what it leads to.
-                    let real =
-                        if host.is_symlink() { host.canonicalize()? } else { Path::new(".").join(host) };
-                    let name = host.file_name().filter(|_| !means_contents(host));
-                    copy(&real, name, &open_host, &inner, &open_inner, &mut copied)
-                }
-                Direction::Out => {
-                    let name = inner.file_name().filter(|_| !means_contents(&inner));
-                    copy(&inner, name, &open_inner, &Path::new(".").join(host), &open_host, &mut copied)
-                }
-            }
-        };
-        transfer().map_err(|cause| {
-            let is_missing = cause.kind() == ErrorKind::NotFound;
-            let code = if is_missing { ErrorCode::FileNotFound } else { ErrorCode::FileWriteFailed };
-            let (inner, host, root) = (show(&inner), show(host), &sandbox.root_path);
-            let (from, to) = if direction == Direction::In { (host, inner) } else { (inner, host) };
-            let fix = if is_missing {
-                "check the source, and the folder that it goes to".into()
-            } else {
-                format!("a sandbox's path must lie in {root}")
-            };
-            Error::new(code, format!("cannot copy {from} to {to}: {cause}; {fix}"))
-        })?;
+        let copied = transfer(&self.runner(sandbox), &sandbox.root_path, direction, &inner, host)?.map_err(
+            |cause| {
+                let is_missing = cause.kind() == ErrorKind::NotFound;
+                let code = if is_missing { ErrorCode::FileNotFound } else { ErrorCode::FileWriteFailed };
+                let (inner, host, root) = (show(&inner), show(host), &sandbox.root_path);
+                let (from, to) = if direction == Direction::In { (host, inner) } else { (inner, host) };
+                let fix = if is_missing {
+                    "check the source, and the folder that it goes to".into()
+                } else {
+                    format!("a sandbox's path must lie in {root}")
+                };
+                Error::new(code, format!("cannot copy {from} to {to}: {cause}; {fix}"))
+            },
+        )?;
         if direction == Direction::In {
             self.charge_storage(&sandbox.id, copied.growth)?;
         }
@@ -87,74 +63,52 @@ impl Manager {
     }
 }
 
-#[derive(Default)]
-struct Copied {
-    left_out: Vec<String>,
-    /// The bytes written, less those replaced.
-    growth: i64,
-}
-
 fn means_contents(path: &Path) -> bool {
     matches!(path.as_os_str().as_encoded_bytes(), [.., last, b'.'] if std::path::is_separator(char::from(*last)))
 }
 
-type Opener<'a> = &'a dyn Fn(&Path) -> io::Result<Dir>;
-
-/// Without a `name`, the source is a folder whose contents are meant.
-fn copy(
-    source: &Path,
-    name: Option<&OsStr>,
-    open_source: Opener<'_>,
-    destination: &Path,
-    open_destination: Opener<'_>,
-    copied: &mut Copied,
-) -> io::Result<()> {
-    let (from, old_name) = match name.and(source.parent().zip(source.file_name())) {
-        Some((folder, name)) => (open_source(folder)?, name),
-        None => (open_source(source)?, OsStr::new(".")),
+/// `runner` does the workspace's side.
+pub(crate) fn transfer(
+    runner: &Runner<'_>,
+    workspace: &Path,
+    direction: Direction,
+    inner: &Path,
+    host: &Path,
+) -> Result<io::Result<Unpacked>> {
+    let named = if direction == Direction::In { host } else { inner };
+    let name = named.file_name().filter(|_| !means_contents(named)).map(RawString::new);
+    // The user named this path, so a link at its end means what it leads to.
+    let real = (direction == Direction::In && host.is_symlink()).then(|| host.canonicalize());
+    let outside = match real.unwrap_or_else(|| Ok(Path::new(".").join(host))) {
+        Ok(path) => End { root: None, path: RawPath(path) },
+        Err(cause) => return Ok(Err(cause)),
     };
-    let (to, new_name) =
-        match (open_destination(destination), destination.parent().zip(destination.file_name())) {
-            (Ok(folder), _) => (folder, name.unwrap_or(".".as_ref())),
-            (Err(cause), _)
-                if destination.as_os_str().as_encoded_bytes().ends_with(b"/") && !from.is_dir(old_name) =>
-            {
-                return Err(cause);
-            }
-            (Err(_), Some((folder, name))) => (open_destination(folder)?, name),
-            (Err(cause), None) => return Err(cause),
-        };
-    copy_entry((&from, old_name), (&to, new_name), DEEPEST, copied)
+    let inside = End { root: Some(RawPath::new(workspace)), path: RawPath::new(inner) };
+    let (source, destination) =
+        if direction == Direction::In { (outside, inside) } else { (inside, outside) };
+    let ((input, output), is_whole) = (io::pipe().cannot("make a pipe")?, name.is_some());
+    let pack = move |by: &Runner<'_>| {
+        by.run_with::<()>(Errand::Pack { source, is_whole }, &mut io::empty(), &mut BufWriter::new(output))
+    };
+    let unpack = move |by: &Runner<'_>| {
+        by.run_with(Errand::Unpack { destination, name }, &mut BufReader::new(input), &mut io::sink())
+    };
+    let (packed, unpacked) = match direction {
+        Direction::In => beside(pack, || unpack(runner))?,
+        Direction::Out => beside(unpack, || pack(runner)).map(|(unpacked, packed)| (packed, unpacked))?,
+    };
+    // When one side fails, the other only sees its pipe close.
+    match (packed?, unpacked?) {
+        (Err(cause), _) if cause.kind() != ErrorKind::BrokenPipe => Ok(Err(cause)),
+        (_, unpacked) => Ok(unpacked),
+    }
 }
 
-fn copy_entry(
-    (from, old_name): (&Dir, &OsStr),
-    (to, new_name): (&Dir, &OsStr),
-    depth_left: usize,
-    copied: &mut Copied,
-) -> io::Result<()> {
-    let facts = from.symlink_metadata(old_name)?;
-    if facts.is_dir() {
-        let depth_left =
-            depth_left.checked_sub(1).ok_or_else(|| io::Error::other("it is nested too deeply"))?;
-        let from = from.open_dir_nofollow(old_name)?;
-        let names: Vec<_> = from.entries()?.map(|entry| Ok(entry?.file_name())).collect::<io::Result<_>>()?;
-        to.create_dir(new_name).or_else(|cause| if to.is_dir(new_name) { Ok(()) } else { Err(cause) })?;
-        let to = to.open_dir_nofollow(new_name)?;
-        return names.iter().try_for_each(|name| copy_entry((&from, name), (&to, name), depth_left, copied));
-    }
-    let draft = format!(".holdpen-{}", uuid::Uuid::new_v4());
-    let written = if facts.is_symlink() {
-        from.read_link_contents(old_name).and_then(|target| handles::make_link(to, &target, &draft))
-    } else if facts.is_file() {
-        let mut old = from.open_with(old_name, &handles::reading())?;
-        let mut new = to.open_with(&draft, &handles::creating(Some(&facts)))?;
-        io::copy(&mut io::Read::take(&mut old, facts.len()), &mut new).map(drop)
-    } else {
-        copied.left_out.push(show(old_name));
-        return Ok(());
-    };
-    let size = |name: &OsStr| to.symlink_metadata(name).map_or(0, |facts| handles::bytes_taken(&facts));
-    copied.growth += size(draft.as_ref()) - size(new_name);
-    written.and_then(|()| to.rename(&draft, to, new_name)).inspect_err(|_| drop(to.remove_file(&draft)))
+fn beside<H: Send + 'static, T>(
+    here: impl FnOnce(&Runner<'_>) -> H + Send + 'static,
+    there: impl FnOnce() -> T,
+) -> Result<(H, T)> {
+    let thread = std::thread::Builder::new().spawn(|| here(&Runner::Here)).cannot("start a thread")?;
+    let theirs = there();
+    Ok((thread.join().map_err(|_| Error::failed("the copy broke off"))?, theirs))
 }

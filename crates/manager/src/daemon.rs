@@ -34,10 +34,13 @@ pub(crate) fn program() -> Result<std::path::PathBuf> {
 }
 
 /// Returns once it answers, or with `false` if another process holds the sandbox.
-pub(crate) fn spawn(home: &StateHome, id: &str) -> Result<bool> {
+pub(crate) fn spawn(home: &StateHome, sandbox: &crate::Sandbox) -> Result<bool> {
+    // A cluster's login may need any variable, and no command of a pod runs on this machine.
+    let for_kubectl = std::env::vars_os().filter(|_| sandbox.backend().is_afar());
     let started = child::keep_apart(&mut Command::new(program()?))
-        .args([WORD, id])
+        .args([WORD, &sandbox.id])
         .env_clear()
+        .envs(for_kubectl)
         .env("HOLDPEN_HOME", home.named())
         .envs(
             PASSED_ON

@@ -31,9 +31,12 @@ pub struct Diagnosis {
 }
 
 /// Without starting a sandbox.
-pub fn looks_fit() -> bool {
-    let has_backend = || holdpen_backends::available().contains(&Backend::OF_THIS_HOST);
-    kernel_checks(None).iter().all(|check| check.ok || !check.required) && (IS_LINUX || has_backend())
+pub fn looks_fit(backend: Backend) -> bool {
+    match backend {
+        Backend::Native => IS_LINUX && kernel_checks(None).iter().all(|check| check.ok || !check.required),
+        Backend::None => IS_LINUX,
+        other => holdpen_backends::available().contains(&other),
+    }
 }
 
 pub fn diagnose() -> Diagnosis {

@@ -7,7 +7,7 @@ use std::path::Path;
 use globset::GlobBuilder;
 use holdpen_model::git_config;
 
-use crate::Surroundings;
+use crate::{Sandbox, Surroundings};
 
 const BEGIN: &str = "# holdpen keeps the next lines\n";
 const END: &str = "# end of holdpen's lines\n";
@@ -22,7 +22,16 @@ struct Identity {
 }
 
 /// The block comes first in the file, so that a name set inside the sandbox wins.
-pub fn seed(home_store: &Path, project: &Path, surroundings: &Surroundings) {
+pub fn seed(home_store: &Path, sandbox: &Sandbox, surroundings: &Surroundings) {
+    if !sandbox.backend().is_afar()
+        && let Some(block) = settings(&sandbox.origin, surroundings)
+    {
+        // Where a command has put something else in the file's place, git says that it lacks a name.
+        let _ = put_first(&home_store.join(".gitconfig"), &block);
+    }
+}
+
+pub fn settings(project: &Path, surroundings: &Surroundings) -> Option<String> {
     let home = &surroundings.folders.home;
 
     let files = match surroundings.variable("GIT_CONFIG_GLOBAL") {
@@ -33,10 +42,7 @@ pub fn seed(home_store: &Path, project: &Path, surroundings: &Surroundings) {
     for file in files {
         identity.read(&file, home, project, MOST_INCLUDES);
     }
-    if let Some(block) = identity.block() {
-        // Where a command has put something else in the file's place, git says that it lacks a name.
-        let _ = put_first(&home_store.join(".gitconfig"), &block);
-    }
+    identity.block()
 }
 
 impl Identity {

@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::sync::OnceLock;
 
+use holdpen_backends::errand::{Errand, Runner};
 use holdpen_model::RawPath;
 use holdpen_model::backend::Machine;
 use holdpen_model::policy::{Layout, Policy};
@@ -87,7 +88,7 @@ pub(crate) struct Python {
 
 impl Python {
     /// The interpreter behind the `python3` on `PATH`, which may be a shim or another environment's.
-    pub fn find(policy: &Policy, surroundings: &Surroundings) -> Option<Self> {
+    pub fn find(policy: &Policy, surroundings: &Surroundings, runner: &Runner<'_>) -> Option<Self> {
         // Windows cannot make the links of an environment, which lead to a path of Linux.
         if cfg!(windows) {
             return None;
@@ -95,7 +96,9 @@ impl Python {
         let read = |said: &[u8]| {
             serde_json::from_slice(said).ok().map(|(program, version)| Self { program, version })
         };
-        if policy.settings.placement.backend.machine() != Machine::Host {
+        if let Runner::Engine(_) = runner {
+            return read(runner.run::<String>(Errand::AskPython(ASK_PYTHON.into())).ok()?.ok()?.as_bytes());
+        } else if policy.settings.placement.backend.machine() != Machine::Host {
             return read(&holdpen_backends::ask_guest_python(policy, ASK_PYTHON)?);
         }
         static FOUND: OnceLock<Option<Python>> = OnceLock::new();

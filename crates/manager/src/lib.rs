@@ -29,6 +29,7 @@ mod lifecycle;
 mod live;
 #[doc(hidden)]
 pub mod logs;
+mod making;
 mod placement;
 mod profiles;
 mod registries;

@@ -3,20 +3,24 @@
 use std::fs;
 use std::io::{ErrorKind, Write};
 
+use holdpen_backends::errand::{Errand, Runner};
 use holdpen_model::audit::{Action, Draft};
+use holdpen_model::backend::POD_FILES;
 use holdpen_model::policy::{Defaults, EnvValues, Layout, PolicyBuilder, QuotaLayer};
-use holdpen_model::sandbox::{Sandbox, Usage};
+use holdpen_model::sandbox::{Sandbox, Status, Usage};
 use holdpen_model::text::show;
 use holdpen_model::time::Timestamp;
-use holdpen_model::{Context, Error, ErrorCode, Result};
+use holdpen_model::{Context, Error, ErrorCode, RawPath, Result};
 use holdpen_supervisor::client::Client;
 use holdpen_supervisor::reserve_ports;
 use holdpen_sys::tree;
 use serde_json::json;
 
+use crate::copy::transfer;
 use crate::layout::{Folders, Python};
+use crate::making::Making;
 use crate::placement::place;
-use crate::{Backend, Job, Manager, Sources};
+use crate::{Backend, Direction, Job, Manager, Sources};
 
 const LONGEST_NAME: usize = 1024;
 
@@ -49,24 +53,33 @@ impl Manager {
         if name.trim().is_empty() || name.len() > LONGEST_NAME {
             return Err(Error::invalid(format!("give the sandbox a name of 1 to {LONGEST_NAME} bytes")));
         }
-        let (id, folders) = (uuid::Uuid::new_v4().to_string(), &self.surroundings.folders);
-        let own = self.home().sandbox(&id);
-        let mut builder = PolicyBuilder::new(defaults, &own.join("workspace"), folders.clone());
+        let (id, backend) =
+            (uuid::Uuid::new_v4().to_string(), sources.backend.unwrap_or(Backend::OF_THIS_HOST));
+        let (own, folders) = (self.home().sandbox(&id), self.surroundings.folders_under(backend));
+        let workspace = if backend.is_afar() { folders.current.clone() } else { own.join("workspace") };
+        let mut builder = PolicyBuilder::new(defaults, &workspace, folders);
         sources.build(&mut builder, &self.surroundings)?;
         let (mut policy, values) = builder.finish()?;
         holdpen_backends::settle(&mut policy)?;
-        let mut sandbox = Sandbox::new(id, name.to_owned(), policy, &own.join("workspace"), &folders.current);
+        let mut sandbox =
+            Sandbox::new(id, name.to_owned(), policy, &workspace, &self.surroundings.folders.current);
         sandbox.owner = self.owner.clone().unwrap_or(sandbox.owner);
-        let python =
-            (defaults == Defaults::Workspace).then(|| Python::find(&sandbox.policy, &self.surroundings));
-        sandbox.policy.settings.layout =
-            python.as_ref().map(|python| Layout { python: python.as_ref().map(Python::folder) });
         reserve_ports(&mut sandbox)?;
-        let made = self
-            .furnish(&sandbox, python, &values)
-            .and_then(|()| self.store.write(|writer| writer.insert(&sandbox)));
-        if made.is_err() && self.store.sandbox(&sandbox.id).is_err() {
-            let _ = holdpen_backends::release(&sandbox);
+
+        // If this process is killed, the mark without its lock tells `cleanup` that nobody has used the sandbox.
+        let making = Making::begin(self.home(), &sandbox.id)?;
+        let made = self.furnish(&sandbox, defaults == Defaults::Workspace, &values).and_then(|layout| {
+            sandbox.policy.settings.layout = layout;
+            self.store.write(|writer| writer.insert(&sandbox))
+        });
+        let is_lost = made.is_err() && self.store.sandbox(&sandbox.id).is_err();
+        // A cluster that has refused or not answered has nothing of it, or else `cleanup` finds that.
+        if !is_lost
+            || holdpen_backends::release(&Sandbox { status: Status::Destroyed, ..sandbox.clone() }).is_ok()
+        {
+            making.end();
+        }
+        if is_lost {
             let _ = tree::remove(&own);
         }
         made?;
@@ -77,26 +90,39 @@ impl Manager {
     }
 
     /// Makes all that a new sandbox has besides its record.
-    fn furnish(&self, sandbox: &Sandbox, python: Option<Option<Python>>, values: &EnvValues) -> Result<()> {
+    fn furnish(&self, sandbox: &Sandbox, has_layout: bool, values: &EnvValues) -> Result<Option<Layout>> {
         let own = self.home().sandbox(&sandbox.id);
-        ["workspace", "home", "tmp", "logs"].iter().try_for_each(|name| self.home().make(&own.join(name)))?;
-        python
-            .map(|python| Folders::of(&sandbox.root_path).make(python.as_ref()))
-            .transpose()
-            .map_err(|cause| self.home().trouble(cause))?;
+        let folders: &[&str] =
+            if sandbox.backend().is_afar() { &["logs"] } else { &["workspace", "home", "tmp", "logs"] };
+        folders.iter().try_for_each(|name| self.home().make(&own.join(name)))?;
         self.save_values(&sandbox.id, values)?;
         let trial = self.surroundings.invocation(
             sandbox,
             values,
             Job { argv: vec!["/bin/sh".into()], ..Job::default() },
         );
-        place(self.home(), sandbox).provide(&trial)
+        place(self.home(), sandbox)
+            .provide(&trial, |runner| has_layout.then(|| self.lay_out(sandbox, runner)).transpose())
+    }
+
+    fn lay_out(&self, sandbox: &Sandbox, runner: &Runner<'_>) -> Result<Layout> {
+        let python = Python::find(&sandbox.policy, &self.surroundings, runner);
+        let here = self.home().sandbox(&sandbox.id).join("workspace");
+        self.home().make(&here)?;
+        Folders::of(&here).make(python.as_ref()).map_err(|cause| self.home().trouble(cause))?;
+        if sandbox.backend().is_afar() {
+            transfer(runner, &sandbox.root_path, Direction::In, ".".as_ref(), &here.join("."))?
+                .cannot("lay out the workspace")?;
+            tree::remove(&here).map_err(|cause| self.home().trouble(cause))?;
+        }
+        Ok(Layout { python: python.as_ref().map(Python::folder) })
     }
 
     /// Takes effect at once. A running command that has lost a path or a system call is ended.
     pub fn change(&self, id: &str, change: Change, sources: Sources) -> Result<Sandbox> {
         self.edit(id, |sandbox| {
-            let (policy, folders) = (sandbox.policy.clone(), self.surroundings.folders.clone());
+            let (policy, folders) =
+                (sandbox.policy.clone(), self.surroundings.folders_under(sandbox.backend()));
             let mut builder = PolicyBuilder::from_stored(policy, self.values(id)?, folders);
             match change {
                 Change::Allow => sources.allow(&mut builder, &self.surroundings)?,
@@ -104,6 +130,7 @@ impl Manager {
             }
             let values;
             (sandbox.policy, values) = builder.finish()?;
+            holdpen_backends::check_rules(&sandbox.policy)?;
             reserve_ports(sandbox)?;
             if sandbox.one_off { Ok(()) } else { self.save_values(id, &values) }
         })
@@ -112,8 +139,10 @@ impl Manager {
     /// Takes effect at once. `reset` zeroes the lifetime counters and the peaks.
     #[doc(hidden)]
     pub fn set_quota(&self, id: &str, changes: &QuotaLayer, reset: bool) -> Result<Sandbox> {
-        self.measured(id)?;
-        let own_files = if reset { tree::size(&self.home().sandbox(id)) } else { 0 };
+        let sandbox = self.measured(id)?;
+        let own = if sandbox.backend().is_afar() { POD_FILES.into() } else { self.home().sandbox(id) };
+        let own_files: u64 =
+            if reset { self.runner(&sandbox).run(Errand::Size(RawPath(own)))?.unwrap_or(0) } else { 0 };
         self.edit(id, |sandbox| {
             sandbox.policy.quota.apply(changes);
             if reset {

@@ -1,22 +1,28 @@
 //! The commands of a stored sandbox, by way of its supervisor.
 
 use std::collections::BTreeMap;
+use std::path::Path;
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
+use holdpen_backends::errand::{Errand, Runner};
+use holdpen_model::backend::POD_LENT;
 use holdpen_model::command::{CommandResult, CommandStatus};
 use holdpen_model::link::Streams;
 use holdpen_model::policy::{Holder, QuotaKind};
 use holdpen_model::sandbox::{Sandbox, Status};
-use holdpen_model::{Error, Result};
+use holdpen_model::text::show;
+use holdpen_model::{Context, Error, RawPath, Result};
 use holdpen_store::Lease;
 use holdpen_supervisor::client::{Attached, Client};
+use sha2::{Digest, Sha256};
 
 use crate::{Job, Manager, daemon, git_identity};
 
 /// How long a supervisor gets to stop by itself, and then to die.
 const STOP_TIME: Duration = Duration::from_secs(5);
 const START_TIME: Duration = Duration::from_secs(15);
+const LARGEST_LENT: u64 = 256 << 20;
 const PAUSE: Duration = Duration::from_millis(2);
 
 impl Manager {
@@ -29,9 +35,40 @@ impl Manager {
         // A program named by its path may be any host file, and whoever wrote the line may not be the user.
         let on_path = job.argv.first().filter(|name| !name.as_encoded_bytes().contains(&b'/'));
         job.programs.extend(on_path.and_then(|name| self.surroundings.program_to_lend(sandbox, name)));
+        if sandbox.backend().is_afar() {
+            self.send_programs(sandbox, &mut job)?;
+        }
         let client = self.wake(sandbox)?;
-        git_identity::seed(&self.home().site(sandbox).home_store, &sandbox.origin, &self.surroundings);
+        git_identity::seed(&self.home().site(sandbox).home_store, sandbox, &self.surroundings);
         client.start(self.surroundings.invocation(sandbox, &self.values(&sandbox.id)?, job), detached)
+    }
+
+    /// Who works on the sandbox's files.
+    pub(crate) fn runner<'a>(&'a self, sandbox: &'a Sandbox) -> Runner<'a> {
+        let connect =
+            || self.wake(sandbox).and_then(|client| Ok((client.open_errand()?, Box::new(client) as _)));
+        if sandbox.backend().is_afar() { Runner::Engine(Box::new(connect)) } else { Runner::Here }
+    }
+
+    /// A pod gets copies of the host files that are lent to a command.
+    fn send_programs(&self, sandbox: &Sandbox, job: &mut Job) -> Result<()> {
+        for program in &mut job.programs {
+            let step = format!("send {} to the pod", show(&*program));
+            let bytes = holdpen_sys::files::read_regular(program, LARGEST_LENT).cannot(&step)?;
+            let folder = format!("{POD_LENT}/{}", hex::encode(&Sha256::digest(&bytes)[..16]));
+            let copy = Path::new(&folder).join(program.file_name().unwrap_or_default());
+            let replace =
+                Errand::Replace { path: RawPath::new(&copy), length: bytes.len() as u64, mode: 0o755 };
+            self.runner(sandbox)
+                .run_with::<i64>(replace, &mut &*bytes, &mut std::io::sink())?
+                .cannot(&step)?;
+            job.argv
+                .iter_mut()
+                .filter(|word| *word == program.as_os_str())
+                .for_each(|word| *word = copy.clone().into());
+            *program = copy;
+        }
+        Ok(())
     }
 
     /// Connects to the sandbox's supervisor, and starts one if there is none.
@@ -42,7 +79,7 @@ impl Manager {
                 return Ok(client);
             }
             // Another is starting or leaving.
-            if !daemon::spawn(self.home(), &sandbox.id)? {
+            if !daemon::spawn(self.home(), sandbox)? {
                 sleep(PAUSE * 5);
             }
         }
@@ -87,13 +124,18 @@ impl Manager {
         holdpen_backends::container_id(sandbox)
     }
 
+    /// The name of its Kubernetes pod, whether or not that runs now.
+    pub fn pod_name(&self, sandbox: &Sandbox) -> Option<String> {
+        holdpen_backends::pod_name(sandbox)
+    }
+
     /// Whether any of its processes lives.
     pub fn is_busy(&self, id: &str) -> Result<bool> {
         let lives = |status| matches!(status, CommandStatus::Running | CommandStatus::Background);
         Ok(self.store.commands(id)?.iter().any(|command| lives(command.status)))
     }
 
-    /// Ends its processes, removes its container if it has one, and keeps its files.
+    /// Ends its processes, removes its container or pod if it has one, and keeps its files.
     pub fn stop(&self, id: &str) -> Result<()> {
         let (started, mut asked) = (Instant::now(), None);
         while started.elapsed() < STOP_TIME * 2 {

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use holdpen_backends::Place;
-use holdpen_model::backend::{Backend, Placement};
+use holdpen_model::backend::{Backend, Cluster, Placement};
 use holdpen_model::policy::{Layer, PermissionsLayer};
 use holdpen_model::{Error, RawPath, Result};
 use holdpen_store::StateHome;
@@ -14,7 +14,7 @@ use crate::{Sandbox, Sources, daemon};
 pub const ENGINE_VARIABLE: &str = "HOLDPEN_ENGINE";
 
 pub fn place<'a>(home: &StateHome, sandbox: &'a Sandbox) -> Place<'a> {
-    Place { sandbox, site: home.site(sandbox), engine_file }
+    Place { sandbox, site: home.site(sandbox), state: home.root().into(), engine_file }
 }
 
 fn engine_file() -> Result<PathBuf> {
@@ -49,7 +49,19 @@ impl Sources {
             docker_host: None,
             distribution: self.distribution.clone(),
             firejail_profile,
+            cluster: self.cluster(),
         })
+    }
+
+    fn cluster(&self) -> Cluster {
+        Cluster {
+            namespace: self.namespace.clone(),
+            storage_class: self.storage_class.clone(),
+            runtime_class: self.runtime_class.clone(),
+            engine_image: self.engine_image.clone(),
+            user: self.pod_user,
+            ..Cluster::default()
+        }
     }
 
     pub(crate) fn check_stays(&self, present: &Placement) -> Result<()> {
@@ -57,7 +69,8 @@ impl Sources {
             || self.isolation.is_some_and(|isolation| Some(isolation) != present.isolation)
             || self.image.is_some()
             || self.distribution.is_some()
-            || self.firejail_profile.is_some();
+            || self.firejail_profile.is_some()
+            || !self.cluster().is_unset();
         match moves {
             true => Err(Error::invalid(
                 "a sandbox stays where it was made; create another, and `holdpen cp` its files",

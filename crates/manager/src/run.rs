@@ -46,6 +46,8 @@ impl OneOff {
     ) -> Result<Self> {
         let surroundings = Surroundings::of_this_process()?;
         let current = &surroundings.folders.current;
+        let backend = sources.backend.unwrap_or(Backend::OF_THIS_HOST);
+        let workspace = surroundings.folders_under(backend).current;
         let (mut policy, values) = policy(sources, &surroundings)?;
         holdpen_backends::settle(&mut policy)?;
         if job.argv.is_empty() {
@@ -53,15 +55,20 @@ impl OneOff {
         }
         let id = uuid::Uuid::new_v4().to_string();
         let name = format!("run-{}", &id[..8]);
-        let mut sandbox = Sandbox { one_off: true, ..Sandbox::new(id, name, policy, current, current) };
+        let mut sandbox = Sandbox { one_off: true, ..Sandbox::new(id, name, policy, &workspace, current) };
         reserve_ports(&mut sandbox)?;
 
         let (place, site) = (place(home, &sandbox), home.site(&sandbox));
         // Its cgroup is noted beside the lease, which is how a repair finds it after a kill.
-        let early_lease = place.wants_cgroup().then(|| Lease::take_new(home, &sandbox.id)).transpose()?;
+        // And only its lease keeps `cleanup` from a pod that has no record yet.
+        let early_lease = (place.wants_cgroup() || backend.is_afar())
+            .then(|| Lease::take_new(home, &sandbox.id))
+            .transpose()?;
         let mut engine = place.start(init)?;
-        home.make(&site.home_store)?;
-        git_identity::seed(&site.home_store, current, &surroundings);
+        if !backend.is_afar() {
+            home.make(&site.home_store)?;
+        }
+        git_identity::seed(&site.home_store, &sandbox, &surroundings);
         job.programs.extend(job.argv.first().and_then(|name| surroundings.program_to_lend(&sandbox, name)));
         let invocation = surroundings.invocation(&sandbox, &values, job);
         let prepared = Prepared::first(&*engine, &sandbox.policy, invocation.clone());
@@ -131,9 +138,13 @@ impl OneOff {
 }
 
 fn policy(sources: Sources, surroundings: &Surroundings) -> Result<(Policy, EnvValues)> {
-    let folders = &surroundings.folders;
+    let backend = sources.backend.unwrap_or(Backend::OF_THIS_HOST);
+    let folders = &surroundings.folders_under(backend);
     let mut builder = PolicyBuilder::new(Defaults::Run, &folders.current, folders.clone());
     sources.build(&mut builder, surroundings)?;
+    if backend.is_afar() {
+        return builder.finish();
+    }
     let keeps_default = builder.keeps_default_grant;
     let is_wide = |home: std::path::PathBuf| home.starts_with(&folders.current);
     if folders.current.parent().is_none() || holdpen_sys::disk::real_path(&folders.home).is_ok_and(is_wide) {

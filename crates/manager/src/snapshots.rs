@@ -63,9 +63,14 @@ fn resolve_all(history: &History<'_>, workspace: &Path, paths: &[PathBuf]) -> Re
     Ok(paths.iter().map(|path| resolved(&workspace.join(path), &roots)).collect())
 }
 
+fn require_near(sandbox: &Sandbox) -> Result<()> {
+    if sandbox.backend().is_afar() { Err(holdpen_backends::no_snapshots()) } else { Ok(()) }
+}
+
 impl Manager {
     /// Records what its writable grants hold, in place of its last snapshot.
     pub fn snapshot(&self, sandbox: &Sandbox) -> Result<Taken> {
+        require_near(sandbox)?;
         sandbox.check_not_destroyed()?;
         self.require_rest(sandbox)?;
         take(&self.store, sandbox, &self.surroundings.folders.home)
@@ -97,6 +102,7 @@ impl Manager {
     }
 
     fn history_of(&self, sandbox: &Sandbox) -> Result<(History<'static>, PathBuf)> {
+        require_near(sandbox)?;
         // A run is over by now, and its folders are the user's.
         if !sandbox.one_off {
             sandbox.check_not_destroyed()?;

@@ -42,12 +42,22 @@ pub struct Sources {
     pub backend: Option<Backend>,
     /// `namespaces` or `landlock`. Without one, the strongest that works.
     pub isolation: Option<Isolation>,
-    /// For `docker`.
+    /// For `docker` and `kubernetes`.
     pub image: Option<String>,
     /// For `wsl`.
     pub distribution: Option<String>,
     /// For `firejail`.
     pub firejail_profile: Option<PathBuf>,
+    /// For `kubernetes`, as are the next four. Without one, that of the current context.
+    pub namespace: Option<String>,
+    /// Without one, the cluster's default.
+    pub storage_class: Option<String>,
+    /// The pod's `runtimeClassName`.
+    pub runtime_class: Option<String>,
+    /// An image with `holdpen` on its `PATH`, which spares sending the engine to each pod.
+    pub engine_image: Option<String>,
+    /// The number of the pod's user. Without one, 1000.
+    pub pod_user: Option<u32>,
 }
 
 impl Sources {

@@ -5,7 +5,7 @@ use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
 
 use holdpen_backends::spell_paths;
-use holdpen_model::backend::{Backend, Machine};
+use holdpen_model::backend::{Backend, Machine, POD_WORKSPACE};
 use holdpen_model::command::{Caller, Invocation, Proxies, SANDBOX_VARIABLE, Wiring};
 use holdpen_model::policy::{EnvRule, EnvValues, Folders};
 use holdpen_model::sandbox::Sandbox;
@@ -115,7 +115,16 @@ impl Surroundings {
         own.into_iter().flatten().chain(self.paths_in("PATH").filter(move |_| is_here))
     }
 
-    pub(crate) fn caller(&self, sandbox: &Sandbox, registries: Registries) -> Caller {
+    /// What the paths of a policy start from.
+    pub(crate) fn folders_under(&self, backend: Backend) -> Folders {
+        let current = if backend.is_afar() { POD_WORKSPACE.into() } else { self.folders.current.clone() };
+        Folders { current, home: self.folders.home.clone() }
+    }
+
+    pub(crate) fn caller(&self, sandbox: &Sandbox, mut registries: Registries) -> Caller {
+        let is_near = !sandbox.backend().is_afar();
+        let identity = (!is_near).then(|| crate::git_identity::settings(&sandbox.origin, self)).flatten();
+        registries.files.extend(identity.map(|text| (RawPath::new("/etc/gitconfig"), text)));
         let python = sandbox.policy.settings.layout.iter().filter_map(|layout| layout.python.clone());
         let certificates = CERTIFICATE_VARIABLES.split(' ').flat_map(|name| self.paths_in(name));
         let rustup = self
@@ -131,8 +140,13 @@ impl Surroundings {
             home: RawPath::new(&self.folders.home),
             user_name: self.variable("USER").and_then(OsStr::to_str).map(str::to_owned),
             path: self.paths_in("PATH").map(RawPath).chain(python).collect(),
-            tool_paths: certificates.chain(rustup).map(RawPath).chain(registries.certificates).collect(),
-            logical_folder: logical_folder.filter(is_here).map(RawPath),
+            tool_paths: certificates
+                .chain(rustup)
+                .map(RawPath)
+                .chain(registries.certificates)
+                .filter(|_| is_near)
+                .collect(),
+            logical_folder: logical_folder.filter(|folder| is_near && is_here(folder)).map(RawPath),
             umask: self.umask,
             settings_files: registries.files,
             proxies: Proxies {
@@ -156,7 +170,8 @@ impl Surroundings {
                 || KEPT.split(' ').chain(CERTIFICATE_VARIABLES.split(' ')).any(|kept| kept == name)
         };
         let is_foreign = |name: &str| {
-            sandbox.backend().machine() != Machine::Host && ["PATH", "RUSTUP_HOME"].contains(&name)
+            (sandbox.backend().machine() != Machine::Host && ["PATH", "RUSTUP_HOME"].contains(&name))
+                || (sandbox.backend().is_afar() && CERTIFICATE_VARIABLES.split(' ').any(|one| one == name))
         };
         let kept = self.variables.iter().filter(|(name, _)| is_kept(name) && !is_foreign(name));
         let mut env: EnvValues = kept.map(|(name, value)| (name.clone(), RawString::new(value))).collect();

@@ -2,14 +2,15 @@
 
 use std::path::{Path, PathBuf};
 
+use holdpen_backends::errand::{Errand, Finding, Question, Ruling};
 use holdpen_engine::Survey;
 use holdpen_model::audit::{Action, Draft};
 use holdpen_model::backend::Machine;
 use holdpen_model::policy::{Approval, Call, CallName, Host, PermissionType, Permissions};
-use holdpen_model::rules::{Access, Cause, Operation, Verdict};
+use holdpen_model::rules::{Access, Operation, Verdict};
 use holdpen_model::sandbox::Sandbox;
 use holdpen_model::text::{decode, encode, show};
-use holdpen_model::{Error, Result, line};
+use holdpen_model::{Context, Error, RawPath, Result, line};
 use schemars::JsonSchema;
 use serde::Serialize;
 
@@ -52,12 +53,14 @@ impl Answer {
     }
 
     fn of(verdict: &Verdict, operation: Operation<'_>) -> Self {
-        let is_given =
-            matches!(verdict.cause, Cause::Private | Cause::Runtime | Cause::OnTheWay | Cause::OwnLoopback);
+        Self::ruled(Ruling::of(verdict, operation))
+    }
+
+    fn ruled(Ruling { allowed, reason, hint, is_given }: Ruling) -> Self {
         Self {
-            hint: (!verdict.allowed).then(|| verdict.refusal(operation).hint),
+            hint,
             authority: if is_given { Authority::System } else { Authority::Policy },
-            ..Self::plain(verdict.allowed, verdict.reason())
+            ..Self::plain(allowed, reason)
         }
     }
 
@@ -89,17 +92,33 @@ impl Manager {
     /// The sandbox's policy as its next command would have it, laid over the host's files as they are now.
     #[doc(hidden)]
     pub fn survey(&self, sandbox: &Sandbox) -> Result<Survey> {
+        let question = self.question(sandbox, Access::Read, ".".as_ref());
+        if !sandbox.backend().is_afar() {
+            return question.survey();
+        }
+        // To look at a pod's files would start it, so this has only what its last command found.
+        let mut survey = Survey::default();
+        survey.rules.permissions = question.policy.permissions;
+        survey
+            .guardrails
+            .extend(self.store.last_result(&sandbox.id).into_iter().flat_map(|result| result.guardrails));
+        Ok(survey)
+    }
+
+    pub(crate) fn question(&self, sandbox: &Sandbox, access: Access, path: &Path) -> Box<Question> {
         let mut policy = sandbox.policy.clone();
         policy.permissions.approved.append(&mut policy.settings.approved_once);
-        let caller =
-            self.surroundings.caller(sandbox, self.surroundings.registries(&policy.settings.profiles));
-        let site = self.home().site(sandbox);
-        match self.isolation(sandbox) {
-            Some(Isolation::Landlock | Isolation::Container) => {
-                Survey::without_mounts(&policy, &site, &caller, sandbox.backend().machine())
-            }
-            _ => Survey::new(&policy, &site, &caller),
-        }
+        let is_exposed = matches!(self.isolation(sandbox), Some(Isolation::Landlock | Isolation::Container));
+        Box::new(Question {
+            caller: self
+                .surroundings
+                .caller(sandbox, self.surroundings.registries(&policy.settings.profiles)),
+            site: self.home().site(sandbox),
+            exposed_on: is_exposed.then(|| sandbox.backend().machine()),
+            path: RawPath::new(path),
+            policy,
+            access,
+        })
     }
 
     /// The one that was asked for, or else the one that its last command had.
@@ -108,7 +127,7 @@ impl Manager {
         let last = || self.store.last_result(&sandbox.id).map(|result| result.isolation);
         match sandbox.backend() {
             Backend::None => Some(Isolation::None),
-            Backend::Docker => last().or(Some(Isolation::Landlock)),
+            Backend::Docker | Backend::Kubernetes => last().or(Some(Isolation::Landlock)),
             _ => sandbox.policy.settings.placement.isolation.or_else(last),
         }
     }
@@ -135,7 +154,7 @@ impl Manager {
                 ..Answer::plain(true, "the backend none has no wall")
             });
         }
-        let mut survey = self.survey(sandbox)?;
+        let survey = self.survey(sandbox)?;
         if kind == "system:call" {
             let call = match target.parse()? {
                 CallName::Single(name) => Call::named(name),
@@ -151,7 +170,7 @@ impl Manager {
             let path = path
                 .strip_prefix("~")
                 .map_or_else(|_| path.clone(), |rest| self.surroundings.folders.home.join(rest));
-            Ok(self.judge_file(sandbox, &mut survey, access, &path).1)
+            Ok(self.judge_file(sandbox, access, &path)?.2)
         } else if kind.is_network() {
             let (host, port) = Host::parse_address(target)?;
             let mut answer = judge_host(&permissions, &host, port);
@@ -159,7 +178,7 @@ impl Manager {
             answer.needs.iter_mut().for_each(|needed| needed.kind = kind);
             Ok(answer)
         } else if kind == PermissionType::CommandExecute {
-            Ok(self.judge_command(sandbox, &mut survey, target))
+            self.judge_command(sandbox, &permissions, target)
         } else {
             let usual = Answer::plain(
                 true,
@@ -169,31 +188,30 @@ impl Manager {
         }
     }
 
-    /// Also returns the path with its links resolved.
+    /// Also returns the path with its links resolved, and whether a grant holds it.
     pub(crate) fn judge_file(
         &self,
         sandbox: &Sandbox,
-        survey: &mut Survey,
         access: Access,
         path: &Path,
-    ) -> (PathBuf, Answer) {
-        survey.follow_globs(&sandbox.policy);
-        let path = survey.locate(path, access != Access::Delete);
-        let operation = survey.operation(&self.home().site(sandbox), access, &path);
-        let (answer, permissions) =
-            (Answer::of(&survey.rules.decide(operation), operation), &survey.rules.permissions);
-        let answer = match (!answer.allowed).then(|| survey.opening(access, &path)).flatten() {
-            Some(opening) if permissions.is_approved(&opening.approval) => Answer::approved(),
-            Some(opening) => Answer { needs: Some(opening.approval), ..answer },
-            None if answer.allowed && survey.rules.files.zone(&path).is_granted() => {
-                answer.unless_held(permissions, Approval::of_file(access, &path))
+    ) -> Result<(RawPath, bool, Answer)> {
+        let question = self.question(sandbox, access, path);
+        let permissions = question.policy.permissions.clone();
+        let found: Result<Finding> =
+            self.runner(sandbox).run(Errand::Judge(question))?.cannot("judge the path")?;
+        let Finding { real, ruling, is_granted, opening } = found?;
+        let answer = Answer::ruled(ruling);
+        let answer = match opening {
+            Some(wanted) if permissions.is_approved(&wanted) => Answer::approved(),
+            None if answer.allowed && is_granted => {
+                answer.unless_held(&permissions, Approval::of_file(access, &real))
             }
-            None => answer,
+            needs => Answer { needs, ..answer },
         };
-        (path, answer)
+        Ok((real, is_granted, answer))
     }
 
-    fn judge_command(&self, sandbox: &Sandbox, survey: &mut Survey, target: &str) -> Answer {
+    fn judge_command(&self, sandbox: &Sandbox, permissions: &Permissions, target: &str) -> Result<Answer> {
         let words = line::words(&decode(target));
         let name = words.first().cloned().unwrap_or_default();
         let program = match name.as_encoded_bytes().contains(&b'/') {
@@ -207,25 +225,24 @@ impl Manager {
         match program {
             // Only its engine knows what another machine has.
             None if sandbox.backend().machine() != Machine::Host => {}
-            None => return Answer::plain(false, format!("{} is not on PATH", show(&name))),
+            None => return Ok(Answer::plain(false, format!("{} is not on PATH", show(&name)))),
             Some(program) => {
-                let (path, readable) = self.judge_file(sandbox, survey, Access::Read, &program);
+                let (_, is_granted, readable) = self.judge_file(sandbox, Access::Read, &program)?;
                 // Starting a program is no read that `--ask=file:read` holds.
-                if !readable.allowed && !survey.rules.files.zone(&path).is_granted() {
-                    return readable;
+                if !readable.allowed && !is_granted {
+                    return Ok(readable);
                 }
             }
         }
-        let (argv, permissions): (Vec<String>, _) =
-            (words.iter().map(encode).collect(), &survey.rules.permissions);
+        let argv: Vec<String> = words.iter().map(encode).collect();
         let answer =
             Answer::plain(true, "commands are allowed").unless_held(permissions, Approval::of_command(&argv));
-        permissions
+        Ok(permissions
             .to_install(&argv)
             .into_iter()
             .next()
             .filter(|_| answer.allowed)
-            .map_or(answer, Answer::held)
+            .map_or(answer, Answer::held))
     }
 }
 

@@ -13,7 +13,14 @@ keywords!(#[derive(Default)] #[non_exhaustive] Backend, "a backend" {
     Firejail = "firejail",
     Wsl = "wsl",
     None = "none",
+    Kubernetes = "kubernetes",
 });
+
+/// In a pod: its claim, the workspace in that, the folder of its engine, and the files that a caller has lent.
+pub const POD_FILES: &str = "/sandbox";
+pub const POD_WORKSPACE: &str = "/sandbox/workspace";
+pub const POD_OWN: &str = "/.holdpen";
+pub const POD_LENT: &str = "/.lent";
 
 impl Backend {
     /// The one that this host has unless another is named.
@@ -27,8 +34,13 @@ impl Backend {
         match self {
             Self::Native | Self::Firejail | Self::None => Machine::Host,
             Self::Wsl => Machine::Guest,
-            Self::Docker => Machine::Own,
+            Self::Docker | Self::Kubernetes => Machine::Own,
         }
+    }
+
+    /// Whether its workspace is on another machine.
+    pub fn is_afar(self) -> bool {
+        self == Self::Kubernetes
     }
 }
 
@@ -68,6 +80,52 @@ pub struct Placement {
     pub distribution: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub firejail_profile: Option<RawPath>,
+    #[serde(skip_serializing_if = "Cluster::is_unset")]
+    pub cluster: Cluster,
+}
+
+/// For the backend `kubernetes`.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Cluster {
+    /// The files that `KUBECONFIG` named when the sandbox was made.
+    pub kubeconfig: Vec<RawPath>,
+    /// Without one, the account of the pod that holdpen runs in.
+    pub context: Option<String>,
+    pub namespace: Option<String>,
+    pub storage_class: Option<String>,
+    pub runtime_class: Option<String>,
+    /// An image that has `holdpen` on its `PATH`.
+    pub engine_image: Option<String>,
+    /// The number of the pod's user and group.
+    pub user: Option<u32>,
+}
+
+impl Cluster {
+    pub fn is_unset(&self) -> bool {
+        *self == Self::default()
+    }
+
+    pub fn check(&self) -> Result<()> {
+        let is_name = |name: &str| {
+            (1..=253).contains(&name.len())
+                && name.starts_with(|c: char| c.is_ascii_alphanumeric())
+                && name.chars().all(|c| c.is_ascii_lowercase() || c.is_ascii_digit() || "-.".contains(c))
+        };
+        let names = [&self.namespace, &self.storage_class, &self.runtime_class];
+        if let Some(name) = names.into_iter().flatten().find(|name| !is_name(name)) {
+            return Err(Error::invalid(format!(
+                "`{}` cannot be a name in a cluster; use lower-case letters, digits and `-`",
+                crate::text::printable(name)
+            )));
+        }
+        match self.user {
+            Some(0 | 0x8000_0000..) => {
+                Err(Error::invalid("a pod never runs as root; give --pod-user a number from 1 to 2147483647"))
+            }
+            _ => Ok(()),
+        }
+    }
 }
 
 impl Placement {
@@ -78,7 +136,8 @@ impl Placement {
     /// Refuses a setting that its backend would not heed.
     pub fn check(&self) -> Result<()> {
         let belonging = [
-            ("--image", self.image.is_some(), Backend::Docker),
+            ("--image", self.image.is_some() && self.backend != Backend::Kubernetes, Backend::Docker),
+            ("a setting of a cluster", !self.cluster.is_unset(), Backend::Kubernetes),
             ("--distribution", self.distribution.is_some(), Backend::Wsl),
             ("--firejail-profile", self.firejail_profile.is_some(), Backend::Firejail),
         ];
@@ -92,7 +151,8 @@ impl Placement {
         }
         let is_malformed =
             |name: &String| name.is_empty() || name.starts_with('-') || name.contains(char::is_control);
-        if self.image.iter().chain(&self.distribution).any(is_malformed) {
+        self.cluster.check()?;
+        if self.image.iter().chain(&self.distribution).chain(&self.cluster.engine_image).any(is_malformed) {
             return Err(Error::invalid(
                 "the name of an image or a distribution is empty or starts with `-`; correct it",
             ));
@@ -104,7 +164,7 @@ impl Placement {
             (Backend::None, Some(_)) => {
                 Err(Error::invalid("the backend none has no wall; leave out --isolation"))
             }
-            (Backend::Docker, Some(Isolation::Namespaces)) => Err(Error::invalid(
+            (Backend::Docker | Backend::Kubernetes, Some(Isolation::Namespaces)) => Err(Error::invalid(
                 "a container without added privilege can make no namespaces; leave out --isolation",
             )),
             _ => Ok(()),

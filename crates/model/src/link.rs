@@ -55,6 +55,10 @@ pub trait Engine: Send + Sync {
     /// Connects to a server inside.
     fn reach(&self, port: u16) -> io::Result<TcpStream>;
 
+    /// A connection for one errand, to an engine whose files are on another machine.
+    fn open_errand(&self) -> Result<OwnedFd> {
+        Err(crate::Error::failed("this sandbox's files are on this machine"))
+    }
     /// Ends every process, and returns once none is left.
     fn stop(&self);
 }

@@ -25,37 +25,60 @@ pub struct Door {
     pub address: SocketAddr,
     pub token: String,
     pub made_token: bool,
+    /// Others reach it by names that it does not know.
+    is_exposed: bool,
 }
 
-pub fn listen(service: &Arc<Service>, address: SocketAddr, pages: Router<Arc<Service>>) -> Result<Door> {
-    if !address.ip().is_loopback() {
+pub fn listen(
+    service: &Arc<Service>,
+    address: SocketAddr,
+    cleartext: bool,
+    pages: Router<Arc<Service>>,
+) -> Result<Door> {
+    let given = std::env::var("HOLDPEN_TOKEN").ok().filter(|token| !token.trim().is_empty());
+    let is_exposed = !address.ip().is_loopback();
+    if is_exposed && !cleartext {
         return Err(Error::invalid(
-            "the server has no TLS, so it listens on loopback only; use 127.0.0.1:PORT",
+            "the server has no TLS, so it listens on loopback only; use 127.0.0.1:PORT, or `serve --cleartext` on a network that you trust",
+        ));
+    } else if is_exposed && given.as_ref().is_none_or(|token| token.trim().len() < 16) {
+        return Err(Error::invalid(
+            "--cleartext needs a token that nobody can guess; set HOLDPEN_TOKEN to 16 characters or more",
         ));
     }
-    let step = format!("listen on {address}; choose another port, or 0 for a free one");
-    let listener = TcpListener::bind(address).cannot_as(ErrorCode::ConfigInvalid, &step)?;
-    let address = listener.set_nonblocking(true).and_then(|()| listener.local_addr()).cannot(&step)?;
-    let given = std::env::var("HOLDPEN_TOKEN").ok().filter(|token| !token.trim().is_empty());
+    let (listener, address) = bind(address)?;
     let random = u128::from_ne_bytes(holdpen_sys::random().cannot("draw a token")?);
     let door = Door {
         address,
         made_token: given.is_none(),
+        is_exposed,
         token: given.map_or(format!("{random:032x}"), |token| token.trim().into()),
     };
     let routes = pages
         .route("/rpc", post(call).get(upgrade))
         .layer(middleware::from_fn_with_state(door.clone(), guard))
         .with_state(Arc::clone(service));
+    run(listener, routes).map(|()| door)
+}
+
+/// Also returns the address with the port that it got.
+pub fn bind(address: SocketAddr) -> Result<(TcpListener, SocketAddr)> {
+    let step = format!("listen on {address}; choose another port, or 0 for a free one");
+    let listener = TcpListener::bind(address).cannot_as(ErrorCode::ConfigInvalid, &step)?;
+    let address = listener.set_nonblocking(true).and_then(|()| listener.local_addr()).cannot(&step)?;
+    Ok((listener, address))
+}
+
+pub fn run(listener: TcpListener, routes: Router) -> Result<()> {
     let runtime = tokio::runtime::Builder::new_current_thread()
         .enable_all()
         .max_blocking_threads(4096)
         .build()
         .cannot("start the server")?;
-    let listener = runtime.block_on(async { tokio::net::TcpListener::from_std(listener) }).cannot(&step)?;
+    let listener =
+        runtime.block_on(async { tokio::net::TcpListener::from_std(listener) }).cannot("start the server")?;
     let listener = axum::serve::ListenerExt::tap_io(listener, |stream| drop(stream.set_nodelay(true)));
-    crate::spawn(move || drop(runtime.block_on(async { axum::serve(listener, routes).await })))?;
-    Ok(door)
+    crate::spawn(move || drop(runtime.block_on(async { axum::serve(listener, routes).await })))
 }
 
 fn reply(status: StatusCode, json: String) -> Response {
@@ -68,8 +91,9 @@ async fn guard(State(door): State<Door>, request: Request, next: Next) -> Respon
         let header =
             |name: HeaderName| request.headers().get(name).map(|value| value.to_str().unwrap_or("?"));
         let host = header(header::HOST).unwrap_or_default();
-        let is_ours =
-            host == door.address.to_string() || host == format!("localhost:{}", door.address.port());
+        let is_ours = door.is_exposed
+            || host == door.address.to_string()
+            || host == format!("localhost:{}", door.address.port());
         let token = header(header::AUTHORIZATION)
             .and_then(|value| value.split_once(' '))
             .filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"))

@@ -6,6 +6,7 @@ mod http;
 mod lines;
 mod mcp;
 mod methods;
+mod metrics;
 mod news;
 mod service;
 mod session;
@@ -16,6 +17,7 @@ use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::sync::{Arc, mpsc};
 
+use holdpen_manager::Sources;
 use holdpen_model::{Context, Result};
 use holdpen_sys::signals::{SIGHUP, SIGINT, SIGTERM, SignalReader};
 use rustix::fd::AsFd;
@@ -28,17 +30,23 @@ pub struct Transports {
     pub stdio: bool,
     pub socket: Option<PathBuf>,
     pub listen: Option<SocketAddr>,
+    /// Whether `listen` may be other than loopback.
+    pub cleartext: bool,
+    pub metrics: Option<SocketAddr>,
 }
 
 /// Returns when standard input has ended, or a signal asks for it. `say` is told where it listens.
-pub fn serve(owner: &str, transports: Transports, say: &dyn Fn(&str)) -> Result<()> {
+pub fn serve(owner: &str, placement: Sources, transports: Transports, say: &dyn Fn(&str)) -> Result<()> {
     let (finish, finished) = mpsc::channel();
     on_signal(finish.clone())?;
-    let service = Service::start(owner)?;
+    let service = Service::start(owner, placement)?;
+    if let Some(address) = transports.metrics {
+        say(&format!("health and metrics on http://{}", metrics::listen(&service, address)?));
+    }
     let socket = transports.socket.map(|path| socket::Socket::listen(&service, &path)).transpose()?;
     socket.iter().for_each(|socket| say(&format!("listening on {}", socket.path.display())));
     if let Some(address) = transports.listen {
-        let door = http::listen(&service, address, axum::Router::new())?;
+        let door = http::listen(&service, address, transports.cleartext, axum::Router::new())?;
         let token = if door.made_token { format!(" with the token {}", door.token) } else { String::new() };
         say(&format!("listening on http://{}/rpc{token}", door.address));
     }
@@ -54,8 +62,8 @@ pub fn serve(owner: &str, transports: Transports, say: &dyn Fn(&str)) -> Result<
 pub fn console(address: SocketAddr, show: &dyn Fn(&str) -> Result<()>) -> Result<()> {
     let (finish, finished) = mpsc::channel();
     on_signal(finish)?;
-    let service = Service::start("*")?;
-    let door = http::listen(&service, address, console::routes()?)?;
+    let service = Service::start("*", Sources::default())?;
+    let door = http::listen(&service, address, false, console::routes()?)?;
     let token: String = url::form_urlencoded::byte_serialize(door.token.as_bytes()).collect();
     show(&format!("http://{}/?token={token}", door.address))?;
     let _ = finished.recv();

@@ -59,7 +59,7 @@ struct Tools {
 pub fn mcp(wanted: McpSandbox) -> Result<()> {
     let (finish, finished) = mpsc::channel();
     crate::on_signal(finish.clone())?;
-    let (manager, service) = (Manager::open()?, Service::start("*")?);
+    let (manager, service) = (Manager::open()?, Service::start("*", Sources::default())?);
     let is_temporary = matches!(wanted, McpSandbox::New { name: None, .. });
     let sandbox = match wanted {
         McpSandbox::Existing(word) => manager.find_usable(&word)?,

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use holdpen_manager::Manager;
+use holdpen_manager::{Manager, Sources};
 use holdpen_model::Result;
 use parking_lot::{Mutex, RwLock};
 use serde::Serialize;
@@ -22,19 +22,24 @@ pub struct Service {
     pub seen: Mutex<Option<i64>>,
     /// Shared while a temporary sandbox is made or removed, so that an exit leaves none half done.
     pub exit: RwLock<()>,
+    /// Where new sandboxes run, unless a call says otherwise. Its backend, if it has one, is the only one.
+    pub placement: Sources,
+    pub calls: crate::metrics::Calls,
 }
 
 impl Service {
-    pub fn start(owner: &str) -> Result<Arc<Self>> {
+    pub fn start(owner: &str, placement: Sources) -> Result<Arc<Self>> {
         // Each running command takes a few descriptors.
         holdpen_sys::stdio::allow_many_descriptors();
-        let (spare, sessions, seen, exit) = Default::default();
+        let (spare, sessions, seen, exit, calls) = Default::default();
         Ok(Arc::new(Self {
             first: Mutex::new(Manager::open()?.owned_by(owner)),
             spare,
             sessions,
             seen,
             exit,
+            placement,
+            calls,
         }))
     }
 

@@ -2,6 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
+use holdpen_model::backend::{Backend, POD_FILES, POD_OWN};
 use holdpen_model::sandbox::{Sandbox, Site};
 use holdpen_model::text::show;
 use holdpen_model::{Error, RawPath, Result};
@@ -85,14 +86,15 @@ impl StateHome {
     pub fn site(&self, sandbox: &Sandbox) -> Site {
         let (workspace, state) = (sandbox.root_path.clone(), RawPath::new(&self.named));
         let cgroup_note = RawPath(self.live().join(&sandbox.id).with_extension(CGROUP_NOTE));
+        if sandbox.backend().is_afar() {
+            let (state, home_store) = (RawPath::new(POD_OWN), RawPath::new(format!("{POD_FILES}/home")));
+            let tmp_store = (!sandbox.one_off).then(|| RawPath::new("/tmp"));
+            return Site { workspace, state, home_store, tmp_store, cgroup_note };
+        }
         if sandbox.one_off {
             let project = hex::encode(&Sha256::digest(workspace.as_os_str().as_encoded_bytes())[..16]);
             // What an image's programs leave there is of no use to the host's.
-            let project = if sandbox.backend() == holdpen_model::backend::Backend::Docker {
-                project + "-docker"
-            } else {
-                project
-            };
+            let project = if sandbox.backend() == Backend::Docker { project + "-docker" } else { project };
             return Site {
                 workspace,
                 state,

@@ -69,6 +69,15 @@ impl Client {
         Some(Self { channel })
     }
 
+    /// A connection to the engine, for one errand. The supervisor stays while this client does.
+    pub fn open_errand(&self) -> Result<local::Socket> {
+        self.channel.send(&Request::Errand).map_err(|_| died())?;
+        match self.channel.receive_with().cannot("hear from the sandbox's supervisor")? {
+            Some((Reply::Failed(error), _)) => Err(error),
+            reply => reply.and_then(|(_, mut ends)| ends.pop()).map(Into::into).ok_or_else(died),
+        }
+    }
+
     pub fn reload(self) -> Result<()> {
         self.ask(&Request::Reload)
     }

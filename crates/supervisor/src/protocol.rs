@@ -39,6 +39,8 @@ pub enum Request {
     Wait {
         command: u64,
     },
+    /// The reply carries a connection to the engine.
+    Errand,
     /// These two follow a `Start` that is not detached.
     Control(Control),
     HandBack {

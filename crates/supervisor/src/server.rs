@@ -115,6 +115,11 @@ impl Server {
                 return self.start(supervisor, channel, *invocation, detached);
             }
             Some(Request::Stop) => self.stop(),
+            Some(Request::Errand) => {
+                channel.send_with(&Reply::Done, &[supervisor.engine.open_errand()?]).cannot("reply")?;
+                // The caller stays until its errand is over, so that this supervisor does.
+                return channel.receive::<Request>().map(drop).or(Ok(()));
+            }
             Some(Request::Measure) => {
                 supervisor.take_reading(None);
                 supervisor.save_account()?;

@@ -41,13 +41,12 @@ mod this_host {
 
     use super::{Dir, Metadata, OpenOptions, Path, io};
 
-    /// A new file, with the mode of `like` if there is one.
-    pub fn creating(like: Option<&Metadata>) -> OpenOptions {
-        OpenOptions::new()
-            .write(true)
-            .create_new(true)
-            .mode(like.map_or(0o644, |old| old.mode() & 0o777))
-            .clone()
+    pub fn creating(mode: u32) -> OpenOptions {
+        OpenOptions::new().write(true).create_new(true).mode(mode & 0o777).clone()
+    }
+
+    pub fn mode_of(facts: &Metadata) -> u32 {
+        facts.mode()
     }
 
     pub fn make_folder(parent: &Dir, name: &Path) -> io::Result<()> {
@@ -67,7 +66,11 @@ mod this_host {
 mod this_host {
     use super::{Dir, Metadata, OpenOptions, Path, io};
 
-    pub fn creating(_like: Option<&Metadata>) -> OpenOptions {
+    pub fn mode_of(_facts: &Metadata) -> u32 {
+        0o644
+    }
+
+    pub fn creating(_mode: u32) -> OpenOptions {
         OpenOptions::new().write(true).create_new(true).clone()
     }
 

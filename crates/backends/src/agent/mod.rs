@@ -1,5 +1,6 @@
 //! The far end of a launcher: an engine that takes its orders from standard input.
 
+mod idle;
 mod streams;
 mod witness;
 
@@ -16,15 +17,16 @@ use holdpen_model::command::Invocation;
 use holdpen_model::link::{Control, Engine, Launch, Process, Progress, Setup};
 use holdpen_model::policy::QuotaKind;
 use holdpen_model::{Context, Error, RawPath, RawString, Result};
-use holdpen_sys::signals::{self, SignalReader};
+
 use parking_lot::Mutex;
-use rustix::process::{DumpableBehavior, WaitOptions};
+use rustix::process::DumpableBehavior;
 
 use crate::wire::messages::{GREETING, HEARTBEAT, Hello, LONGEST_SILENCE, Order, Report};
 use crate::wire::{Side, Wire, spawn};
 use witness::Reporter;
 
-pub use crate::{IDLE_WORD, WORD};
+pub use crate::{IDLE_ONCE_WORD, IDLE_WORD, PLANT_WORD, WORD};
+pub use idle::{idle, plant};
 /// An image's other variables reach its commands. These name what is the sandbox's to choose.
 const NOT_THE_IMAGES: [&str; 7] = ["HOME", "HOSTNAME", "PATH", "PWD", "TERM", "CARGO_HOME", "GOPATH"];
 
@@ -70,6 +72,13 @@ fn start(input: &mut impl BufRead) -> Result<(NativeEngine, Machine)> {
         return Err(Error::unavailable(
             "the image has no /bin/sh, which commands need; choose one with a shell, or leave out --image",
         ));
+    }
+    if machine == Machine::Own {
+        // A new volume is empty.
+        for folder in [&setup.site.workspace, &setup.site.home_store] {
+            std::fs::create_dir_all(folder)
+                .cannot(format_args!("make {folder}; let the pod's user write to its volume"))?;
+        }
     }
     let mut engine = NativeEngine::start(setup, None)?;
     engine.confirm()?;
@@ -128,6 +137,11 @@ impl Agent {
                 wire.reply(number, &server.is_ok());
                 server.iter().for_each(|server| lane.carry(server));
             }
+            Order::Errand { lane } => {
+                let socket = Arc::new(wire.join_lane(lane)).into_socket();
+                wire.reply(number, &socket.is_ok());
+                let _ = socket.and_then(|socket| crate::errand::serve(&socket));
+            }
             Order::Control { .. } | Order::Forget { .. } | Order::Beat => {}
         }
     }
@@ -174,26 +188,12 @@ impl Agent {
         if self.machine == Machine::Own {
             let named =
                 std::env::vars_os().filter_map(|(name, value)| Some((name.into_string().ok()?, value)));
-            for (name, value) in named.filter(|(name, _)| !NOT_THE_IMAGES.contains(&name.as_str())) {
+            for (name, value) in named.filter(|(name, _)| {
+                !NOT_THE_IMAGES.contains(&name.as_str()) && !name.starts_with("KUBERNETES_")
+            }) {
                 invocation.env.entry(name).or_insert(RawString(value));
             }
             invocation.caller.tool_paths.extend(["/opt"].map(RawPath::new));
         }
     }
-}
-
-/// Keeps a container alive between engines, and reaps what is left to it.
-pub fn idle() -> i32 {
-    let Ok(signals) = SignalReader::new(&[libc::SIGTERM, libc::SIGINT, libc::SIGCHLD]) else { return 1 };
-    signals::ignore(libc::SIGPIPE);
-    let _ = writeln!(
-        io::stdout(),
-        "holdpen keeps this container; `holdpen audit` and `holdpen logs` show what ran in it"
-    );
-    while holdpen_sys::wait::readable([signals.as_fd()], None).is_ok()
-        && signals.take().is_none_or(|signal| signal == libc::SIGCHLD)
-    {
-        while let Ok(Some(_)) = rustix::process::wait(WaitOptions::NOHANG) {}
-    }
-    0
 }

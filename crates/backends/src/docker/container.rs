@@ -11,7 +11,7 @@ use holdpen_model::link::{Launch, Limits, Process};
 use holdpen_model::policy::{Policy, QuotaKind};
 use holdpen_model::sandbox::Site;
 use holdpen_model::text::{decode, encode, show};
-use holdpen_model::units::{GIB, MIB};
+
 use holdpen_model::{Context, Error, Result};
 use holdpen_sys::disk;
 use parking_lot::Mutex;
@@ -46,10 +46,8 @@ struct Shape {
     packages: std::collections::BTreeSet<String>,
 }
 
-/// Docker's own limit kills the engine too, after which nobody can name the cause. So it lies well above ours.
 fn backstop(limit: Option<u64>) -> [String; 4] {
-    let bytes =
-        limit.map_or(1 << 50, |limit| limit.saturating_mul(2).clamp(256 * MIB, 1 << 49) + GIB).to_string();
+    let bytes = limit.map_or(1 << 50, crate::launcher::memory_backstop).to_string();
     ["--memory".into(), bytes.clone(), "--memory-swap".into(), bytes]
 }
 

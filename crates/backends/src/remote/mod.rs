@@ -13,8 +13,9 @@ use holdpen_model::backend::Isolation;
 use holdpen_model::command::Invocation;
 use holdpen_model::link::{Engine, Launch, Limits, Process, Reading, Setup};
 use holdpen_model::policy::{Holder, Policy, QuotaKind};
-use holdpen_model::{RawString, Result};
+use holdpen_model::{Context, RawString, Result};
 use parking_lot::Mutex;
+use rustix::fd::OwnedFd;
 
 use crate::launcher::Launcher;
 use crate::wire::messages::{Hello, Order};
@@ -88,7 +89,13 @@ impl RemoteEngine {
         {
             return prepared;
         }
-        self.stop();
+        let link = self.renew()?;
+        RemoteProcess::prepare(&link, launch.command_id, &order).unwrap_or_else(|| Err(link.loss()))
+    }
+
+    /// The caller has its turn at connecting.
+    fn renew(&self) -> Result<Arc<Link>> {
+        self.hang_up();
         let (link, hello) = Link::open(self.launcher.command()?, self.launcher.backend(), &self.setup)?;
         let mut state = self.state.lock();
         (state.link, state.hello, state.before) =
@@ -96,8 +103,12 @@ impl RemoteEngine {
         link.wire
             .call(&Order::SetLimits(state.limits_for_link()))
             .unwrap_or(Ok::<_, holdpen_model::Error>(()))?;
-        drop(state);
-        RemoteProcess::prepare(&link, launch.command_id, &order).unwrap_or_else(|| Err(link.loss()))
+        Ok(link)
+    }
+
+    fn hang_up(&self) {
+        let link = self.state.lock().link.take();
+        link.iter().for_each(|link| link.close());
     }
 
     fn translate(&self, policy: &mut Policy, invocation: &mut Invocation) -> Result<()> {
@@ -181,8 +192,30 @@ impl Engine for RemoteEngine {
         spawn(move || lane.carry(&ours)).map(|()| theirs)
     }
 
+    fn open_errand(&self) -> Result<OwnedFd> {
+        let open = |link: &Link| {
+            let lane = Arc::new(link.wire.open_lane());
+            link.wire
+                .call(&Order::Errand { lane: lane.number })
+                .filter(|is_open: &bool| *is_open)
+                .map(|_| lane)
+        };
+        let _turn = self.connecting.lock();
+        let lane = match self.link().and_then(|link| open(&link)) {
+            Some(lane) => lane,
+            None => self.renew().and_then(|link| open(&link).ok_or_else(|| link.loss()))?,
+        };
+        lane.into_socket().map(Into::into).cannot("reach the engine")
+    }
+
     fn stop(&self) {
-        let link = self.state.lock().link.take();
-        link.iter().for_each(|link| link.close());
+        self.hang_up();
+        self.launcher.part();
+    }
+}
+
+impl Drop for RemoteEngine {
+    fn drop(&mut self) {
+        self.stop();
     }
 }

@@ -1,7 +1,7 @@
 //! One command of an engine elsewhere. Its streams here are pipes, and its terminal a socket.
 
 use std::io;
-use std::net::Shutdown;
+
 use std::sync::{Arc, OnceLock, mpsc};
 use std::time::{Duration, Instant};
 
@@ -87,7 +87,7 @@ impl Process for RemoteProcess {
                 input: input.map(open_input).transpose()?,
                 output: output.map(open_output).transpose()?,
                 errors: errors.map(open_output).transpose()?,
-                terminal: terminal.map(open_terminal).transpose()?,
+                terminal: terminal.map(Lane::into_socket).transpose()?.map(Into::into),
             })
         };
         open().inspect_err(|_| self.link.forget(self.id)).cannot("make the standard streams")
@@ -145,15 +145,4 @@ fn open_input(lane: Arc<Lane>) -> io::Result<OwnedFd> {
 fn open_output(lane: Arc<Lane>) -> io::Result<OwnedFd> {
     let (source, sink) = local::pipe()?;
     spawn(move || drop(lane.drain_into(sink))).map(|()| source.into())
-}
-
-fn open_terminal(lane: Arc<Lane>) -> io::Result<OwnedFd> {
-    let (screen, theirs) = local::pair()?;
-    let (keyboard, keys) = (screen.try_clone()?, Arc::clone(&lane));
-    spawn(move || drop(keys.fill_from(keyboard)))?;
-    let show = move || {
-        let _ = lane.drain_into(&screen);
-        let _ = screen.shutdown(Shutdown::Write);
-    };
-    spawn(show).map(|()| theirs.into())
 }

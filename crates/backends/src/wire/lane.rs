@@ -6,9 +6,10 @@ use std::net::{Shutdown, TcpStream};
 use std::sync::Arc;
 use std::time::Duration;
 
+use holdpen_sys::local::{self, Socket};
 use parking_lot::{Condvar, Mutex};
 
-use super::{Wire, kind};
+use super::{Wire, kind, spawn};
 
 const WINDOW: usize = 512 << 10;
 const CHUNK: usize = 64 << 10;
@@ -136,6 +137,18 @@ impl Lane {
     pub fn drain_into(&self, mut sink: impl Write) -> io::Result<()> {
         while self.receive(|bytes| sink.write_all(bytes)).inspect_err(|_| self.cut())?.is_some() {}
         Ok(())
+    }
+
+    /// A socket that leads to the lane's other end.
+    pub fn into_socket(self: Arc<Self>) -> io::Result<Socket> {
+        let (inward, theirs) = local::pair()?;
+        let (outward, own) = (inward.try_clone()?, Arc::clone(&self));
+        spawn(move || drop(own.fill_from(outward)))?;
+        let deliver = move || {
+            let has_ended = self.drain_into(&inward).is_ok();
+            let _ = inward.shutdown(if has_ended { Shutdown::Write } else { Shutdown::Both });
+        };
+        spawn(deliver).map(|()| theirs)
     }
 
     /// Returns once both ways have ended. A cut becomes a reset, and a reset a cut.

@@ -63,6 +63,10 @@ pub enum Order {
         lane: u64,
         port: u16,
     },
+    /// The lane carries one errand.
+    Errand {
+        lane: u64,
+    },
     Beat,
 }
 

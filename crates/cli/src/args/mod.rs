@@ -1,6 +1,7 @@
 //! The commands and their flags. Help and completions come from here.
 
 mod audit;
+mod placement;
 mod policy;
 mod snapshots;
 
@@ -177,12 +178,20 @@ pub struct ServeArgs {
     /// HTTP and WebSocket at /rpc, behind $HOLDPEN_TOKEN or a token that is printed
     #[arg(long, value_name = "127.0.0.1:PORT")]
     pub listen: Option<std::net::SocketAddr>,
+    /// Let --listen take any address, for a network that you trust; there is no TLS
+    #[arg(long, requires = "listen")]
+    pub cleartext: bool,
+    /// Serve /healthz and Prometheus's /metrics, without a token
+    #[arg(long, value_name = "ADDRESS:PORT")]
+    pub metrics: Option<std::net::SocketAddr>,
     /// Whose sandboxes it makes and sees; '*' sees all
     #[arg(long, default_value = "rpc")]
     pub owner: String,
     /// Only print the JSON Schema of the methods and notifications
     #[arg(long, exclusive = true)]
     pub schema: bool,
+    #[command(flatten)]
+    pub placement: placement::PlacementArgs,
 }
 
 #[derive(Args)]

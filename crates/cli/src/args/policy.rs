@@ -4,8 +4,9 @@ use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
 
+use super::placement::PlacementArgs;
 use clap::Args;
-use holdpen_manager::{Backend, Sources};
+use holdpen_manager::Sources;
 use holdpen_model::policy::{
     Ask, AuditLevel, CallsLayer, EnvRule, FilesLayer, Layer, MonitorMode, NetworkLayer, PermissionsLayer,
     QuotaKind, QuotaLayer,
@@ -97,27 +98,15 @@ pub struct PolicyArgs {
     /// Take no snapshot, whatever a profile says
     #[arg(long, conflicts_with = "snapshot")]
     no_snapshot: bool,
-    /// Where the sandbox runs: native, docker, firejail, wsl, or none, which has no wall
-    #[arg(long, value_name = "NAME")]
-    backend: Option<Backend>,
-    /// How it is walled in; auto takes the strongest that works
-    #[arg(long, value_parser = ["auto", "namespaces", "landlock"])]
-    isolation: Option<String>,
-    /// For docker: any Linux image with a shell; by default one with Node, Python and git
-    #[arg(long, value_name = "NAME")]
-    image: Option<String>,
-    /// For wsl: by default WSL's own default
-    #[arg(long, value_name = "NAME")]
-    distribution: Option<String>,
-    /// For firejail: a profile to apply round the engine
-    #[arg(long, value_name = "FILE")]
-    firejail_profile: Option<PathBuf>,
+
     /// Refuse to start where one of your rules would be only a guardrail
     #[arg(long)]
     strict: bool,
     /// End each command after this long, such as 30s or 5m
     #[arg(long, value_name = "DURATION", value_parser = limit(Unit::Milliseconds))]
     timeout: Option<Limit>,
+    #[command(flatten)]
+    placement: PlacementArgs,
     #[command(flatten)]
     limits: QuotaArgs,
 }
@@ -215,11 +204,7 @@ impl PolicyArgs {
             on_alert: self.on_alert,
             strict: self.strict,
             snapshot: (self.snapshot || self.no_snapshot).then_some(self.snapshot),
-            backend: self.backend,
-            isolation: self.isolation.and_then(|word| word.parse().ok()),
-            image: self.image,
-            distribution: self.distribution,
-            firejail_profile: self.firejail_profile,
+            ..self.placement.sources()
         })
     }
 }

@@ -19,6 +19,8 @@ struct Detailed<'a> {
     sandbox: &'a Sandbox,
     #[serde(rename = "containerId", skip_serializing_if = "Option::is_none")]
     container_id: Option<String>,
+    #[serde(rename = "podName", skip_serializing_if = "Option::is_none")]
+    pod_name: Option<String>,
     /// Unknown until its first command, unless one was asked for.
     isolation: Option<Isolation>,
     runtime: Vec<RawPath>,
@@ -68,6 +70,7 @@ pub fn info(manager: &Manager, id: &str, printer: Printer) -> Result<i32> {
     let detailed = Detailed {
         sandbox: &sandbox,
         container_id: manager.container_id(&sandbox),
+        pod_name: manager.pod_name(&sandbox),
         isolation: manager.isolation(&sandbox),
         runtime: survey.runtime.into_iter().map(RawPath).collect(),
         protected: survey.protected.into_iter().map(RawPath).collect(),
@@ -107,6 +110,9 @@ fn describe(detailed: &Detailed<'_>) -> String {
         ("isolation", each(detailed.isolation.as_slice())),
         ("image", each(settings.placement.image.as_slice())),
         ("container", each(detailed.container_id.as_slice())),
+        ("pod", each(detailed.pod_name.as_slice())),
+        ("context", each(settings.placement.cluster.context.as_slice())),
+        ("namespace", each(settings.placement.cluster.namespace.as_slice())),
         ("distribution", each(settings.placement.distribution.as_slice())),
         ("created", each(&[sandbox.created_at])),
         ("last used", each(&[sandbox.last_accessed_at])),

@@ -6,11 +6,18 @@ use holdpen_server::{McpSandbox, Transports};
 use crate::args::{McpArgs, ServeArgs};
 use crate::print::{Printer, say};
 
-pub fn serve(ServeArgs { stdio, socket, listen, owner, schema }: ServeArgs) -> Result<i32> {
+pub fn serve(args: ServeArgs) -> Result<i32> {
+    let ServeArgs { stdio, socket, listen, cleartext, metrics, owner, schema, placement } = args;
     if schema {
         return Printer { json: true }.result(&holdpen_server::schema(), String::new);
     }
-    holdpen_server::serve(&owner, Transports { stdio, socket, listen }, &say).map(|()| 0)
+    holdpen_server::serve(
+        &owner,
+        placement.sources(),
+        Transports { stdio, socket, listen, cleartext, metrics },
+        &say,
+    )
+    .map(|()| 0)
 }
 
 pub fn console(listen: std::net::SocketAddr, printer: Printer) -> Result<i32> {

@@ -39,8 +39,8 @@ fn yes_if(holds: bool) -> &'static str {
 fn under(w: &World, rules: &str, script: &str) -> Option<Value> {
     let ran = w.run(&format!("--json {rules}"), script);
     if ran.status != 0 {
-        assert_eq!(Wall::chosen(), Wall::None, "{ran:?}");
-        ran.says("no wall");
+        assert!([Wall::None, Wall::Kubernetes].contains(&Wall::chosen()), "{ran:?}");
+        ran.says(if Wall::chosen() == Wall::None { "no wall" } else { "no host path" });
         return None;
     }
     Some(ran.json())
@@ -79,7 +79,9 @@ fn race_to(secret: &str) -> String {
 
 /// A rule that the result does not call a guardrail must stand against a racing thread.
 fn strength_of_denial(w: &World, rules: &str, path: &str) -> &'static str {
-    let Some(result) = under(w, rules, &format!("cat {path}")) else { return "no" };
+    let Some(result) = under(w, rules, &format!("cat {path}")) else {
+        return if Wall::chosen() == Wall::None { "no" } else { "no such grant" };
+    };
     assert!(was_refused(&result, "secret") && !result.to_string().contains(SECRET), "{result}");
     if lists_guardrail(&result, "--deny") {
         return "guardrail";
@@ -103,7 +105,7 @@ cases! {
         let result = w.run("--json", "echo out; echo err >&2; touch made; exit 7").ok().json();
         assert_eq!([&result["backend"], &result["isolation"]], [Wall::chosen().backend(), Wall::chosen().isolation()]);
         assert_eq!((&result["exitCode"], &result["stdout"], &result["stderr"]), (&7.into(), &"out\n".into(), &"err\n".into()));
-        w.sh("stat -c %u made").prints(&w.user.to_string());
+        w.sh("stat -c %u made").prints(&if Wall::chosen() == Wall::Kubernetes { crate::support::ORDINARY_USER } else { w.user }.to_string());
         let sandbox = w.sh("holdpen create box --json").ok().json();
         assert_eq!(sandbox["permissions"].is_null(), Wall::chosen() == Wall::None);
         assert_eq!(w.exec("box --json", "true").ok().json()["isolation"], Wall::chosen().isolation());
@@ -171,8 +173,12 @@ cases! {
         w.run("", &changes.replace("cd $OUT;", "cd $OUT &&").replace(';', " &&"));
         under(w, "--allow-read $OUT", changes).inspect(|result| assert!(was_refused(result, "new")));
         table_says("Writes outside the grants", yes_if(look() == before));
-        under(w, "--allow-write $OUT", changes);
-        w.sh("cd $OUT; stat -c '%a %s' moved; cat new").prints("600 1\nx");
+        if under(w, "--allow-write $OUT", changes).is_some() || Wall::chosen() == Wall::None {
+            w.sh("cd $OUT; stat -c '%a %s' moved; cat new").prints("600 1\nx");
+        } else {
+            w.run("", &format!("echo twin >secret; {}", changes.replace("$OUT", "."))).ok();
+            w.sh("stat -c '%a %s' moved; cat new").prints("600 1\nx");
+        }
     }
 
     fn a_denial_in_a_read_grant(w) {
@@ -199,7 +205,7 @@ cases! {
         let script = "head -c 6 $STATE/holdpen.db; touch $STATE/planted; touch ~/beside";
         let widely = w.run(if Wall::chosen() == Wall::None { "" } else { "--allow-write ~" }, script);
         // A container cannot have a part of a mount, so it refuses the grant.
-        assert_eq!(w.home.join("beside").exists(), Wall::chosen().backend() != "docker", "{widely:?}");
+        assert_eq!(w.home.join("beside").exists(), !["docker", "kubernetes"].contains(&Wall::chosen().backend()), "{widely:?}");
         let is_read = [widely, w.run("", script)].iter().any(|ran| ran.out.contains("SQLite"));
         table_says("holdpen's state", yes_if(!is_read && !w.state.join("planted").exists()));
     }
@@ -256,7 +262,7 @@ cases! {
         w.run("", "echo x >a; cat a; mv a b; rm b").ok();
         let name = |entry: &Value| format!("{} {}", entry["action"].as_str().unwrap(), entry["target"].as_str().unwrap());
         let entries: Vec<String> = w.log("last").iter().map(name).collect();
-        let has = |(action, file)| entries.contains(&format!("{action} {}/{file}", w.project.display()));
+        let has = |(action, file)| entries.contains(&format!("{action} {}/{file}", w.project_inside()));
         table_says("The log of files and programs", yes_if([("file-write", "a"), ("file-read", "a"), ("file-rename", "a"), ("file-delete", "b")].into_iter().all(has)));
         assert_eq!(w.targets("last --action execute").len(), 2);
         w.sh("holdpen audit verify").ok();
@@ -270,8 +276,8 @@ cases! {
         w.sh("touch kept gone").ok();
         let script = format!("rm kept; rm gone; curl -sS api.test:{}", server.port());
         let run = w.start(&w.run_line("--ask=file:delete --add-host api.test:127.0.0.1", &script));
-        w.answer("deny", &format!("file:delete {}/kept", w.project.display()));
-        w.answer("approve", &format!("file:delete {}/gone", w.project.display()));
+        w.answer("deny", &format!("file:delete {}/kept", w.project_inside()));
+        w.answer("approve", &format!("file:delete {}/gone", w.project_inside()));
         w.answer("approve", &format!("network:access api.test:{}", server.port()));
         run.finish().prints("pong");
         table_says("Approvals of types and hosts", yes_if(w.has("kept") && !w.has("gone")));

@@ -20,6 +20,7 @@ mod files;
 mod guides;
 mod importing;
 mod isolation;
+mod kubernetes;
 mod landlock;
 mod learning;
 mod lifecycle;

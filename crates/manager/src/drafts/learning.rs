@@ -32,7 +32,10 @@ impl Learner {
     pub fn adjust(sources: &mut Sources) -> Result<()> {
         let given = &mut sources.flags.permissions;
         if given.ask.is_some()
-            || matches!(sources.backend.unwrap_or(Backend::OF_THIS_HOST), Backend::Docker | Backend::None)
+            || matches!(
+                sources.backend.unwrap_or(Backend::OF_THIS_HOST),
+                Backend::Docker | Backend::Kubernetes | Backend::None
+            )
         {
             return Err(Error::invalid(
                 "`learn` opens paths while its command runs, and answers by itself; leave out --ask, and use the backend native, firejail or wsl",
@@ -113,7 +116,7 @@ struct Lessons<'a> {
 
 impl<'a> Lessons<'a> {
     fn new(manager: &Manager, sandbox: &'a Sandbox) -> Result<Self> {
-        let folders = manager.surroundings.folders.clone();
+        let folders = manager.surroundings.folders_under(sandbox.backend());
         let profiles: Vec<_> = sandbox
             .policy
             .settings

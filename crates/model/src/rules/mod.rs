@@ -15,7 +15,7 @@ pub use known_files::{PROTECTED_NAMES, credential, is_optional_setting, known_cr
 use crate::RawPath;
 use crate::policy::{Call, CallName, Host, HostRule, Permissions, SystemCalls};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub enum Access {
     Read,
     Write,

@@ -138,7 +138,12 @@ macro_rules! methods {
         /// Returns the result as JSON.
         pub fn invoke(call: &Call<'_>, name: &str, params: Value) -> Result<String, Fault> {
             match name {
-                $($name => run($method, call, params),)+
+                $($name => {
+                    let began = std::time::Instant::now();
+                    let outcome = run($method, call, params);
+                    call.service.calls.count($name, outcome.is_err(), began.elapsed());
+                    outcome
+                })+
                 _ => {
                     let shown: String = name.chars().take(100).collect();
                     Err(Fault::method(format!("there is no method `{shown}`{}", did_you_mean(name, [$($name),+]))))

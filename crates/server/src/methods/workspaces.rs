@@ -32,12 +32,16 @@ params! {
         /// Accepted on any host, and not used.
         #[serde(rename = "platform")]
         _platform: Option<Platform>,
-        /// The backend: `native`, `docker`, `firejail`, `wsl` or `none`.
+        /// The backend: `native`, `docker`, `kubernetes`, `firejail`, `wsl` or `none`.
 sandbox_type: Option<String>,
 /// `auto`, `namespaces` or `landlock`.
 isolation: Option<String>,
-/// For `docker`.
-image: Option<String>,
+/// For `docker` and `kubernetes`.
+        image: Option<String>,
+        /// For `kubernetes`, as are the next two.
+        namespace: Option<String>,
+        storage_class: Option<String>,
+        runtime_class_name: Option<String>,
 /// For `wsl`.
 distribution: Option<String>,
         /// Such as `2g`.
@@ -161,16 +165,23 @@ pub fn create(call: &Call<'_>, asked: Create) -> Result<Workspace> {
         quota.0.extend(limit.map(|limit| (kind, limit)));
     }
     quota.0.extend(asked.quota.unwrap_or_default().0);
+    let usual = call.service.placement.clone();
+    if let Some(own) = usual.backend.filter(|own| backend.is_some_and(|backend| backend != *own)) {
+        return Err(Error::invalid(format!("this server has only the backend {own}; leave out sandboxType")));
+    }
     let sources = Sources {
         document: Some(Layer { profiles: Vec::new(), permissions, quota }),
         flags: Layer { profiles: asked.profiles.unwrap_or_default(), ..Layer::default() },
         ask_timeout: asked.ask_timeout,
         strict: asked.strict == Some(true),
-        backend,
-        isolation,
-        image: asked.image,
-        distribution: asked.distribution,
-        ..Sources::default()
+        backend: backend.or(usual.backend),
+        isolation: isolation.or(usual.isolation),
+        image: asked.image.or(usual.image),
+        distribution: asked.distribution.or(usual.distribution),
+        namespace: asked.namespace.or(usual.namespace),
+        storage_class: asked.storage_class.or(usual.storage_class),
+        runtime_class: asked.runtime_class_name.or(usual.runtime_class),
+        ..usual
     };
     let keeper =
         (asked.temporary == Some(true)).then(|| call.lasting_session("a temporary workspace")).transpose()?;
@@ -243,9 +254,10 @@ pub fn status(call: &Call<'_>, _: Nothing) -> Result<State> {
     let sandboxes = current(call, false)?;
     let total =
         |of: fn(&Usage) -> u64| size(sandboxes.iter().map(|sandbox| of(&sandbox.resource_usage)).sum());
+    let backend = call.service.placement.backend.unwrap_or(holdpen_manager::Backend::OF_THIS_HOST);
     Ok(State {
-        available: doctor::looks_fit(),
-        kind: holdpen_manager::Backend::OF_THIS_HOST.word(),
+        available: doctor::looks_fit(backend),
+        kind: backend.word(),
         platform: std::env::consts::OS,
         active_workspaces: sandboxes.len(),
         total_memory: total(|usage| usage.memory),

@@ -18,6 +18,7 @@ pub enum Wall {
     Docker,
     /// Docker on a kernel without Landlock.
     Container,
+    Kubernetes,
     Firejail,
     Wsl,
     None,
@@ -32,6 +33,7 @@ impl Wall {
             "docker" => Self::Docker,
             "container" => Self::Container,
             "firejail" => Self::Firejail,
+            "kubernetes" => Self::Kubernetes,
             "wsl" => Self::Wsl,
             "none" => Self::None,
             other => panic!("there is no wall named {other}"),
@@ -43,6 +45,7 @@ impl Wall {
             Self::Namespaces | Self::Landlock | Self::Blocked => "native",
             Self::Docker | Self::Container => "docker",
             Self::Firejail => "firejail",
+            Self::Kubernetes => "kubernetes",
             Self::Wsl => "wsl",
             Self::None => "none",
         }
@@ -52,7 +55,7 @@ impl Wall {
     pub fn isolation(self) -> &'static str {
         match self {
             Self::Namespaces | Self::Wsl => "namespaces",
-            Self::Landlock | Self::Blocked | Self::Docker | Self::Firejail => "landlock",
+            Self::Landlock | Self::Blocked | Self::Kubernetes | Self::Docker | Self::Firejail => "landlock",
             Self::Container => "container",
             Self::None => "none",
         }
@@ -75,7 +78,20 @@ impl Wall {
         let wrapper = format!(
             "#!/bin/sh\ncase $1 in run | create) verb=$1; shift; exec {plain} $verb {flags} \"$@\" ;; esac\nexec {plain} \"$@\"\n"
         );
-        install(&bin.join("holdpen"), &wrapper);
+        install(
+            &bin.join("holdpen"),
+            if self == Self::Kubernetes { include_str!("kubernetes.sh") } else { &wrapper },
+        );
+        if self == Self::Kubernetes {
+            install(&bin.join("provision"), include_str!("provision.sh"));
+            world
+                .as_tester(&format!(
+                    "install -d -m 777 ../../volume-more && chmod 777 .. && ln -s {} {}",
+                    world.kubectl(),
+                    bin.display()
+                ))
+                .ok();
+        }
         if self == Self::Wsl {
             world.with_wsl("Ubuntu");
         }
@@ -94,6 +110,12 @@ fn install(path: &Path, text: &str) {
 }
 
 impl World {
+    fn kubectl(&self) -> String {
+        let folders = std::env::var_os("PATH").unwrap();
+        let found =
+            std::env::split_paths(&folders).map(|folder| folder.join("kubectl")).find(|path| path.exists());
+        found.unwrap().display().to_string()
+    }
     /// Puts a stand-in for `wsl.exe` on the path, which has these distributions.
     pub fn with_wsl(&self, distributions: &str) {
         let script = include_str!("wsl.sh").replace("@DISTRIBUTIONS@", distributions);

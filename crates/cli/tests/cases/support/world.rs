@@ -53,9 +53,12 @@ impl World {
         fs::set_permissions(&root, Permissions::from_mode(0o755)).unwrap();
         let (home, outside) = (root.path().join("home"), root.path().join("outside"));
         let (project, state) = (home.join("project"), home.join(".local/share/holdpen"));
+        // A pod finds its workspace by this name in its volume.
+        let project =
+            if Wall::chosen() == Wall::Kubernetes { root.path().join("volume/workspace") } else { project };
         let mut world = Self { root, user, home, project, outside, state, cgroup: None };
         for folder in [&world.home, &world.project, &world.outside] {
-            fs::create_dir(folder).unwrap();
+            fs::create_dir_all(folder).unwrap();
             chown(folder, Some(user), (own_user() == 0).then_some(user)).unwrap();
         }
         // An ordinary user may not be able to reach the build folder.
@@ -77,7 +80,11 @@ impl World {
         let mut command = Command::new(program);
         command.env_clear().current_dir(&self.project).stdin(Stdio::null());
         command.env("PATH", path).env("HOME", &self.home).env("OUT", &self.outside);
-        command.envs(std::env::var_os("DOCKER_HOST").map(|host| ("DOCKER_HOST", host)));
+        command.envs(
+            ["DOCKER_HOST", "KUBECONFIG", "ADMIN_KUBECONFIG"]
+                .into_iter()
+                .filter_map(|name| Some((name, std::env::var_os(name)?))),
+        );
         command.env("STATE", &self.state).env("LANG", "C.UTF-8").env("USER", "tester");
         command
     }
@@ -160,6 +167,11 @@ impl World {
         eventually(&format!("{file} appeared"), || self.has(file));
     }
 
+    /// The project's path in a run.
+    pub fn project_inside(&self) -> &str {
+        if Wall::chosen() == Wall::Kubernetes { "/sandbox/workspace" } else { self.project.to_str().unwrap() }
+    }
+
     /// Relative to the project.
     pub fn has(&self, path: impl AsRef<Path>) -> bool {
         self.project.join(path).symlink_metadata().is_ok()
@@ -204,7 +216,7 @@ impl Drop for World {
         let stop = "for lock in \"$STATE\"/live/*.lock; do [ -e \"$lock\" ] || continue; \
                     holdpen stop \"$(basename \"$lock\" .lock)\"; done";
         self.sh(stop);
-        if Wall::chosen().backend() == "docker" {
+        if ["docker", "kubernetes"].contains(&Wall::chosen().backend()) {
             self.sh("for own in \"$STATE\"/sandboxes/*; do holdpen stop \"${own##*/}\"; done");
         }
     }

@@ -1,0 +1,85 @@
+//! Single files and folders. A command may be swapping links meanwhile, so each is opened by handles, through
+//! no link at all.
+
+use std::io::{self, BufRead, ErrorKind, Read, Write};
+use std::path::Path;
+use std::time::{SystemTime, UNIX_EPOCH};
+
+use cap_fs_ext::DirExt;
+use cap_std::fs::Dir;
+use holdpen_model::text::encode;
+use holdpen_sys::handles::{self, open_folder};
+use serde::{Deserialize, Serialize};
+
+/// As base64, this much still fits a message of the server.
+const LARGEST_READ: u64 = 46 << 20;
+const MOST_LISTED: usize = 200_000;
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Listed {
+    pub name: String,
+    pub is_folder: bool,
+    pub size: u64,
+    pub modified_at: SystemTime,
+}
+
+pub fn draft_name() -> String {
+    format!(".holdpen-{}", uuid::Uuid::new_v4())
+}
+
+pub fn read(real: &Path, output: &mut dyn Write) -> io::Result<()> {
+    let (folder, name) = real.parent().zip(real.file_name()).unwrap_or((real, ".".as_ref()));
+    let file = open_folder(folder)?.open_with(name, &handles::reading())?;
+    let facts = file.metadata()?;
+    if facts.is_dir() {
+        return Err(io::Error::other("it is a folder; list it"));
+    } else if !facts.is_file() || facts.len() > LARGEST_READ {
+        return Err(io::Error::other("it is not a plain file of at most 46 MiB; copy a larger one out"));
+    }
+    io::copy(&mut file.take(LARGEST_READ), output).map(drop)
+}
+
+pub fn make_folder(real: &Path) -> io::Result<Dir> {
+    let mut nearest = real.ancestors().map(|up| (up, open_folder(up)));
+    let (top, opened) = nearest
+        .find(|(_, opened)| !opened.as_ref().is_err_and(|cause| cause.kind() == ErrorKind::NotFound))
+        .ok_or(ErrorKind::NotFound)?;
+    real.iter().skip(top.iter().count()).try_fold(opened?, |folder, name| {
+        match handles::make_folder(&folder, name.as_ref()) {
+            Err(cause) if cause.kind() != ErrorKind::AlreadyExists => Err(cause),
+            _ => folder.open_dir_nofollow(name),
+        }
+    })
+}
+
+pub fn replace(real: &Path, length: u64, mode: u32, input: &mut dyn BufRead) -> io::Result<i64> {
+    let (parent, name) = real.parent().zip(real.file_name()).ok_or(ErrorKind::InvalidInput)?;
+    let (folder, draft) = (make_folder(parent)?, draft_name());
+    let old = folder.symlink_metadata(name).ok();
+    let mode = old.as_ref().filter(|old| old.is_file()).map_or(mode, handles::mode_of);
+    let mut file = folder.open_with(&draft, &handles::creating(mode))?;
+    let written = super::copy_exactly(input, length, &mut file)
+        .and_then(|()| file.sync_data())
+        .and_then(|()| folder.rename(&draft, &folder, name));
+    written.inspect_err(|_| _ = folder.remove_file(&draft))?;
+    Ok(handles::bytes_taken(&file.metadata()?) - old.as_ref().map_or(0, handles::bytes_taken))
+}
+
+pub fn list(real: &Path) -> io::Result<Vec<Listed>> {
+    let mut files = Vec::new();
+    for entry in open_folder(real)?.entries()? {
+        let entry = entry?;
+        let Ok(facts) = entry.metadata() else { continue };
+        if files.len() >= MOST_LISTED {
+            return Err(io::Error::other("it has more than 200,000 entries; list it with a command"));
+        }
+        files.push(Listed {
+            name: encode(entry.file_name()),
+            is_folder: facts.is_dir(),
+            size: facts.len(),
+            modified_at: facts.modified().map_or(UNIX_EPOCH, |time| time.into_std().max(UNIX_EPOCH)),
+        });
+    }
+    files.sort_by(|a, b| a.name.cmp(&b.name));
+    Ok(files)
+}
