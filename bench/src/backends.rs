@@ -1,11 +1,10 @@
 //! A new sandbox, and a command in a live one, under each backend. `bench/run` gives it a Docker daemon.
 
 use std::os::unix::fs::PermissionsExt;
-use std::time::Instant;
 
 use anyhow::{Context, Result};
 
-use crate::scene::{Scene, median};
+use crate::scene::Scene;
 
 const ROUNDS: usize = 100;
 const PLACES: [(&str, &str); 6] = [
@@ -45,18 +44,5 @@ fn warm(scene: &Scene) -> Result<()> {
         ("docker exec", format!("docker exec {}", info["containerId"].as_str().context("no container")?));
     let sides: Vec<(&str, String)> =
         [peer].into_iter().chain(PLACES.map(|(name, _)| (name, format!("holdpen exec {name} --")))).collect();
-    let mut times = vec![Vec::new(); sides.len()];
-    for _ in 0..ROUNDS {
-        for ((_, line), own) in sides.iter().zip(&mut times) {
-            let start = Instant::now();
-            scene.output(line, &["/bin/true"])?;
-            own.push(start.elapsed().as_secs_f64() * 1000.0);
-        }
-    }
-    println!("\nexec -- /bin/true in a live sandbox, {ROUNDS} rounds");
-    let medians: Vec<f64> = times.into_iter().map(median).collect();
-    for ((name, _), own) in sides.iter().zip(&medians) {
-        println!("  {name:28}{own:9.2} ms {:6.1}x as fast", medians[0] / own);
-    }
-    Ok(())
+    scene.compare_warm(ROUNDS, &sides)
 }

@@ -2,6 +2,7 @@
 
 mod backends;
 mod inside;
+mod kubernetes;
 mod log;
 mod network;
 mod quotas;
@@ -17,7 +18,8 @@ use scene::Scene;
 
 type Benchmark = fn(&Scene) -> Result<()>;
 
-const ALL: [(&str, Benchmark); 10] = [
+const ALL: [(&str, Benchmark); 11] = [
+    ("kubernetes", kubernetes::measure),
     ("snapshots", snapshots::measure),
     ("backends", backends::measure),
     ("start", start::measure),
@@ -40,7 +42,8 @@ fn main() -> Result<()> {
     let names = ALL.map(|(name, _)| name);
     ensure!(chosen.iter().all(|name| names.contains(&name.as_str())), "choose from {}", names.join(", "));
     for (name, measure) in ALL {
-        if chosen.is_empty() || chosen.iter().any(|one| one == name) {
+        // It needs a cluster, whose network leads nowhere.
+        if (chosen.is_empty() && name != "kubernetes") || chosen.iter().any(|one| one == name) {
             measure(&Scene::new(holdpen.as_ref())?).context(name)?;
         }
     }

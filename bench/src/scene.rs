@@ -87,6 +87,24 @@ impl Scene {
         Ok(())
     }
 
+    /// Prints how much faster than the first each side runs `/bin/true` in a live sandbox.
+    pub fn compare_warm(&self, rounds: usize, sides: &[(&str, String)]) -> Result<()> {
+        let mut times = vec![Vec::new(); sides.len()];
+        for _ in 0..rounds {
+            for ((_, line), own) in sides.iter().zip(&mut times) {
+                let start = Instant::now();
+                self.output(line, &["/bin/true"])?;
+                own.push(start.elapsed().as_secs_f64() * 1000.0);
+            }
+        }
+        println!("\nexec -- /bin/true in a live sandbox, {rounds} rounds");
+        let medians: Vec<f64> = times.into_iter().map(median).collect();
+        for ((name, _), own) in sides.iter().zip(&medians) {
+            println!("  {name:28}{own:9.2} ms {:6.1}x as fast", medians[0] / own);
+        }
+        Ok(())
+    }
+
     /// Runs holdpen, and returns the seconds that it took and its peak memory in MiB.
     pub fn cost(&self, words: &str) -> Result<(f64, f64)> {
         let report = self.root.path().join("peak");

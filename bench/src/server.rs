@@ -10,17 +10,23 @@ use serde_json::{Value, json};
 use crate::scene::{Scene, median, proportional_memory, supervisors};
 
 const ROUNDS: usize = 500;
-const SANDBOXES: usize = 100;
+
 const COMMANDS_EACH: usize = 10;
 
-struct Server {
-    process: Child,
+pub struct Server {
+    pub process: Child,
     replies: Lines<BufReader<ChildStdout>>,
 }
 
 impl Server {
+    pub fn start(scene: &Scene, flags: &str) -> Result<Self> {
+        let mut command = scene.command(&format!("holdpen serve --stdio {flags}"), &[]);
+        let mut process = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn()?;
+        Ok(Self { replies: BufReader::new(process.stdout.take().context("no output")?).lines(), process })
+    }
+
     /// Sends every call before it reads a reply.
-    fn call_all(&mut self, method: &str, all: impl IntoIterator<Item = Value>) -> Result<Vec<Value>> {
+    pub fn call_all(&mut self, method: &str, all: impl IntoIterator<Item = Value>) -> Result<Vec<Value>> {
         let call = |params| {
             format!(
                 "{}\n",
@@ -41,17 +47,14 @@ impl Server {
     }
 }
 
-fn milliseconds<T>(work: impl FnOnce() -> Result<T>) -> Result<f64> {
+pub fn milliseconds<T>(work: impl FnOnce() -> Result<T>) -> Result<f64> {
     let start = Instant::now();
     work().map(|_| start.elapsed().as_secs_f64() * 1000.0)
 }
 
 pub fn measure(scene: &Scene) -> Result<()> {
-    let mut process =
-        scene.command("holdpen serve --stdio", &[]).stdin(Stdio::piped()).stdout(Stdio::piped()).spawn()?;
-    let replies = BufReader::new(process.stdout.take().context("no output")?).lines();
-    let mut server = Server { process, replies };
-    let measured = one(scene, &mut server).and_then(|()| many(scene, &mut server));
+    let mut server = Server::start(scene, "")?;
+    let measured = one(scene, &mut server).and_then(|()| many(scene, &mut server, 100));
     server.process.wait()?;
     measured
 }
@@ -73,9 +76,9 @@ fn one(scene: &Scene, server: &mut Server) -> Result<()> {
     server.call_all("destroy", [json!({ "sessionId": "one" })]).map(drop)
 }
 
-fn many(scene: &Scene, server: &mut Server) -> Result<()> {
+pub fn many(scene: &Scene, server: &mut Server, count: usize) -> Result<()> {
     let each = |params: Value| {
-        (0..SANDBOXES).map(move |number| {
+        (0..count).map(move |number| {
             let mut params = params.clone();
             params["sessionId"] = json!(number.to_string());
             params
@@ -91,19 +94,21 @@ fn many(scene: &Scene, server: &mut Server) -> Result<()> {
         server.call_all("create", each(json!({ "temporary": true }))).and_then(|_| round(server))
     })?;
     let rest = milliseconds(|| (0..COMMANDS_EACH).try_for_each(|_| round(server)))?;
-    println!("\n{SANDBOXES} sandboxes at once");
+    println!("\n{count} sandboxes at once");
     println!("  made, with a first command in each: {first:.0} ms");
-    println!("  then {:.0} commands a second", (SANDBOXES * COMMANDS_EACH) as f64 / rest * 1000.0);
+    println!("  then {:.0} commands a second", (count * COMMANDS_EACH) as f64 / rest * 1000.0);
     let mut processes = supervisors(scene)?;
-    ensure!(processes.len() == SANDBOXES, "only {} are live", processes.len());
+    ensure!(processes.len() == count, "only {} are live", processes.len());
     for supervisor in processes.clone() {
-        let children = std::fs::read_to_string(format!("/proc/{supervisor}/task/{supervisor}/children"))?;
-        processes.extend(children.split_whitespace().filter_map(|pid| pid.parse::<u32>().ok()));
+        for thread in std::fs::read_dir(format!("/proc/{supervisor}/task"))?.flatten() {
+            let children = std::fs::read_to_string(thread.path().join("children")).unwrap_or_default();
+            processes.extend(children.split_whitespace().filter_map(|pid| pid.parse::<u32>().ok()));
+        }
     }
     let total = processes.into_iter().map(proportional_memory).sum::<Result<f64>>()?;
     println!(
         "  proportional memory: {:.1} MiB each, and {:.1} MiB for the server",
-        total / SANDBOXES as f64,
+        total / count as f64,
         proportional_memory(server.process.id())?
     );
     Ok(())

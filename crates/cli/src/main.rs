@@ -27,7 +27,9 @@ fn main() {
             std::process::exit(agent::idle(word == agent::IDLE_ONCE_WORD))
         }
         #[cfg(target_os = "linux")]
-        [_, word, target] if word == agent::PLANT_WORD => std::process::exit(agent::plant(target.as_ref())),
+        [_, word, target, folder] if word == agent::PLANT_WORD => {
+            std::process::exit(agent::plant(target.as_ref(), folder.as_ref()))
+        }
         _ => holdpen_backends::on_progress(print::say),
     }
     let Cli { json, command } = Cli::read(words);

@@ -24,6 +24,9 @@ class CreateOptions(TypedDict, total=False):
     isolation: Literal["auto", "namespaces", "landlock"]
     image: str
     distribution: str
+    namespace: str
+    storage_class: str
+    runtime_class_name: str
     memory_limit: str
     disk_quota: str
     permissions: dict[str, Any]

@@ -49,11 +49,14 @@ export interface Usage {
 export interface CreateParams {
   sessionId: string;
   platform?: "darwin" | "win32" | "linux";
-  /** The backend: `native`, `docker`, `firejail`, `wsl` or `none`. */
+  /** The backend: `native`, `docker`, `kubernetes`, `firejail`, `wsl` or `none`. */
   sandboxType?: string;
   isolation?: "auto" | "namespaces" | "landlock";
   image?: string;
   distribution?: string;
+  namespace?: string;
+  storageClass?: string;
+  runtimeClassName?: string;
   memoryLimit?: string;
   diskQuota?: string;
   permissions?: Permissions;
@@ -280,9 +283,9 @@ export interface Methods {
     },
   ];
   "sandbox:stop": [Session, Workspace];
-"sandbox:snapshot": [Session, Snapshot];
-"sandbox:diff": [Session & { paths?: string[]; patch?: boolean }, Difference[]];
-"sandbox:undo": [Session & { paths?: string[]; force?: boolean; redo?: boolean }, Undone];
+  "sandbox:snapshot": [Session, Snapshot];
+  "sandbox:diff": [Session & { paths?: string[]; patch?: boolean }, Difference[]];
+  "sandbox:undo": [Session & { paths?: string[]; force?: boolean; redo?: boolean }, Undone];
   "sandbox:resume": [Session, Workspace];
   "sandbox:allow": [Rules, Workspace];
   "sandbox:revoke": [Rules, Workspace];

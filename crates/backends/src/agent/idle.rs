@@ -38,10 +38,10 @@ fn has_company() -> bool {
     names.filter_map(|name| name.to_str()?.parse::<u32>().ok()).any(|pid| pid != std::process::id())
 }
 
-/// Copies this program, for an image that has nothing else to do it with.
-pub fn plant(target: &Path) -> i32 {
-    let copied = std::fs::copy("/proc/self/exe", target);
+/// Copies this program and makes a folder, for an image that has nothing else to do that with.
+pub fn plant(target: &Path, folder: &Path) -> i32 {
+    let copied = std::fs::create_dir_all(folder).and_then(|()| std::fs::copy("/proc/self/exe", target));
     i32::from(
-        copied.inspect_err(|cause| _ = writeln!(io::stderr(), "cannot copy the engine: {cause}")).is_err(),
+        copied.inspect_err(|cause| _ = writeln!(io::stderr(), "cannot prepare the pod: {cause}")).is_err(),
     )
 }

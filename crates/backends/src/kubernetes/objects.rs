@@ -20,7 +20,8 @@ pub const MAIN: &str = "sandbox";
 pub const FIRST: &str = "engine";
 
 /// Takes the image's own engine if that is of this version, and otherwise waits for ours.
-const AWAIT_ENGINE: &str = r#"own=$(command -v holdpen) && [ "$("$own" --version)" = "$2" ] && exec cp "$own" "$1"
+const AWAIT_ENGINE: &str = r#"mkdir -p "$3" || exit
+own=$(command -v holdpen) && [ "$("$own" --version)" = "$2" ] && exec cp "$own" "$1"
 trap 'exit 1' TERM; tries=0
 until [ -e "$1" ]; do
   tries=$((tries + 1)); [ $tries -lt 3000 ] || { echo "no engine was sent" >&2; exit 1; }
@@ -99,8 +100,12 @@ impl Objects<'_> {
                 },
             })
         };
+        // The kubelet would make it as root.
+        let tmp = format!("{POD_FILES}/tmp");
+        let first_mounts =
+            json!([{ "name": "engine", "mountPath": POD_OWN }, { "name": "files", "mountPath": POD_FILES }]);
         let (source, plant) = match &self.cluster.engine_image {
-            Some(own) => (own.as_str(), json!(["holdpen", crate::PLANT_WORD, engine])),
+            Some(own) => (own.as_str(), json!(["holdpen", crate::PLANT_WORD, engine, tmp])),
             None => (
                 image,
                 json!([
@@ -109,7 +114,8 @@ impl Objects<'_> {
                     escaped(AWAIT_ENGINE),
                     "sh",
                     engine,
-                    concat!("holdpen ", env!("CARGO_PKG_VERSION"))
+                    concat!("holdpen ", env!("CARGO_PKG_VERSION")),
+                    tmp
                 ]),
             ),
         };
@@ -137,7 +143,7 @@ impl Objects<'_> {
                     // Otherwise each start would make every file writable by its group.
                     "fsGroupChangePolicy": "OnRootMismatch", "seccompProfile": { "type": "RuntimeDefault" },
                 },
-                "initContainers": [container(FIRST, source, plant, json!([{ "name": "engine", "mountPath": POD_OWN }]))],
+                "initContainers": [container(FIRST, source, plant, first_mounts)],
                 "containers": [container(MAIN, image, json!([engine, idle]), mounts)],
                 "volumes": [
                     self.files(),

@@ -46,7 +46,7 @@ pub fn stage(pod: &Value) -> Stage {
             ));
         } else if ended["exitCode"].as_i64().is_some_and(|code| code != 0) {
             return Stage::Failed(format!(
-                "{}; the image needs /bin/sh, and an engine for the node's processor, which --engine-image can give",
+                "{}; the image needs /bin/sh, the pod's user a volume that it may write, and another processor an --engine-image",
                 reason(ended)
             ));
         }

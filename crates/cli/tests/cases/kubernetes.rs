@@ -105,7 +105,7 @@ cases! {
         w.sh("holdpen stop box").ok();
         assert!(rpc.on_box("readFile", json!({ "path": "new/note" })).unwrap().to_string().contains(SECRET));
         assert!(rpc.on_box("readDir", json!({ "path": "tree" })).unwrap().to_string().contains("large"));
-        assert!(rpc.on_box("execute", json!({ "command": "pwd", "cwd": "made" })).unwrap().to_string().contains("/sandbox/workspace/made"));
+        assert!(rpc.on_box("execute", json!({ "command": "pwd", "options": { "cwd": "made" } })).unwrap().to_string().contains("/sandbox/workspace/made"));
         for (method, path, code) in [("readFile", "way/passwd", "PERMISSION_DENIED"), ("readFile", "../home", "PERMISSION_DENIED"), ("readFile", "absent", "FILE_NOT_FOUND")] {
             assert_eq!(rpc.on_box(method, json!({ "path": path })).unwrap_err(), code, "{path}");
         }
@@ -204,7 +204,8 @@ fn the_shipped_server_runs_in_the_cluster_and_outlives_its_pod() {
         json!({ "sessionId": "box", "image": "holdpen-test:1", "storageClass": class.trim() }),
     );
     assert_eq!(made["result"]["sandboxType"], "kubernetes", "{made}");
-    let execute = |line: &str| call("execute", json!({ "sessionId": "box", "command": line }));
+    let execute =
+        |line: &str| call("execute", json!({ "sessionId": "box", "command": "sh", "args": ["-c", line] }));
     let ran = execute("python -c 'import sys; print(sys.prefix)' >note");
     assert_eq!(ran["result"]["exitCode"], 0, "{ran}");
     fetch("$address:9090/metrics")

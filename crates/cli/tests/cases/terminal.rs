@@ -4,12 +4,14 @@ use crate::support::eventually;
 use crate::support::person::{PROMPT, Person};
 
 const REPORTER: &str = r#"
-import os, signal, sys
+import os, select, signal, sys
 for name in ("SIGINT", "SIGWINCH", "SIGCONT"):
     def report(*_, name=name):
         os.write(1, f"<{name} {os.get_terminal_size().columns}>\n".encode())
     signal.signal(getattr(signal, name), report)
 print("<started>")
+# Python would leave a signal unhandled that came just before a blocking read.
+while not select.select([0], [], [], 0.05)[0]: pass
 sys.exit(int(input()))
 "#;
 

@@ -29,7 +29,7 @@ impl World {
         && echo 'module.exports = "hello"' >package/index.js && tar czf package.tgz package"#)).ok();
         let registry =
             Server::npm_registry(package, std::fs::read(self.outside.join("package.tgz")).unwrap());
-        self.write("../.npmrc", format!("registry=http://registry.test:{}/\n", registry.port()));
+        self.write(self.home.join(".npmrc"), format!("registry=http://registry.test:{}/\n", registry.port()));
         registry
     }
 

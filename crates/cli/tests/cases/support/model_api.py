@@ -10,12 +10,22 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 
 def reply_to(request):
-    parts = [part for turn in request["messages"] if isinstance(turn["content"], list) for part in turn["content"]]
+    parts = [
+        part for turn in request["messages"] if isinstance(turn["content"], list) for part in turn["content"]
+    ]
     results = [part["content"] for part in parts if part["type"] == "tool_result"]
     if results or not any(tool["name"] == "Bash" for tool in request.get("tools", [])):
-        return {"type": "text", "text": ""}, {"type": "text_delta", "text": f"stand-in: {results}"}, "end_turn"
+        return (
+            {"type": "text", "text": ""},
+            {"type": "text_delta", "text": f"stand-in: {results}"},
+            "end_turn",
+        )
     call = {"type": "tool_use", "id": "toolu_1", "name": "Bash", "input": {}}
-    return call, {"type": "input_json_delta", "partial_json": json.dumps({"command": sys.argv[1]})}, "tool_use"
+    return (
+        call,
+        {"type": "input_json_delta", "partial_json": json.dumps({"command": sys.argv[1]})},
+        "tool_use",
+    )
 
 
 class Handler(BaseHTTPRequestHandler):
@@ -28,7 +38,13 @@ class Handler(BaseHTTPRequestHandler):
         request = json.loads(body)
         block, delta, reason = reply_to(request)
         usage = {"input_tokens": 1, "output_tokens": 1}
-        message = {"id": "msg_1", "type": "message", "role": "assistant", "model": request["model"], "usage": usage}
+        message = {
+            "id": "msg_1",
+            "type": "message",
+            "role": "assistant",
+            "model": request["model"],
+            "usage": usage,
+        }
         self.send_response(200)
         self.send_header("Content-Type", "text/event-stream")
         self.end_headers()
