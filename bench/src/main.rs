@@ -9,6 +9,7 @@ mod quotas;
 mod scene;
 mod server;
 mod snapshots;
+mod soak;
 mod start;
 mod watch;
 
@@ -18,7 +19,8 @@ use scene::Scene;
 
 type Benchmark = fn(&Scene) -> Result<()>;
 
-const ALL: [(&str, Benchmark); 11] = [
+const ALL: [(&str, Benchmark); 12] = [
+    ("soak", soak::measure),
     ("kubernetes", kubernetes::measure),
     ("snapshots", snapshots::measure),
     ("backends", backends::measure),

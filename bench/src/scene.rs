@@ -9,7 +9,7 @@ use anyhow::{Result, ensure};
 use tempfile::TempDir;
 
 pub struct Scene {
-    holdpen: PathBuf,
+    pub holdpen: PathBuf,
     pub project: PathBuf,
     pub state: PathBuf,
     /// For a stand-in of `wsl.exe`, which then comes first on `PATH`.

@@ -9,8 +9,7 @@ mod firejail;
 mod kubernetes;
 mod launcher;
 mod remote;
-#[cfg_attr(not(target_os = "linux"), allow(dead_code))]
-mod wire;
+pub mod wire;
 mod wsl;
 
 use std::ffi::OsString;

@@ -40,6 +40,8 @@ mod watch;
 #[cfg(target_os = "linux")]
 pub use first_process::Init;
 #[cfg(target_os = "linux")]
+pub use gateway::dns;
+#[cfg(target_os = "linux")]
 pub use native::NativeEngine;
 #[cfg(not(target_os = "linux"))]
 pub use probe::Init;

@@ -33,6 +33,15 @@ pub(crate) fn program() -> Result<std::path::PathBuf> {
     })
 }
 
+/// holdpen's file, and the path by which it was started, which may be a link.
+pub(crate) fn names_of_program(surroundings: &crate::Surroundings) -> Vec<std::path::PathBuf> {
+    if IS_HOLDPEN.get().is_none() {
+        return program().into_iter().collect();
+    }
+    let started_as = std::env::args_os().next().and_then(|name| surroundings.find_program(&name));
+    std::env::current_exe().into_iter().chain(started_as).collect()
+}
+
 /// Returns once it answers, or with `false` if another process holds the sandbox.
 pub(crate) fn spawn(home: &StateHome, sandbox: &crate::Sandbox) -> Result<bool> {
     // A cluster's login may need any variable, and no command of a pod runs on this machine.

@@ -153,20 +153,22 @@ impl Sources {
     }
 }
 
-/// A command that could write the user's profiles would choose its next policy.
+/// A command that could write the user's profiles would choose its next policy. One that could replace holdpen,
+/// as a project's own `.venv` or `node_modules` allows, would have none.
 fn protect_own_settings(builder: &mut PolicyBuilder, surroundings: &Surroundings) {
-    let (folder, policy) = (RawPath(surroundings.own_settings()), &mut builder.policy);
-    let nearest = || {
-        folder.ancestors().find_map(|up| Some(up.canonicalize().ok()?.join(folder.strip_prefix(up).ok()?)))
-    };
-    let holds_it = |grant: &RawPath| {
-        folder.starts_with(grant)
-            || grant.canonicalize().ok().zip(nearest()).is_some_and(|(grant, own)| own.starts_with(grant))
-    };
-    if policy.permissions.file_system.write.iter().any(holds_it)
-        && !policy.settings.own_files.contains(&folder)
-    {
-        policy.settings.own_files.push(folder);
+    let policy = &mut builder.policy;
+    let grants = policy.permissions.file_system.write.iter();
+    let grants: Vec<PathBuf> =
+        grants.flat_map(|grant| grant.canonicalize().into_iter().chain([grant.0.clone()])).collect();
+    let own = crate::daemon::names_of_program(surroundings);
+    for path in [surroundings.own_settings()].into_iter().chain(own).map(RawPath) {
+        let nearest =
+            path.ancestors().find_map(|up| Some(up.canonicalize().ok()?.join(path.strip_prefix(up).ok()?)));
+        let is_in_reach =
+            nearest.iter().chain([&path.0]).any(|own| grants.iter().any(|grant| own.starts_with(grant)));
+        if is_in_reach && !policy.settings.own_files.contains(&path) {
+            policy.settings.own_files.push(path);
+        }
     }
 }
 

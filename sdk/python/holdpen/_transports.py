@@ -2,6 +2,7 @@
 
 import contextlib
 import http.client
+import importlib.metadata
 import json
 import os
 import queue
@@ -45,8 +46,17 @@ class Lines:
             self._server.wait()
 
 
+def _find_binary() -> str:
+    """The wheel's own, which is on the PATH only while its environment is active."""
+    try:
+        files = importlib.metadata.files("holdpen") or []
+    except importlib.metadata.PackageNotFoundError:
+        files = []
+    return next((str(file.locate()) for file in files if file.match("bin/holdpen")), "holdpen")
+
+
 def start(binary: str | None, owner: str, env: Mapping[str, str] | None) -> Transport:
-    binary = binary or os.environ.get("HOLDPEN_BIN", "holdpen")
+    binary = binary or os.environ.get("HOLDPEN_BIN") or _find_binary()
     # Unlike a pipe, a socket can be shut while another thread reads it.
     ours, theirs = socket.socketpair()
     with theirs:

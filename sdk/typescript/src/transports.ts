@@ -2,9 +2,11 @@
 
 import { spawn } from "node:child_process";
 import { once } from "node:events";
+import { existsSync } from "node:fs";
 import { request } from "node:http";
 import { connect, type Socket } from "node:net";
 import { text } from "node:stream/consumers";
+import { fileURLToPath } from "node:url";
 import { unavailable } from "./error.js";
 
 export interface Ear {
@@ -21,7 +23,7 @@ export interface Transport {
 }
 
 export interface StartOptions {
-  /** By default `$HOLDPEN_BIN`, or else `holdpen` on the `PATH`. */
+  /** By default `$HOLDPEN_BIN`, the package's own, or else `holdpen` on the `PATH`. */
   binary?: string;
   /** Whose sandboxes it makes and sees. By default `rpc`. */
   owner?: string;
@@ -43,8 +45,14 @@ function hearLines(stream: Socket, ear: Ear): void {
   });
 }
 
+function findBinary(): string {
+  // Electron can start no program that lies in its archive.
+  const own = fileURLToPath(new URL("../bin/holdpen", import.meta.url)).replace(".asar/", ".asar.unpacked/");
+  return existsSync(own) ? own : "holdpen";
+}
+
 export async function overStdio(options: StartOptions, ear: Ear): Promise<Transport> {
-  const binary = options.binary ?? process.env.HOLDPEN_BIN ?? "holdpen";
+  const binary = options.binary ?? process.env.HOLDPEN_BIN ?? findBinary();
   const server = spawn(binary, ["serve", "--stdio", `--owner=${options.owner ?? "rpc"}`], {
     env: { ...process.env, ...options.env },
     stdio: ["pipe", "pipe", "inherit"],

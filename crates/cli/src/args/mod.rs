@@ -158,6 +158,14 @@ pub enum Command {
     Db(DbCommand),
     /// Print a shell's completion script
     Completions { shell: clap_complete::Shell },
+    /// Make `chainlesschain` a link to holdpen, unless a program has that name
+    Link {
+        /// Where to put it; by default beside the `holdpen` on your PATH
+        folder: Option<PathBuf>,
+    },
+    /// Write the man pages
+    #[command(hide = true)]
+    Manual { folder: PathBuf },
 }
 
 #[derive(Subcommand)]

@@ -5,6 +5,7 @@ mod detached;
 mod drafts;
 mod execute;
 mod info;
+mod installation;
 mod machine;
 mod monitor;
 mod outcome;
@@ -71,6 +72,8 @@ pub fn dispatch(command: Command, printer: Printer) -> Result<i32> {
         Command::Doctor { apparmor_profile: true } => machine::apparmor_profile(printer),
         Command::Doctor { .. } => machine::doctor(printer),
         Command::Db(DbCommand::Init) => machine::init_database(&manager()?, printer),
+        Command::Link { folder } => installation::link(folder, printer),
+        Command::Manual { folder } => installation::manual(&folder),
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Cli::command(), "holdpen", &mut script);

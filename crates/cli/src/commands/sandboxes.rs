@@ -12,6 +12,8 @@ use holdpen_model::units::Unit;
 use holdpen_model::{Error, Result};
 use serde_json::json;
 
+use holdpen_model::policy::Denial;
+
 use crate::args::{ChangeArgs, CreateArgs};
 use crate::print::{Printer, say, warn};
 
@@ -24,6 +26,21 @@ pub fn create(manager: &Manager, args: CreateArgs, printer: Printer) -> Result<i
         let (id, workspace) = (&sandbox.id, &sandbox.root_path);
         warn(&format!(
             "your `write` list leaves the workspace read-only; to change that: holdpen allow {id:.8} --allow-write {workspace}"
+        ));
+    }
+    let files = &sandbox.policy.permissions.file_system;
+    let is_idle = |place: &Path| {
+        let mut grants = files.read.iter().chain(&files.write);
+        let is_here = place == sandbox.origin.0 || place.parent() == Some(&sandbox.origin);
+        is_here && grants.all(|grant| !grant.starts_with(place) && !place.starts_with(grant))
+    };
+    let idle = files.denied.iter().find(|denial| match denial {
+        Denial::Path(path) => is_idle(path) && !path.exists(),
+        Denial::Glob(glob) => glob.base.as_deref().is_some_and(is_idle),
+    });
+    if let Some(denial) = idle {
+        warn(&format!(
+            "the denial {denial} lies in this folder, which is not the sandbox's workspace; `**/NAME` applies there too"
         ));
     }
     report(manager, &sandbox.id, "Created", printer)

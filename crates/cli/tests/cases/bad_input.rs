@@ -1,6 +1,10 @@
 //! Each mistake gives one message with its cause and its fix, starts nothing and loses nothing.
 
 cases! {
+    fn a_denial_that_misses_the_workspace_is_pointed_out(w) {
+        w.sh("holdpen create one --deny '*.key'").ok().says("not the sandbox's workspace");
+        w.sh("holdpen create two --deny '**/*.key' && holdpen create three --allow-read . --deny '*.key'").ok().lacks("warning");
+    }
     fn a_bad_policy_never_starts_the_command(w) {
         w.write("typo.toml", "[permissions]\nfilesystem = { denied = ['key'] }");
         w.write("broken.json", "{\"permissions\":\n");

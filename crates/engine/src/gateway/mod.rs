@@ -1,7 +1,7 @@
 //! The inner side of the gateway: it answers look-ups, and takes over connections that are bound
 //! outside. The supervisor decides, dials and relays. Nothing here exists until it is needed.
 
-mod dns;
+pub mod dns;
 mod held;
 mod listeners;
 mod loopback;

@@ -33,6 +33,8 @@ use host::{Found, Host};
 use crate::init::stage as devices;
 use crate::shelter::Shelter;
 
+const OWN_LINKS: [(&str, &str); 2] = [("/var/tmp", "../tmp"), ("/var/run", "../run")];
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Landmark {
     Folder,
@@ -168,6 +170,12 @@ impl Survey {
 
     fn note(&mut self, found: &Found) {
         if let Some(landmark) = found.landmark() {
+            // A toolchain may lie beneath one of our own links, which then cannot be.
+            for (link, _) in OWN_LINKS.into_iter().filter(|(link, _)| found.real.starts_with(link)) {
+                if let Some(Landmark::Link(_)) = self.landmarks.get(Path::new(link)) {
+                    self.landmarks.remove(Path::new(link));
+                }
+            }
             self.landmarks.entry(found.real.clone()).or_insert(landmark);
         }
     }
@@ -230,7 +238,7 @@ impl Survey {
         if let Some(shelter) = self.shelter.clone() {
             return self.add_shelter(&shelter);
         }
-        for (link, target) in [("/var/tmp", "../tmp"), ("/var/run", "../run")] {
+        for (link, target) in OWN_LINKS {
             self.rules.files.mark(link.as_ref(), Mark::Link);
             if !self.landmarks.keys().any(|other| other.starts_with(link)) {
                 self.landmarks.insert(link.into(), Landmark::Link(target.into()));

@@ -55,6 +55,12 @@ impl Trap<'_> {
     pub(super) fn symlink(&self, to: PathAt) -> Result<Answer> {
         let target = self.caller.string(self.argument(0), LONGEST_PATH)?;
         let Some(link) = self.locate(to, false)? else { return Ok(Answer::Proceed) };
+        // `ln -s FILE FOLDER` tries the folder's own name first, and goes on by this error.
+        if self.rules.files.zone(link.real()).is_granted()
+            && self.view.kind(link.real()) == Some(FileType::Directory)
+        {
+            return Ok(Answer::Fail(rustix::io::Errno::EXIST));
+        }
         let judgement = self.judge(&link, Intent::Make).then(|| self.judge_link_at(link.real()));
         let details = Details { to: Some(encode(target)), ..self.details("symlink") };
         self.see_through(self.conclude(&link, judgement, Action::FileWrite, details), &link, None)

@@ -8,6 +8,8 @@ mod proxy;
 mod publish;
 mod relay;
 
+pub use inspect::Inspector;
+
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;

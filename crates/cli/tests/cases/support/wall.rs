@@ -76,7 +76,7 @@ impl Wall {
         fs::rename(bin.join("holdpen"), bin.join("holdpen-plain")).unwrap();
         let plain = bin.join("holdpen-plain").display().to_string();
         let wrapper = format!(
-            "#!/bin/sh\ncase $1 in run | create) verb=$1; shift; exec {plain} $verb {flags} \"$@\" ;; esac\nexec {plain} \"$@\"\n"
+            "#!/bin/sh\ncase $* in *' --isolation '*) ;; run\\ * | create\\ *) verb=$1; shift; exec {plain} $verb {flags} \"$@\" ;; esac\nexec {plain} \"$@\"\n"
         );
         install(
             &bin.join("holdpen"),

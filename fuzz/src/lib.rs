@@ -1,0 +1,141 @@
+//! Each function takes any bytes, and panics if holdpen does, or breaks a promise.
+
+use std::cell::RefCell;
+use std::ffi::OsStr;
+use std::fmt::{Debug, Display};
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+use std::str::FromStr;
+
+use holdpen_backends::errand::{End, Errand, Runner, Unpacked};
+use holdpen_backends::wire::messages::{Order, Report};
+use holdpen_backends::wire::{Side, Wire};
+use holdpen_model::policy::{
+    CallName, Defaults, Denial, Folders, Hook, Host, HostAlias, HostRule, Layer, Policy, PolicyBuilder,
+    PortMapping, QuotaKind,
+};
+use holdpen_model::risk::Thresholds;
+use holdpen_model::text::{decode, encode, printable};
+use holdpen_model::time::Timestamp;
+use holdpen_model::{RawPath, git_config, installs, line};
+use holdpen_supervisor::Inspector;
+
+fn folders() -> Folders {
+    Folders { current: "/absent/project".into(), home: "/absent".into() }
+}
+
+/// Policy files, and srt's settings. What is taken can be stored and read back.
+pub fn policy(bytes: &[u8]) {
+    for layer in
+        ["a.toml", "a.json"].into_iter().filter_map(|name| Layer::from_file(name.as_ref(), bytes).ok())
+    {
+        let mut builder = PolicyBuilder::new(Defaults::Run, &folders().current, folders());
+        if let Ok((policy, _)) = builder.replace(layer).and_then(|()| builder.finish()) {
+            let stored = serde_json::to_string(&policy).expect("it is stored");
+            assert_eq!(serde_json::from_str::<Policy>(&stored).expect("it is read back"), policy);
+        }
+    }
+    if bytes.starts_with(b"{") {
+        let file = tempfile::NamedTempFile::new().expect("a file");
+        std::fs::write(&file, bytes).expect("its contents");
+        if let Ok(draft) = holdpen_manager::drafts::import_srt(file.path(), &folders()) {
+            let written = draft.to_toml();
+            Layer::from_file("a.toml".as_ref(), written.as_bytes()).expect(&written);
+        }
+    }
+}
+
+fn reads_back<T: FromStr + Display + PartialEq + Debug>(text: &str) {
+    if let Ok(value) = text.parse::<T>() {
+        assert_eq!(value.to_string().parse::<T>().ok(), Some(value));
+    }
+}
+
+/// Single rules, amounts, names, shell lines and git's settings.
+pub fn text(bytes: &[u8]) {
+    let raw = OsStr::from_bytes(bytes);
+    let text = encode(raw);
+    assert_eq!(decode(&text), raw);
+    assert!(!printable(&text).contains(char::is_control));
+    for check in [
+        reads_back::<Host>,
+        reads_back::<HostRule>,
+        reads_back::<HostAlias>,
+        reads_back::<PortMapping>,
+        reads_back::<CallName>,
+    ] {
+        check(&text);
+    }
+    let _ = (
+        text.parse::<Denial>(),
+        text.parse::<Thresholds>(),
+        text.parse::<Timestamp>(),
+        Host::parse_address(&text),
+    );
+    QuotaKind::ALL.into_iter().for_each(|kind| {
+        _ = kind.unit().parse_limit(&text).map(|limit| limit.map(|limit| kind.format(limit)))
+    });
+    git_config::parse(&text).iter().for_each(|(key, value)| _ = git_config::may_run(key, value));
+    assert!(!line::arguments(raw).is_empty());
+    installs::recognise(&line::words(raw).iter().map(encode).collect::<Vec<_>>());
+    Hook { line: text, folder: RawPath(folders().current) }.named_paths(&folders().home);
+}
+
+/// What a command sends to the gateway. The first byte says how it is split, which must hide no name.
+pub fn traffic(bytes: &[u8]) {
+    let Some((step, sent)) = bytes.split_first() else { return };
+    holdpen_engine::dns::answer(sent, |name| (name.len() % 2 == 0).then_some([192, 0, 2, 1].into()));
+    let names_in = |step: usize| {
+        let names = RefCell::new(Vec::new());
+        let check = |host: &Host| {
+            names.borrow_mut().push(host.clone());
+            Ok(())
+        };
+        let mut inspector = Inspector::new(&check, None);
+        let passed: Vec<Vec<u8>> =
+            sent.chunks(step).map(|part| inspector.take(part).ok()).collect::<Option<_>>()?;
+        assert!(sent.starts_with(&passed.concat()));
+        Some(names.take())
+    };
+    if let Some((whole, split)) = names_in(usize::MAX).zip(names_in(usize::from(*step) + 1)) {
+        assert_eq!(whole, split);
+    }
+}
+
+/// Frames and messages, as either end of an engine's channel hears them.
+pub fn wire(bytes: &[u8]) {
+    for side in [Side::Supervisor, Side::Engine] {
+        let wire = Wire::new(std::io::sink(), side);
+        let (lane, call) = (wire.open_lane(), wire.begin(&Order::Beat));
+        match side {
+            Side::Supervisor => wire.listen(bytes, |_, _: (u64, Report)| {}),
+            Side::Engine => wire.listen(bytes, |_, _: Order| {}),
+        }
+        // Whoever waits is let go.
+        let _ = (lane.drain_into(std::io::sink()), call.wait::<bool>());
+        assert!(!wire.is_open());
+    }
+    let _ = (
+        serde_json::from_slice::<Order>(bytes),
+        serde_json::from_slice::<Report>(bytes),
+        serde_json::from_slice::<Errand>(bytes),
+    );
+}
+
+/// A tree that comes from a pod. Nothing of it lands outside its destination.
+pub fn transfer(mut bytes: &[u8]) {
+    let top = tempfile::tempdir().expect("a folder");
+    std::fs::create_dir(top.path().join("beside")).expect("a folder");
+    let unpack = Errand::Unpack {
+        destination: End { root: None, path: RawPath(top.path().join("copy")) },
+        name: None,
+    };
+    let _ = Runner::Here.run_with::<Unpacked>(unpack, &mut bytes, &mut std::io::sink());
+    let names = |folder: &Path| {
+        std::fs::read_dir(folder).expect("a listing").flatten().map(|entry| entry.file_name())
+    };
+    assert!(
+        names(top.path()).all(|name| name == "beside" || name == "copy")
+            && names(&top.path().join("beside")).count() == 0
+    );
+}
