@@ -1,7 +1,9 @@
 //! Usage: `holdpen-bench HOLDPEN [NAME…]`. Each ratio comes from one run, with its sides taking turns.
 
 mod backends;
+mod growth;
 mod inside;
+mod jobs;
 mod kubernetes;
 mod log;
 mod network;
@@ -10,8 +12,7 @@ mod scene;
 mod server;
 mod snapshots;
 mod soak;
-mod start;
-mod watch;
+mod table;
 
 use anyhow::{Context, Result, ensure};
 
@@ -24,9 +25,9 @@ const ALL: [(&str, Benchmark); 12] = [
     ("kubernetes", kubernetes::measure),
     ("snapshots", snapshots::measure),
     ("backends", backends::measure),
-    ("start", start::measure),
-    ("watch", watch::measure),
-    ("monitor", watch::measure_monitor),
+    ("table", table::measure),
+    ("growth", growth::measure),
+    ("monitor", table::measure_monitor),
     ("server", server::measure),
     ("log", log::measure),
     ("network", network::measure),

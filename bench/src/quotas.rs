@@ -104,18 +104,12 @@ fn idle(scene: &Scene) -> Result<()> {
 }
 
 pub fn measure_build(scene: &Scene) -> Result<()> {
-    let manifest =
-        "[package]\nname = 'a'\nedition = '2021'\n[lib]\npath = 'a.rs'\n[dependencies]\nserde_json = '1'\n";
-    fs::write(scene.project.join("Cargo.toml"), manifest)?;
-    scene.output(
-        "sh -c",
-        &["touch a.rs && mkdir .cargo && cargo vendor >vendor.toml && mv vendor.toml .cargo/config.toml"],
-    )?;
+    let build = crate::jobs::cargo(scene)?;
     let sides = [
         ("no limits", "holdpen run --"),
         ("metered", "holdpen run --memory 2g --storage 1g --cpu 1h --"),
         ("bare", ""),
     ];
-    let build = ["sh", "-c", "rm -rf target && cargo build --quiet --offline"];
-    without_cgroups(|| scene.compare("cargo build of serde_json", 11, &build, &sides))
+
+    without_cgroups(|| scene.compare("cargo build of serde_json", 11, build, &sides))
 }

@@ -78,7 +78,7 @@ impl Scene {
     pub fn compare(&self, title: &str, rounds: usize, job: &[&str], sides: &[(&str, &str)]) -> Result<()> {
         let times = self.race(rounds, job, &sides.iter().map(|(_, prefix)| *prefix).collect::<Vec<_>>())?;
         println!("\n{title}, {rounds} rounds");
-        let median = |times: &[Duration]| times[times.len() / 2].as_secs_f64() * 1000.0;
+        let median = middle;
         let mean = |times: &[Duration]| times.iter().sum::<Duration>().as_secs_f64();
         for ((name, _), own) in sides.iter().zip(&times) {
             let (by_median, by_mean) = (median(own) / median(&times[0]), mean(own) / mean(&times[0]));
@@ -113,6 +113,11 @@ impl Scene {
         self.output(&timed, &[])?;
         Ok((start.elapsed().as_secs_f64(), fs::read_to_string(report)?.trim().parse::<f64>()? / 1024.0))
     }
+}
+
+/// Of sorted times, in milliseconds.
+pub fn middle(times: &[Duration]) -> f64 {
+    times[times.len() / 2].as_secs_f64() * 1000.0
 }
 
 pub fn median(mut values: Vec<f64>) -> f64 {

@@ -1,4 +1,4 @@
-//! Commands through `holdpen serve`: one in a live sandbox, and many sandboxes at once.
+//! Many sandboxes at once, through `holdpen serve`.
 
 use std::io::{BufRead, BufReader, Lines, Write};
 use std::process::{Child, ChildStdout, Stdio};
@@ -7,9 +7,7 @@ use std::time::Instant;
 use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
 
-use crate::scene::{Scene, median, proportional_memory, supervisors};
-
-const ROUNDS: usize = 500;
+use crate::scene::{Scene, proportional_memory, supervisors};
 
 const COMMANDS_EACH: usize = 10;
 
@@ -54,26 +52,9 @@ pub fn milliseconds<T>(work: impl FnOnce() -> Result<T>) -> Result<f64> {
 
 pub fn measure(scene: &Scene) -> Result<()> {
     let mut server = Server::start(scene, "")?;
-    let measured = one(scene, &mut server).and_then(|()| many(scene, &mut server, 100));
+    let measured = many(scene, &mut server, 100);
     server.process.wait()?;
     measured
-}
-
-fn one(scene: &Scene, server: &mut Server) -> Result<()> {
-    server.call_all("create", [json!({ "sessionId": "one", "temporary": true })])?;
-    let (mut bare, mut inside) = (Vec::new(), Vec::new());
-    for _ in 0..ROUNDS {
-        bare.push(milliseconds(|| scene.output("/bin/true", &[]))?);
-        inside.push(milliseconds(|| {
-            server.call_all("execute", [json!({ "sessionId": "one", "command": "/bin/true" })])
-        })?);
-    }
-    let (bare, inside) = (median(bare), median(inside));
-    println!(
-        "\n/bin/true, {ROUNDS} rounds: {bare:.2} ms bare, {inside:.2} ms by sandbox:execute, {:.1}x",
-        inside / bare
-    );
-    server.call_all("destroy", [json!({ "sessionId": "one" })]).map(drop)
 }
 
 pub fn many(scene: &Scene, server: &mut Server, count: usize) -> Result<()> {
@@ -97,6 +78,13 @@ pub fn many(scene: &Scene, server: &mut Server, count: usize) -> Result<()> {
     println!("\n{count} sandboxes at once");
     println!("  made, with a first command in each: {first:.0} ms");
     println!("  then {:.0} commands a second", (count * COMMANDS_EACH) as f64 / rest * 1000.0);
+    let (each, own) = (memory_of_each(scene, count)?, proportional_memory(server.process.id())?);
+    println!("  proportional memory: {each:.1} MiB each, and {own:.1} MiB for the server");
+    Ok(())
+}
+
+/// In MiB, of each live sandbox's supervisor and its children.
+pub fn memory_of_each(scene: &Scene, count: usize) -> Result<f64> {
     let mut processes = supervisors(scene)?;
     ensure!(processes.len() == count, "only {} are live", processes.len());
     for supervisor in processes.clone() {
@@ -105,11 +93,5 @@ pub fn many(scene: &Scene, server: &mut Server, count: usize) -> Result<()> {
             processes.extend(children.split_whitespace().filter_map(|pid| pid.parse::<u32>().ok()));
         }
     }
-    let total = processes.into_iter().map(proportional_memory).sum::<Result<f64>>()?;
-    println!(
-        "  proportional memory: {:.1} MiB each, and {:.1} MiB for the server",
-        total / count as f64,
-        proportional_memory(server.process.id())?
-    );
-    Ok(())
+    Ok(processes.into_iter().map(proportional_memory).sum::<Result<f64>>()? / count as f64)
 }

@@ -131,8 +131,7 @@ impl Manager {
 
     /// Whether any of its processes lives.
     pub fn is_busy(&self, id: &str) -> Result<bool> {
-        let lives = |status| matches!(status, CommandStatus::Running | CommandStatus::Background);
-        Ok(self.store.commands(id)?.iter().any(|command| lives(command.status)))
+        self.store.is_busy(id)
     }
 
     /// Ends its processes, removes its container or pod if it has one, and keeps its files.

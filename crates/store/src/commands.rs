@@ -64,6 +64,14 @@ impl Store {
         }
     }
 
+    /// Whether any of its commands has a process.
+    pub fn is_busy(&self, sandbox_id: &str) -> Result<bool> {
+        let query =
+            "SELECT EXISTS (SELECT 1 FROM sandbox_commands WHERE sandbox_id = ? AND status IN (?, ?))";
+        let values = [sandbox_id, CommandStatus::Running.word(), CommandStatus::Background.word()];
+        self.connection.query_row(query, values, |row| row.get(0)).in_store(self)
+    }
+
     pub fn last_command_id(&self, sandbox_id: &str) -> Result<u64> {
         let query = "SELECT coalesce(max(id), 0) FROM sandbox_commands WHERE sandbox_id = ?";
         self.connection

@@ -239,7 +239,7 @@ fn root_gains_nothing_from_setuid_files_or_the_kernels_settings() {
         w.run("", script).fails();
     }
     w.sh("find . -perm /6000 -o -type b").prints("");
-    w.run("", "test -w /proc/sys/kernel/core_pattern || test -w /proc/sysrq-trigger").fails();
+    w.run("", "true >>/proc/sys/kernel/core_pattern || true >>/proc/sysrq-trigger").fails();
     w.run("", "chmod 700 plain; grep Cap /proc/self/status | cut -f2 | sort -u").prints("0000000000000000");
 }
 
