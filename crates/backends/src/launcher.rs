@@ -67,7 +67,14 @@ impl Tool {
         let is_exposed = |path: &Path| {
             path.canonicalize().is_ok_and(|real| writable.iter().any(|grant| real.starts_with(grant)))
         };
-        let is_safe = |path: &PathBuf| path.is_absolute() && !path.ancestors().any(is_exposed);
+        // Another sandbox's command may have written these, in a project that this policy does not name.
+        let is_a_projects = |up: &Path| {
+            [".venv", "venv", "node_modules"].iter().any(|name| up.ends_with(name))
+                || up.join("pyvenv.cfg").exists()
+        };
+        let is_safe = |path: &PathBuf| {
+            path.is_absolute() && !path.ancestors().any(|up| is_exposed(up) || is_a_projects(up))
+        };
         let folders: Vec<PathBuf> =
             std::env::split_paths(&std::env::var_os("PATH")?).filter(is_safe).collect();
         let name = format!("{}{EXE_SUFFIX}", name.strip_suffix(EXE_SUFFIX).unwrap_or(name));

@@ -27,7 +27,8 @@ use holdpen_model::sandbox::{Sandbox, Site, Status};
 use docker::Docker;
 use errand::Runner;
 pub use kubernetes::{Wanted, no_snapshots, sweep};
-use launcher::{Launcher, Tool};
+use launcher::Launcher;
+pub use launcher::Tool;
 use remote::RemoteEngine;
 
 /// The hidden first argument that makes `holdpen` an engine.

@@ -52,8 +52,9 @@ impl NativeEngine {
         let most = getrlimit(Resource::Nofile).maximum;
         let _ = setrlimit(Resource::Nofile, Rlimit { current: most, maximum: most });
         let init = init.run();
-        let loopback = (init.isolation != Isolation::Namespaces)
-            .then(|| Loopback::new(&setup.id, setup.machine == Machine::Own));
+        let loopback = (init.isolation != Isolation::Namespaces).then(|| {
+            Loopback::new(&setup.id, init.shelter.as_ref().is_some_and(|shelter| shelter.has_datagrams))
+        });
         let gateway = Arc::new(Gateway::new(Arc::clone(&init.link), loopback));
         let meter =
             Meter::new(Arc::clone(&init.link), init.identity, init.isolation, cgroup.clone(), init.tree()?);

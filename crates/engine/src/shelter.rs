@@ -20,6 +20,8 @@ pub struct Shelter {
     pub scratch: Option<PathBuf>,
     /// The machine is a container that holds nothing else.
     pub owns_machine: bool,
+    /// The machine has no route, so a datagram cannot leave it whatever its sender asks.
+    pub has_datagrams: bool,
     pub has_landlock: bool,
 }
 
@@ -33,6 +35,7 @@ impl Shelter {
             shared_memory: owns_machine.then(|| SHARED_MEMORY.into()),
             scratch: None,
             owns_machine,
+            has_datagrams: owns_machine,
             has_landlock: true,
         }
     }

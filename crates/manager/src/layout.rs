@@ -4,9 +4,11 @@ use std::ffi::OsString;
 use std::fs;
 use std::io;
 use std::path::{Path, PathBuf};
-use std::process::{Command, Stdio};
-use std::sync::OnceLock;
 
+use std::collections::BTreeMap;
+use std::sync::{Mutex, PoisonError};
+
+use holdpen_backends::Tool;
 use holdpen_backends::errand::{Errand, Runner};
 use holdpen_model::RawPath;
 use holdpen_model::backend::Machine;
@@ -14,8 +16,6 @@ use holdpen_model::policy::{Layout, Policy};
 use holdpen_sys::disk::{set_mode, symlink};
 use schemars::JsonSchema;
 use serde::Serialize;
-
-use crate::Surroundings;
 
 const ASK_PYTHON: &str = "import json, os, sys; \
     print(json.dumps([os.path.realpath(sys._base_executable), '%d.%d' % sys.version_info[:2]]))";
@@ -88,7 +88,7 @@ pub(crate) struct Python {
 
 impl Python {
     /// The interpreter behind the `python3` on `PATH`, which may be a shim or another environment's.
-    pub fn find(policy: &Policy, surroundings: &Surroundings, runner: &Runner<'_>) -> Option<Self> {
+    pub fn find(policy: &Policy, runner: &Runner<'_>) -> Option<Self> {
         // Windows cannot make the links of an environment, which lead to a path of Linux.
         if cfg!(windows) {
             return None;
@@ -101,14 +101,14 @@ impl Python {
         } else if policy.settings.placement.backend.machine() != Machine::Host {
             return read(&holdpen_backends::ask_guest_python(policy, ASK_PYTHON)?);
         }
-        static FOUND: OnceLock<Option<Python>> = OnceLock::new();
-        let ask = || {
-            let mut python = Command::new(surroundings.find_program("python3".as_ref())?);
-            let said =
-                python.args(["-I", "-c", ASK_PYTHON]).current_dir("/").stdin(Stdio::null()).output().ok()?;
-            read(&said.stdout)
-        };
-        FOUND.get_or_init(ask).clone()
+        static FOUND: Mutex<BTreeMap<OsString, Option<Python>>> = Mutex::new(BTreeMap::new());
+        // It runs outside the wall.
+        let mut python = Tool::search("python3", policy)?.command(["-I", "-c", ASK_PYTHON]);
+        let mut found = FOUND.lock().unwrap_or_else(PoisonError::into_inner);
+        found
+            .entry(python.get_program().into())
+            .or_insert_with(|| read(&python.output().ok()?.stdout))
+            .clone()
     }
 
     pub fn folder(&self) -> RawPath {

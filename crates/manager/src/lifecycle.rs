@@ -106,7 +106,7 @@ impl Manager {
     }
 
     fn lay_out(&self, sandbox: &Sandbox, runner: &Runner<'_>) -> Result<Layout> {
-        let python = Python::find(&sandbox.policy, &self.surroundings, runner);
+        let python = Python::find(&sandbox.policy, runner);
         let here = self.home().sandbox(&sandbox.id).join("workspace");
         self.home().make(&here)?;
         Folders::of(&here).make(python.as_ref()).map_err(|cause| self.home().trouble(cause))?;

@@ -166,7 +166,8 @@ fn protect_own_settings(builder: &mut PolicyBuilder, surroundings: &Surroundings
             path.ancestors().find_map(|up| Some(up.canonicalize().ok()?.join(path.strip_prefix(up).ok()?)));
         let is_in_reach =
             nearest.iter().chain([&path.0]).any(|own| grants.iter().any(|grant| own.starts_with(grant)));
-        if is_in_reach && !policy.settings.own_files.contains(&path) {
+        // An approval can bring any folder into reach.
+        if (is_in_reach || policy.permissions.ask.is_on()) && !policy.settings.own_files.contains(&path) {
             policy.settings.own_files.push(path);
         }
     }

@@ -26,6 +26,12 @@ pub fn read_unlinked(path: &Path, limit: u64) -> io::Result<Vec<u8>> {
     read(disk::open_without_waiting(path, false)?, limit)
 }
 
+/// The same where a link anywhere in its absolute path is an error.
+pub fn read_through_no_link(path: &Path, limit: u64) -> io::Result<Vec<u8>> {
+    let (folder, name) = path.parent().zip(path.file_name()).ok_or(io::ErrorKind::InvalidInput)?;
+    read(crate::handles::open_folder(folder)?.open_with(name, &crate::handles::reading())?.into_std(), limit)
+}
+
 /// Makes a missing file for its user alone.
 pub fn private() -> std::fs::OpenOptions {
     disk::with_mode(0o600)

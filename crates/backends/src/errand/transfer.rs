@@ -99,6 +99,10 @@ fn pack_entry(folder: &Dir, name: &OsStr, depth_left: usize, output: &mut dyn Wr
 
 pub fn unpack(destination: &End, name: Option<&OsStr>, input: &mut dyn BufRead) -> io::Result<Unpacked> {
     let ((_, kind), mut unpacked): (Entry, _) = (read_line(input)?, Unpacked::default());
+    // The next copy to that path would go wherever a command has pointed it.
+    if destination.root.is_none() && matches!(kind, Kind::Link(_)) {
+        return Err(io::Error::other("it is a link; name what it leads to"));
+    }
     let must_be_folder = destination.path.as_os_str().as_encoded_bytes().ends_with(b"/");
     let (folder, name) = match (destination.open(&destination.path), destination.split()) {
         (Ok(folder), _) => (folder, name.unwrap_or(".".as_ref())),

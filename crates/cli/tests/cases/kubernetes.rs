@@ -36,6 +36,7 @@ cases! {
             .says("4242").says("No such file").says("Read-only").says("0000000000000000");
         w.sh("kubectl run bare --image holdpen-test:1").fails().says("restricted");
         w.sh("kubectl get secrets || kubectl --namespace holdpen get pods").fails();
+        w.exec("box", "python3 -c \"import socket; socket.socket(type=2).sendto(b'x', ('127.0.0.1', 9))\"").fails();
         w.exec("box", "echo kept >note; env").ok().lacks("KUBERNETES");
         w.sh("holdpen stop box").ok();
         assert_eq!(objects(w), ["claim"]);

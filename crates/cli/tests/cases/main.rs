@@ -30,6 +30,7 @@ mod monitor;
 mod network;
 mod network_input;
 mod network_setup;
+mod planted;
 mod policy;
 mod processes;
 mod profiles;

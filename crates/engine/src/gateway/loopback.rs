@@ -13,8 +13,8 @@ use crate::orders::DNS_STUB;
 const MOST_REMEMBERED: usize = 1 << 16;
 
 pub struct Loopback {
-    /// The machine is a container that holds nothing else, so no datagram can reach a stranger.
-    pub is_private: bool,
+    /// The machine is a container with nothing else and no route, so no datagram can reach a stranger.
+    pub has_datagrams: bool,
     /// What the sandbox's abstract socket names start with.
     pub prefix: String,
     /// The inodes of the sockets on which commands have listened.
@@ -24,9 +24,9 @@ pub struct Loopback {
 }
 
 impl Loopback {
-    pub fn new(sandbox_id: &str, is_private: bool) -> Self {
+    pub fn new(sandbox_id: &str, has_datagrams: bool) -> Self {
         let (own, moved) = Default::default();
-        Self { is_private, prefix: format!("holdpen-{sandbox_id:.13}/"), own, moved }
+        Self { has_datagrams, prefix: format!("holdpen-{sandbox_id:.13}/"), own, moved }
     }
 
     /// The DNS stub, where its port is ours to take, and the listener that takes over outbound connections.
@@ -46,7 +46,7 @@ impl Loopback {
         };
         let listener = listen(AddressFamily::INET6, Ipv6Addr::UNSPECIFIED.into())
             .or_else(|_| listen(AddressFamily::INET, Ipv4Addr::UNSPECIFIED.into()))?;
-        Ok((self.is_private.then(|| UdpSocket::bind(DNS_STUB).ok()).flatten(), listener))
+        Ok((self.has_datagrams.then(|| UdpSocket::bind(DNS_STUB).ok()).flatten(), listener))
     }
 
     pub fn note_listener(&self, inode: u64) {

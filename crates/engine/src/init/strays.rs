@@ -73,7 +73,14 @@ fn children_by_parent() -> Option<HashMap<Pid, Vec<Pid>>> {
     let mut children: HashMap<Pid, Vec<Pid>> = HashMap::new();
     for entry in fs::read_dir(stage::path("proc")).ok()?.flatten() {
         let pid = entry.file_name().to_str().and_then(|name| name.parse().ok()).and_then(Pid::from_raw);
-        let stat = pid.and_then(|_| fs::read(entry.path().join("stat")).ok()).unwrap_or_default();
+        let stat = match pid.map(|_| fs::read(entry.path().join("stat"))) {
+            Some(Ok(stat)) => stat,
+            // One that cannot be read may be a stray.
+            Some(Err(cause)) if !matches!(cause.raw_os_error(), Some(libc::ENOENT | libc::ESRCH)) => {
+                return None;
+            }
+            _ => continue,
+        };
         // The name before the last bracket is the process's to choose.
         let fields = stat.rsplit(|byte| *byte == b')').next().and_then(|rest| str::from_utf8(rest).ok());
         let parent =

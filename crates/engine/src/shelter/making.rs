@@ -11,10 +11,20 @@ use holdpen_model::sandbox::Site;
 use super::Shelter;
 use crate::identity::Identity;
 
+/// As with `--network none`. A pod has routes, whatever its cluster's policy says.
+fn has_no_route() -> bool {
+    let (four, six) = (
+        fs::read_to_string("/proc/net/route"),
+        fs::read_to_string("/proc/net/ipv6_route").unwrap_or_default(),
+    );
+    four.is_ok_and(|table| table.lines().count() <= 1) && six.lines().all(|route| route.ends_with(" lo"))
+}
+
 impl Shelter {
     pub fn make(site: &Site, machine: Machine, identity: Identity, has_landlock: bool) -> io::Result<Self> {
         let mut shelter = Self { has_landlock, ..Self::lasting(site, machine) };
         if shelter.owns_machine {
+            shelter.has_datagrams = has_no_route();
             return Ok(shelter);
         }
         let name = format!("holdpen-{:08x}", u32::from_ne_bytes(holdpen_sys::random()?));

@@ -32,11 +32,15 @@ fn risky_settings(folder: &Path) -> BTreeSet<String> {
     let mut found = BTreeSet::new();
     for name in ["config", "config.worktree", "commondir"] {
         let path = folder.join(name);
-        let text = match holdpen_sys::files::read_regular(&path, LARGEST_FILE) {
+        // What is read here is quoted, so no link may lead to a file that the command cannot read.
+        let text = match holdpen_sys::files::read_through_no_link(&path, LARGEST_FILE) {
             Ok(bytes) => String::from_utf8_lossy(&bytes).into_owned(),
             Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => continue,
             Err(error) => {
-                found.insert(format!("{} can no longer be read: {error}", show(&path)));
+                let cause = path
+                    .read_link()
+                    .map_or_else(|_| error.to_string(), |target| format!("it is a link to {}", show(target)));
+                found.insert(format!("{} can no longer be read: {cause}", show(&path)));
                 continue;
             }
         };

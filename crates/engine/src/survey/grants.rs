@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use holdpen_model::command::Caller;
-use holdpen_model::policy::Policy;
+use holdpen_model::policy::{Approval, Denial, PermissionType, Policy, SYSTEM_FOLDERS};
 use holdpen_model::rules::{Mark, Zone};
 use holdpen_model::text::show;
 use holdpen_sys::disk;
@@ -14,12 +14,26 @@ use super::{Landmark, Survey};
 impl Survey {
     pub(super) fn add_grants(&mut self, policy: &Policy, caller: &Caller) {
         let files = &policy.permissions.file_system;
-        self.writable = files.write.iter().map(|path| self.host.find(path).real).collect();
+        let approved =
+            policy.permissions.approved.iter().filter(|given| given.kind == PermissionType::FileWrite);
+        let writable =
+            files.write.iter().map(|path| path.0.clone()).chain(approved.filter_map(Approval::path));
+        self.writable = writable.map(|path| self.host.find(&path).real).collect();
         let all = files.read.iter().map(|path| (path, Mark::Read));
         for (path, mark) in all.chain(files.write.iter().map(|path| (path, Mark::Write))) {
             let found = self.host.find(path);
             match self.objection(&found) {
                 Some(objection) => self.warnings.push(format!("{path} is not granted: {objection}")),
+                // A deeper grant beats a denial, and a command could have chosen where this one lies.
+                None if self.has_link_in_reach(&found) && self.is_near_a_denial(&found, &files.denied) => {
+                    let real = show(&found.real);
+                    self.warnings.push(format!("{path} is not granted: a command could have made a link on its way; if you mean {real}, grant that"));
+                }
+                // The grant that holds the link holds its target too, so this one only adds protected files.
+                None if self.has_link_in_reach(&found) && mark == Mark::Write => {
+                    self.note(&found);
+                    self.grants.insert(found.real);
+                }
                 None => self.grant(&found, mark),
             }
         }
@@ -30,6 +44,19 @@ impl Survey {
         if let Some(found) = logical.filter(|found| self.zone(&found.real).is_granted()) {
             self.show_links(&found);
         }
+    }
+
+    /// Whether a link on the way lies in a writable grant.
+    pub(super) fn has_link_in_reach(&self, found: &Found) -> bool {
+        found.links.iter().any(|(link, _)| link.ancestors().skip(1).any(|up| self.writable.contains(up)))
+    }
+
+    fn is_near_a_denial(&mut self, found: &Found, denials: &[Denial]) -> bool {
+        denials.iter().any(|denial| match denial {
+            Denial::Path(path) if SYSTEM_FOLDERS.iter().any(|folder| path == *folder) => false,
+            Denial::Path(path) => found.real.starts_with(self.host.find(path).real),
+            Denial::Glob(_) => true,
+        })
     }
 
     /// A link on the way that lies in a writable grant and leads out of it. A command may have made it.

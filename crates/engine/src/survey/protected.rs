@@ -12,7 +12,10 @@ impl Survey {
     pub(super) fn add_protections(&mut self, policy: &Policy) {
         for path in &policy.permissions.file_system.unprotected {
             let found = self.host.find(path);
-            self.mark(&found, Mark::Unprotected);
+            // A command could have pointed such a link at another protected file.
+            if !self.has_link_in_reach(&found) {
+                self.mark(&found, Mark::Unprotected);
+            }
             for (link, _) in found.links.iter().filter(|(link, _)| link.file_name() == path.file_name()) {
                 self.rules.files.mark(link, Mark::Unprotected);
             }

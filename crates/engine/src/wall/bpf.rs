@@ -13,6 +13,8 @@ pub enum Test {
     NoBit(usize, u32),
     OneOf(usize, &'static [u32]),
     NoneOf(usize, &'static [u32]),
+    /// With these bits alone, it is this.
+    Masked(usize, u32, u32),
     /// This one looks at all 64 bits.
     Is(usize, u64),
 }
@@ -25,6 +27,7 @@ impl Test {
             Self::OneOf(index, values) => values.contains(&(arguments[index] as u32)),
             Self::NoneOf(index, values) => !values.contains(&(arguments[index] as u32)),
             Self::Is(index, value) => arguments[index] == value,
+            Self::Masked(index, mask, value) => arguments[index] as u32 & mask == value,
         }
     }
 
@@ -43,6 +46,15 @@ impl Test {
             Self::NoneOf(index, values) => {
                 let test = |(value, left)| jump(libc::BPF_JEQ, value, left + skip, 0);
                 [low(index)].into_iter().chain(each(values).map(test)).collect()
+            }
+            Self::Masked(index, mask, value) => {
+                let keep = Instruction {
+                    code: (libc::BPF_ALU | libc::BPF_AND) as u16,
+                    if_true: 0,
+                    if_false: 0,
+                    operand: mask,
+                };
+                vec![low(index), keep, jump(libc::BPF_JEQ, value, 0, skip)]
             }
             Self::Is(index, value) => vec![
                 low(index),

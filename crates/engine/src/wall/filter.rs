@@ -37,7 +37,7 @@ const FAMILIES: &[u32] =
     &[libc::AF_UNIX as u32, libc::AF_INET as u32, libc::AF_INET6 as u32, libc::AF_NETLINK as u32];
 
 /// Programs try these to learn what they may use, and do without them.
-const PROBED: &str = "pidfd_send_signal MSG_FASTOPEN io_uring_setup userfaultfd perf_event_open keyctl statmount listmount openat2 move_pages \
+const PROBED: &str = "subvolumes pidfd_send_signal MSG_FASTOPEN io_uring_setup userfaultfd perf_event_open keyctl statmount listmount openat2 move_pages \
     getxattrat setxattrat listxattrat removexattrat file_getattr lsm_get_self_attr lsm_list_modules";
 
 #[derive(Clone, Copy, PartialEq)]
@@ -66,6 +66,16 @@ const MISUSES: &[Misuse] = &[
     ("socket", When::Always, &[Test::NoneOf(0, FAMILIES)], "socket"),
     ("socketpair", When::Always, &[Test::NoneOf(0, FAMILIES)], "socket"),
     ("ioctl", When::Always, &[Test::OneOf(1, &[libc::TIOCSTI as u32, libc::TIOCLINUX as u32])], "ioctl"),
+    // A snapshot of btrfs or bcachefs passes neither Landlock nor a cover. FICLONE and its two kin share btrfs's type.
+    (
+        "ioctl",
+        When::Always,
+        &[Test::Masked(1, 0xff00, 0x9400), Test::NoneOf(1, &[0x4004_9409, 0x4020_940d, 0xc018_9436])],
+        SUBVOLUMES,
+    ),
+    ("ioctl", When::Always, &[Test::Masked(1, 0xff00, 0xbc00)], SUBVOLUMES),
+    // init needs its descriptors to end processes, and later commands would inherit its limits.
+    ("prlimit64", When::Always, &[Test::OneOf(0, &[1])], "prlimit64"),
     // Naming a descriptor's owner sends it signals: F_SETOWN, F_SETOWN_EX, FIOSETOWN, SIOCSPGRP.
     ("fcntl", When::Without("kill"), &[Test::OneOf(1, &[8, 15])], "kill"),
     ("ioctl", When::Without("kill"), &[Test::OneOf(1, &[0x8901, 0x8902])], "kill"),
@@ -147,6 +157,7 @@ const MISUSES: &[Misuse] = &[
 const TRUNCATING: u32 = libc::O_TRUNC as u32;
 const FOR_WRITING: u32 = (libc::O_WRONLY | libc::O_RDWR) as u32;
 const READ_ONLY_TRUNCATION: &str = "O_TRUNC without writing";
+const SUBVOLUMES: &str = "subvolumes";
 const FAST_OPEN: &str = "MSG_FASTOPEN";
 const SYSTEM_V: &str = "System V IPC";
 const SET_ID_FILE: &str = "setuid or setgid mode";
@@ -157,6 +168,7 @@ pub struct FilterRules {
     started_by_root: bool,
     is_exposed: bool,
     is_among_others: bool,
+    lacks_datagrams: bool,
     watches_reads: bool,
     watches_looks: bool,
     weighs_allocations: bool,
@@ -179,6 +191,7 @@ impl FilterRules {
             weighs_allocations: quota.get(QuotaKind::Storage).is_some(),
             is_exposed: survey.shelter.is_some(),
             is_among_others: survey.shelter.as_ref().is_some_and(|shelter| !shelter.owns_machine),
+            lacks_datagrams: survey.shelter.as_ref().is_some_and(|shelter| !shelter.has_datagrams),
             watches_reads: survey.shelter.is_some()
                 || survey.has_denials
                 || permissions.may_widen()
@@ -225,7 +238,7 @@ impl FilterRules {
             None => {}
             Some(Shape::Deputy(_)) if !self.is_exposed => {}
             // Only in the forms that musl's resolver uses.
-            Some(Shape::Deputy(Duty::Receive { .. })) if !self.is_among_others => {}
+            Some(Shape::Deputy(Duty::Receive { .. })) if !self.lacks_datagrams => {}
             Some(Shape::Deputy(Duty::Receive { has_header: true })) => {
                 treatment.cases.push((vec![Test::OneOf(2, &[0])], NOTIFY))
             }
@@ -264,6 +277,7 @@ impl FilterRules {
                 SET_ID_FILE => Errno::PERM,
                 FAST_OPEN => Errno::OPNOTSUPP,
                 SYSTEM_V => Errno::NOSYS,
+                SUBVOLUMES => Errno::NOTTY,
                 _ if call.is_none() && trapped.number >= FIRST_RECENT => Errno::NOSYS,
                 _ => Errno::PERM,
             };

@@ -27,7 +27,7 @@ impl Trap<'_> {
             socket => socket?,
         };
         let is_tcp = connects && sockopt::socket_protocol(&socket) == Ok(Some(ipproto::TCP));
-        let has_datagrams = gateway.loopback.as_ref().is_none_or(|loopback| loopback.is_private);
+        let has_datagrams = gateway.loopback.as_ref().is_none_or(|loopback| loopback.has_datagrams);
         let inside = |answer, socket| match answer {
             Answer::Proceed if connects && gateway.loopback.is_some() => {
                 self.connect_inside(socket, address, is_tcp)

@@ -27,6 +27,7 @@ impl Trap<'_> {
             .then(|| self.want_inside(&to, Access::Write))
             .then(|| self.want_common_folder(&from, &to));
         if flags as u32 & libc::RENAME_EXCHANGE != 0 {
+            self.follow_own_socket(to.real(), from.real());
             judgement = judgement
                 .then(|| self.judge(&from, Intent::WriteOrMake))
                 .then(|| self.judge_contents(to.real(), from.real()));

@@ -151,8 +151,12 @@ impl Trap<'_> {
 
     /// Servers often bind under one name and then move the socket into place.
     pub(super) fn follow_own_socket(&self, from: &Path, to: &Path) {
-        let was_own = self.watch.shared.own_sockets.lock().contains(from);
-        if was_own && self.view.kind(to).is_none() {
+        let mut own = self.watch.shared.own_sockets.lock();
+        if !own.contains(from) {
+            // Otherwise a host's socket could take a name that one of the command's once had.
+            own.retain(|socket| !socket.starts_with(to));
+        } else if self.view.kind(to).is_none() {
+            drop(own);
             self.claim(to);
         }
     }

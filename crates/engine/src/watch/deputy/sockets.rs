@@ -88,7 +88,7 @@ impl Trap<'_> {
             (AddressFamily::UNIX, SocketType::DGRAM, 0 | 1) => true,
             (AddressFamily::UNIX, ..) => return Err(Errno::SOCKTNOSUPPORT),
             (_, SocketType::STREAM, 0 | libc::IPPROTO_TCP) => false,
-            (_, SocketType::DGRAM, 0 | libc::IPPROTO_UDP) => !self.loopback()?.is_private,
+            (_, SocketType::DGRAM, 0 | libc::IPPROTO_UDP) => !self.loopback()?.has_datagrams,
             _ => return Err(Errno::PROTONOSUPPORT),
         };
         let socket = self.acting(|| net::socket_with(family, kind, flags, None))?;
