@@ -39,7 +39,7 @@ pub fn cargo(scene: &Scene) -> Job {
 pub fn npm(scene: &Scene) -> Job {
     scene.output(
         "sh -c",
-        &["echo {} >package.json && npm install --cache cache --no-audit express@4 lodash@4"],
+        &["echo {} >package.json && npm install --cache cache --omit-lockfile-registry-resolved=false express@4 lodash@4"],
     )?;
     Ok(&[
         "sh",

@@ -72,6 +72,16 @@ fn warm(scene: &Scene) -> Result<()> {
     }
     let (bare, inside) = (median(bare), median(inside));
     println!("{:22}{bare:9.2} ms{:11.2}x", "warm sandbox:execute", inside / bare);
-    println!("{:34}{:8.1} MiB", "an idle live sandbox", memory_of_each(scene, 1)?);
+    // Alone, it bears most of the program's own pages.
+    println!("{:34}{:8.1} MiB", "an idle live sandbox, alone", memory_of_each(scene, 1)?);
+    server.call_all(
+        "create",
+        (1..10).map(|name| json!({ "sessionId": name.to_string(), "temporary": true })),
+    )?;
+    server.call_all(
+        "execute",
+        (1..10).map(|name| json!({ "sessionId": name.to_string(), "command": "/bin/true" })),
+    )?;
+    println!("{:34}{:8.1} MiB", "  each of ten", memory_of_each(scene, 10)?);
     Ok(server.process.wait().map(drop)?)
 }

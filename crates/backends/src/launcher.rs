@@ -9,7 +9,7 @@ use std::sync::Arc;
 use holdpen_model::backend::Backend;
 use holdpen_model::command::Invocation;
 use holdpen_model::link::{Launch, Limits, Process};
-use holdpen_model::policy::{Approval, PermissionType, Policy};
+use holdpen_model::policy::Policy;
 use holdpen_model::text::show;
 use holdpen_model::units::{GIB, MIB};
 use holdpen_model::{Context, Error, ErrorCode, Result};
@@ -56,17 +56,7 @@ pub struct Tool {
 
 impl Tool {
     pub fn search(name: &str, policy: &Policy) -> Option<Self> {
-        let permissions = &policy.permissions;
-        let approved = permissions
-            .approved
-            .iter()
-            .filter(|given| given.kind == PermissionType::FileWrite)
-            .filter_map(Approval::path);
-        let writable = permissions.file_system.write.iter().map(|path| path.0.clone()).chain(approved);
-        let writable: Vec<PathBuf> = writable.filter_map(|path| path.canonicalize().ok()).collect();
-        let is_exposed = |path: &Path| {
-            path.canonicalize().is_ok_and(|real| writable.iter().any(|grant| real.starts_with(grant)))
-        };
+        let is_exposed = holdpen_sys::files::lies_in(policy.permissions.writable_paths());
         // Another sandbox's command may have written these, in a project that this policy does not name.
         let is_a_projects = |up: &Path| {
             [".venv", "venv", "node_modules"].iter().any(|name| up.ends_with(name))

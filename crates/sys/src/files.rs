@@ -32,6 +32,12 @@ pub fn read_through_no_link(path: &Path, limit: u64) -> io::Result<Vec<u8>> {
     read(crate::handles::open_folder(folder)?.open_with(name, &crate::handles::reading())?.into_std(), limit)
 }
 
+/// Tells whether a path, with its links followed, lies in one of these.
+pub fn lies_in(folders: impl Iterator<Item = std::path::PathBuf>) -> impl Fn(&Path) -> bool {
+    let folders: Vec<_> = folders.filter_map(|folder| folder.canonicalize().ok()).collect();
+    move |path| path.canonicalize().is_ok_and(|real| folders.iter().any(|folder| real.starts_with(folder)))
+}
+
 /// Makes a missing file for its user alone.
 pub fn private() -> std::fs::OpenOptions {
     disk::with_mode(0o600)

@@ -12,30 +12,15 @@ use rustix::mount::{MountFlags, MountPropagationFlags, mount, mount_bind, mount_
 
 use crate::identity::Identity;
 use crate::probe;
+use crate::survey::devices::{DEVICE_LINKS, DEVICES};
 
 const STAGE: &str = "/proc";
 pub const NEW_ROOT: &str = "root";
 pub const COVER_FOLDER: &str = "closed-folder";
 pub const COVER_FILE: &str = "closed-file";
 
-pub const DEVICES: [&str; 6] = ["null", "zero", "full", "random", "urandom", "tty"];
-pub const DEVICE_LINKS: [(&str, &str); 5] = [
-    ("ptmx", "pts/ptmx"),
-    ("fd", "/proc/self/fd"),
-    ("stdin", "/proc/self/fd/0"),
-    ("stdout", "/proc/self/fd/1"),
-    ("stderr", "/proc/self/fd/2"),
-];
-
 pub fn path(name: impl AsRef<Path>) -> PathBuf {
     Path::new(STAGE).join(name)
-}
-
-/// Whether every sandbox has this path of its own.
-pub fn provides(path: &Path) -> bool {
-    let mut devices = DEVICES.into_iter().chain(DEVICE_LINKS.map(|(name, _)| name)).chain(["shm", "pts"]);
-    path.starts_with("/proc")
-        || path.strip_prefix("/dev").is_ok_and(|name| devices.any(|device| name == device))
 }
 
 pub fn build(identity: Identity) -> Result<()> {

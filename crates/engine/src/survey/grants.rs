@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use holdpen_model::command::Caller;
-use holdpen_model::policy::{Approval, Denial, PermissionType, Policy, SYSTEM_FOLDERS};
+use holdpen_model::policy::{Denial, Policy, SYSTEM_FOLDERS};
 use holdpen_model::rules::{Mark, Zone};
 use holdpen_model::text::show;
 use holdpen_sys::disk;
@@ -14,11 +14,7 @@ use super::{Landmark, Survey};
 impl Survey {
     pub(super) fn add_grants(&mut self, policy: &Policy, caller: &Caller) {
         let files = &policy.permissions.file_system;
-        let approved =
-            policy.permissions.approved.iter().filter(|given| given.kind == PermissionType::FileWrite);
-        let writable =
-            files.write.iter().map(|path| path.0.clone()).chain(approved.filter_map(Approval::path));
-        self.writable = writable.map(|path| self.host.find(&path).real).collect();
+        self.writable = policy.permissions.writable_paths().map(|path| self.host.find(&path).real).collect();
         let all = files.read.iter().map(|path| (path, Mark::Read));
         for (path, mark) in all.chain(files.write.iter().map(|path| (path, Mark::Write))) {
             let found = self.host.find(path);

@@ -3,8 +3,7 @@
 
 mod approvals;
 mod denials;
-#[cfg(not(target_os = "linux"))]
-mod devices;
+pub mod devices;
 mod exposed;
 mod git_settings;
 mod grants;
@@ -29,8 +28,6 @@ use holdpen_model::{Error, Result};
 use git_settings::GitSettings;
 use host::{Found, Host};
 
-#[cfg(target_os = "linux")]
-use crate::init::stage as devices;
 use crate::shelter::Shelter;
 
 const OWN_LINKS: [(&str, &str); 2] = [("/var/tmp", "../tmp"), ("/var/run", "../run")];

@@ -5,6 +5,7 @@ mod bpf;
 mod filter;
 mod generated;
 mod grafts;
+mod misuses;
 mod mounts;
 mod plan;
 mod points;

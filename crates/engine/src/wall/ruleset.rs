@@ -15,7 +15,6 @@ use rustix::fs::{CWD, FileType};
 use serde::{Deserialize, Serialize};
 
 use super::backstop::{NEWEST, enforce};
-use crate::init::stage;
 use crate::probe;
 use crate::survey::{Landmark, Survey};
 
@@ -52,9 +51,9 @@ impl Coverage {
             is_total: !has_landlock,
             ..Self::default()
         };
-        coverage
-            .rules
-            .extend(stage::DEVICES.map(|name| (Path::new("/dev").join(name), (Right::Device, None))));
+        coverage.rules.extend(
+            crate::survey::devices::DEVICES.map(|name| (Path::new("/dev").join(name), (Right::Device, None))),
+        );
         for (path, landmark) in survey.landmarks.iter().filter(|_| has_landlock) {
             match (landmark, zone(path)) {
                 (

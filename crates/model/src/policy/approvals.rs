@@ -90,6 +90,12 @@ impl PermissionType {
 }
 
 impl Permissions {
+    /// Those that are granted, and those that are approved.
+    pub fn writable_paths(&self) -> impl Iterator<Item = PathBuf> {
+        let approved = self.approved.iter().filter(|given| given.kind == PermissionType::FileWrite);
+        self.file_system.write.iter().map(|path| path.0.clone()).chain(approved.filter_map(Approval::path))
+    }
+
     pub fn is_approved(&self, wanted: &Approval) -> bool {
         self.approved.iter().any(|given| given.covers(wanted))
     }

@@ -1,12 +1,12 @@
 //! Runs the user's `--on-alert` line on the host. Nothing of the alert enters its command line.
 
 use std::io::{self, Write};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::process::Stdio;
 use std::time::{Duration, Instant};
 
 use holdpen_model::command::Caller;
-use holdpen_model::policy::{Approval, Hook, PermissionType, Permissions};
+use holdpen_model::policy::{Hook, Permissions};
 use holdpen_sys::{child, host};
 
 const PATIENCE: Duration = Duration::from_secs(30);
@@ -19,17 +19,8 @@ pub fn run(
     alert: &str,
 ) -> io::Result<()> {
     // A command could have put any program into a folder that it may write, such as an active `.venv/bin`.
-    let approved = permissions
-        .approved
-        .iter()
-        .filter(|given| given.kind == PermissionType::FileWrite)
-        .filter_map(Approval::path);
-    let writable = permissions.file_system.write.iter().map(|path| path.0.clone()).chain(approved);
-    let writable: Vec<PathBuf> = writable.filter_map(|path| path.canonicalize().ok()).collect();
-    let is_exposed = |path: &Path| {
-        path.canonicalize().is_ok_and(|real| writable.iter().any(|grant| real.starts_with(grant)))
-    };
-    let search_path = caller.path.iter().filter(|path| !path.ancestors().any(is_exposed));
+    let is_exposed = holdpen_sys::files::lies_in(permissions.writable_paths());
+    let search_path = caller.path.iter().filter(|path| !path.ancestors().any(&is_exposed));
     // An empty `PATH` would mean the current folder.
     let search_path =
         std::env::join_paths(search_path.map(|path| path.0.clone()).chain([child::system_programs()]));
