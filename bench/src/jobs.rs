@@ -44,7 +44,8 @@ pub fn npm(scene: &Scene) -> Job {
     Ok(&[
         "sh",
         "-c",
-        "rm -rf node_modules && npm install --cache cache --offline --no-audit --no-fund --no-update-notifier",
+        "rm -rf node_modules && npm install --cache cache --offline --no-audit --no-fund --no-update-notifier \
+         --omit-lockfile-registry-resolved=false",
     ])
 }
 

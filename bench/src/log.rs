@@ -5,6 +5,7 @@ use holdpen_model::audit::{Action, Actor, Details, Draft};
 use holdpen_store::{StateHome, Store};
 
 use crate::Scene;
+use crate::server::milliseconds;
 
 const MILLION: usize = 1_000_000;
 const BATCH: usize = 10_000;
@@ -16,7 +17,9 @@ pub fn measure(scene: &Scene) -> Result<()> {
             .cost(words)
             .map(|(seconds, peak)| println!("  {title:52}{:9.1} ms {peak:6.1} MiB", seconds * 1000.0))
     };
-    fill(scene, "first", MILLION)?;
+    let seconds = milliseconds(|| fill(scene, "first", MILLION))? / 1000.0;
+    let bytes = std::fs::metadata(scene.state.join("holdpen.db"))?.len() / MILLION as u64;
+    println!("  {:.0} entries are written a second, at {bytes} bytes each", MILLION as f64 / seconds);
     report("audit verify, one million entries", "audit verify")?;
     fill(scene, "second", 9 * MILLION)?;
     report("audit --limit 50, of ten million", "audit --limit 50")?;

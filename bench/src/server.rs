@@ -51,10 +51,13 @@ pub fn milliseconds<T>(work: impl FnOnce() -> Result<T>) -> Result<f64> {
 }
 
 pub fn measure(scene: &Scene) -> Result<()> {
-    let mut server = Server::start(scene, "")?;
-    let measured = many(scene, &mut server, 100);
-    server.process.wait()?;
-    measured
+    [10, 100, 1000].into_iter().try_for_each(|count| {
+        let own = Scene::new(&scene.holdpen)?;
+        let mut server = Server::start(&own, "")?;
+        let measured = many(&own, &mut server, count);
+        server.process.wait()?;
+        measured
+    })
 }
 
 pub fn many(scene: &Scene, server: &mut Server, count: usize) -> Result<()> {

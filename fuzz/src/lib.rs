@@ -45,6 +45,33 @@ pub fn policy(bytes: &[u8]) {
     }
 }
 
+/// The settings of package tools, a user's own profile, and an export that our key never signed.
+pub fn settings(bytes: &[u8]) {
+    let home = tempfile::tempdir().expect("a folder");
+    for file in [
+        ".npmrc",
+        ".pip/pip.conf",
+        ".cargo/config.toml",
+        ".config/go/env",
+        ".config/holdpen/profiles/own.toml",
+    ] {
+        let file = home.path().join(file);
+        std::fs::create_dir_all(file.with_file_name(""))
+            .and_then(|()| std::fs::write(file, bytes))
+            .expect("a file");
+    }
+    let user =
+        holdpen_manager::Surroundings::without_variables(Folders { home: home.path().into(), ..folders() });
+    for profile in
+        ["npm", "pypi", "crates", "go", "own"].into_iter().filter_map(|name| user.profile(name).ok())
+    {
+        profile.hosts.iter().for_each(|host| assert_eq!(host.to_string().parse().ok().as_ref(), Some(host)));
+    }
+    // The curve's base point.
+    let key = format!("58{}", "66".repeat(31)).parse().expect("a key");
+    assert!(!holdpen_store::verify_export(bytes, &key).is_ok_and(|found| found.ok));
+}
+
 fn reads_back<T: FromStr + Display + PartialEq + Debug>(text: &str) {
     if let Ok(value) = text.parse::<T>() {
         assert_eq!(value.to_string().parse::<T>().ok(), Some(value));

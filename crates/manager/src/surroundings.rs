@@ -72,6 +72,10 @@ impl Surroundings {
         Ok(Self { folders, variables, umask: disk::umask() })
     }
 
+    pub fn without_variables(folders: Folders) -> Self {
+        Self { folders, variables: BTreeMap::new(), umask: 0o022 }
+    }
+
     pub(crate) fn variable(&self, name: &str) -> Option<&OsStr> {
         self.variables.get(name).map(OsString::as_os_str).filter(|value| !value.is_empty())
     }
