@@ -25,8 +25,11 @@ impl Person {
         let terminal = File::from(openpt(flags).unwrap());
         unlockpt(&terminal).unwrap();
         let inner = || ioctl_tiocgptpeer(&terminal, flags).unwrap();
-        let mut shell = w.command("setsid");
-        shell.args(["--ctty", "bash", "--norc", "--noediting", "-i"]).env("PS1", PROMPT);
+        // Tests that were started in the background would pass on an ignored SIGINT.
+        let mut shell = w.command("env");
+        shell
+            .args(["--default-signal", "setsid", "--ctty", "bash", "--norc", "--noediting", "-i"])
+            .env("PS1", PROMPT);
         let shell = shell.stdin(inner()).stdout(inner()).stderr(inner()).spawn().unwrap();
         let mut person = Self { terminal, shell, unread: String::new() };
         person.resize(80);
