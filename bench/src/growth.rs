@@ -60,7 +60,7 @@ fn sandboxes(scene: &Scene, count: usize) -> Result<()> {
     (0..count).try_for_each(|number| {
         server.call_all("create", [json!({ "sessionId": number.to_string() })]).map(drop)
     })?;
-    Ok(server.process.wait().map(drop)?)
+    server.finish()
 }
 
 fn entries(scene: &Scene, count: usize) -> Result<&'static str> {

@@ -38,7 +38,7 @@ pub fn measure(scene: &Scene) -> Result<()> {
     let measured = many(scene, &mut server, AT_ONCE).and_then(|()| {
         server.call_all("destroy", (0..AT_ONCE).map(|number| json!({ "sessionId": number.to_string() })))
     });
-    server.process.wait()?;
+    server.finish()?;
     measured.map(drop)
 }
 

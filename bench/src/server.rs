@@ -23,6 +23,13 @@ impl Server {
         Ok(Self { replies: BufReader::new(process.stdout.take().context("no output")?).lines(), process })
     }
 
+    /// Its temporary sandboxes go with its input.
+    pub fn finish(mut self) -> Result<()> {
+        self.process.stdin.take();
+        self.replies.for_each(drop);
+        Ok(self.process.wait().map(drop)?)
+    }
+
     /// Sends every call before it reads a reply.
     pub fn call_all(&mut self, method: &str, all: impl IntoIterator<Item = Value>) -> Result<Vec<Value>> {
         let call = |params| {
@@ -55,8 +62,7 @@ pub fn measure(scene: &Scene) -> Result<()> {
         let own = Scene::new(&scene.holdpen)?;
         let mut server = Server::start(&own, "")?;
         let measured = many(&own, &mut server, count);
-        server.process.wait()?;
-        measured
+        server.finish().and(measured)
     })
 }
 

@@ -120,8 +120,7 @@ fn live(scene: &Scene) -> Result<()> {
             readings.push((memory, descriptors));
         }
     }
-    // Its sandboxes go with its input.
-    server.process.wait()?;
+    server.finish()?;
     let is_flat = readings
         .windows(2)
         .next_back()

@@ -83,5 +83,5 @@ fn warm(scene: &Scene) -> Result<()> {
         (1..10).map(|name| json!({ "sessionId": name.to_string(), "command": "/bin/true" })),
     )?;
     println!("{:34}{:8.1} MiB", "  each of ten", memory_of_each(scene, 10)?);
-    Ok(server.process.wait().map(drop)?)
+    server.finish()
 }

@@ -74,9 +74,13 @@ impl Manager {
     /// Connects to the sandbox's supervisor, and starts one if there is none.
     fn wake(&self, sandbox: &Sandbox) -> Result<Client> {
         let deadline = Instant::now() + START_TIME;
-        while Instant::now() < deadline {
+        loop {
             if let Some(client) = Client::connect(self.home(), &sandbox.id)? {
                 return Ok(client);
+            }
+            // Only after that try, since our own start may take any time.
+            if Instant::now() >= deadline {
+                break;
             }
             // Another is starting or leaving.
             if !daemon::spawn(self.home(), sandbox)? {

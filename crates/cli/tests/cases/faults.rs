@@ -89,6 +89,13 @@ cases! {
         w.sh("holdpen audit verify").ok();
     }
 
+    fn a_supervisor_that_is_slow_to_start_is_still_used(w) {
+        w.sh("holdpen create box && holdpen stop box").ok();
+        let slowly = "strace -f -o $OUT/calls -P /proc/self/exe -e trace=execve -e inject=execve:delay_enter=16s";
+        w.sh(&format!("cp $(command -v holdpen) ~/other; {slowly} sh -c '~/other exec box -- echo ran; ~/other stop box >/dev/null'")).prints("ran");
+        w.sh("grep -c '__supervise.*DELAYED' $OUT/calls").prints("1");
+    }
+
     fn a_detached_command_outlives_an_upgrade(w) {
         let install = "cp $(command -v holdpen) ~/new && mv ~/new ~/holdpen";
         w.sh(&format!("{install} && ~/holdpen create box")).ok();
