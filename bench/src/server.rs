@@ -58,7 +58,7 @@ pub fn milliseconds<T>(work: impl FnOnce() -> Result<T>) -> Result<f64> {
 }
 
 pub fn measure(scene: &Scene) -> Result<()> {
-    [10, 100, 1000].into_iter().try_for_each(|count| {
+    [10, 100, 500].into_iter().try_for_each(|count| {
         let own = Scene::new(&scene.holdpen)?;
         let mut server = Server::start(&own, "")?;
         let measured = many(&own, &mut server, count);
