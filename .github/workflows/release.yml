@@ -18,7 +18,7 @@ jobs:
     steps:
       - uses: actions/checkout@v4
       - run: rustup update stable && scripts/package
-      - run: target/*/release/holdpen doctor
+      - run: target/${{ matrix.processor }}-unknown-linux-gnu/release/holdpen doctor
       - uses: actions/upload-artifact@v4
         with:
           name: linux-${{ matrix.processor }}
