@@ -11,7 +11,7 @@ use holdpen_sys::channel::Channel;
 use holdpen_sys::process::{fork, fork_into_namespaces};
 use parking_lot::Mutex;
 use rustix::fs::{Mode, OFlags};
-use rustix::process::{Pid, Signal, WaitOptions, kill_process, waitpid};
+use rustix::process::{Pid, Signal, WaitOptions, WaitStatus, kill_process, waitpid};
 
 use crate::head_start::fork_and_step_aside;
 use crate::identity::Identity;
@@ -73,10 +73,10 @@ impl Init {
         let init = Self::new(identity, Isolation::Namespaces, None, ours, pid);
         let mapped =
             identity.write_maps(pid).map_err(|cause| probe::no_namespaces("map the sandbox's users", &cause));
-        mapped
-            .and_then(|()| init.0.link.tell(&ToInit::Mapped, &[]))
-            .inspect_err(|_| init.0.stop())
-            .map(|()| init)
+        if let Err(error) = mapped.and_then(|()| init.0.link.tell(&ToInit::Mapped, &[])) {
+            init.0.link.give_up(error);
+        }
+        Ok(init)
     }
 
     pub(crate) fn on_the_host(setup: &Setup) -> Result<Self> {
@@ -126,13 +126,22 @@ impl RunningInit {
     /// Linux ends a PID namespace with its init, and reports init's end only after all the others. Without one,
     /// init sees to that itself.
     pub fn stop(&self) {
+        self.end(if self.isolation == Isolation::Namespaces { Signal::KILL } else { Signal::CONT });
+    }
+
+    /// Lets one whose set-up failed leave. Returns whether the machine refused it a step, which a filter may do
+    /// with SIGSYS. Any other signal says nothing about the machine.
+    pub fn was_refused(&self) -> bool {
+        self.end(Signal::CONT)
+            .and_then(WaitStatus::terminating_signal)
+            .is_none_or(|signal| signal == libc::SIGSYS)
+    }
+
+    fn end(&self, signal: Signal) -> Option<WaitStatus> {
         let mut unreaped = self.pid.lock();
-        let Some(pid) = unreaped.take() else { return };
+        let pid = unreaped.take()?;
         self.link.hang_up();
-        let _ = kill_process(
-            pid,
-            if self.isolation == Isolation::Namespaces { Signal::KILL } else { Signal::CONT },
-        );
-        let _ = rustix::io::retry_on_intr(|| waitpid(Some(pid), WaitOptions::empty()));
+        let _ = kill_process(pid, signal);
+        rustix::io::retry_on_intr(|| waitpid(Some(pid), WaitOptions::empty())).ok()?.map(|(_, status)| status)
     }
 }

@@ -26,6 +26,12 @@ impl InitLink {
             .clone()
     }
 
+    /// For a step of the set-up that failed on this side.
+    pub fn give_up(&self, error: Error) {
+        *self.ready.lock() = Some(Err(error));
+        self.hang_up();
+    }
+
     pub fn hang_up(&self) {
         self.channel.finish_sending();
     }
@@ -44,6 +50,6 @@ impl InitLink {
     }
 }
 
-fn gone() -> Error {
+pub fn gone() -> Error {
     Error::unavailable("the sandbox's init has ended; try again, or run `holdpen doctor`")
 }

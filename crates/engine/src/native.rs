@@ -14,6 +14,7 @@ use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use crate::command::Command;
 use crate::first_process::{Init, RunningInit};
 use crate::gateway::{Gateway, Loopback};
+use crate::init_link;
 use crate::meter::{Cgroup, Meter};
 use crate::orders::{Blueprint, ToInit};
 use crate::reach::Reach;
@@ -94,8 +95,10 @@ impl NativeEngine {
 impl Engine for NativeEngine {
     fn confirm(&mut self) -> Result<bool> {
         match self.init.link.await_ready() {
-            Err(_) if self.setup.isolation.is_none() && self.init.isolation == Isolation::Namespaces => {
-                self.stop();
+            Err(_) if self.init.isolation == Isolation::Namespaces && !self.init.was_refused() => {
+                Err(init_link::gone())
+            }
+            Err(_) if self.init.isolation == Isolation::Namespaces && self.setup.isolation.is_none() => {
                 *self =
                     Self::round(Init::on_the_host(&self.setup)?, self.setup.clone(), self.cgroup.clone())?;
                 self.init.link.await_ready().map(|()| false)

@@ -48,6 +48,23 @@ cases! {
         w.sh("holdpen list >/dev/null; ls $STATE/live $STATE/sandboxes | sed '/:$/d; /^$/d'").prints("");
     }
 
+    fn a_killed_init_is_no_reason_for_a_weaker_wall(w) {
+        let with = |fault: &str| w.sh(&format!("strace -f -o /dev/null -e trace=mount -e inject=mount:{fault} holdpen run --json -- touch ran"));
+        with("signal=KILL").exits(1).says("init has ended");
+        assert!(!w.has("ran"));
+        assert_eq!(with("error=EPERM").ok().json()["isolation"], "landlock");
+        assert!(w.has("ran"));
+    }
+
+    fn without_namespaces_the_processes_end_with_init_too(w) {
+        w.sh("holdpen create box --isolation landlock").ok();
+        // The stub's parent is init.
+        let stub = w.exec("box", &format!("({} >/dev/null 2>&1 &); echo $PPID", w.sleeper())).ok().out;
+        eventually("it sleeps", || w.sleepers() == 1);
+        w.sh(&format!("kill -9 $(ps -o ppid= -p {})", stub.trim())).ok();
+        eventually("it has ended", || w.sleepers() == 0);
+    }
+
     fn a_locked_database_holds_a_command_back_until_it_is_free(w) {
         w.sh("holdpen db init").ok();
         let lock = python("import os, sqlite3, time\ndb = sqlite3.connect(os.environ['STATE'] + '/holdpen.db'); db.execute('BEGIN IMMEDIATE'); open('locked', 'w'); time.sleep(200)");

@@ -138,10 +138,10 @@ fn set_up_namespaces(engine: &Channel, identity: Identity) -> Result<()> {
 }
 
 fn fork_stub(command: u64, channel: Channel, ready: &Result<()>, has_namespaces: bool) -> Option<Stub> {
-    match ready
-        .clone()
-        .and_then(|()| process::fork(|| stub::main(&channel, has_namespaces)).cannot("fork for the command"))
-    {
+    let init_on_the_host = (!has_namespaces).then(rustix::process::getpid);
+    match ready.clone().and_then(|()| {
+        process::fork(|| stub::main(&channel, init_on_the_host)).cannot("fork for the command")
+    }) {
         Ok(pid) => Some(Stub { command, pid, deadline: None, _channel: channel }),
         Err(error) => {
             let _ = channel.send(&FromStub::Failed(error));

@@ -12,7 +12,10 @@ use holdpen_sys::channel::Channel;
 use holdpen_sys::signals::SignalReader;
 use holdpen_sys::{process, signals, wait};
 use rustix::fs::Mode;
-use rustix::process::{Pid, Resource, Rlimit, WaitOptions, WaitStatus, getpid, getrlimit, setrlimit};
+use rustix::process::{
+    Pid, Resource, Rlimit, Signal, WaitOptions, WaitStatus, getpid, getppid, getrlimit,
+    set_parent_process_death_signal, setrlimit,
+};
 use rustix::termios::{tcgetpgrp, tcsetpgrp};
 use rustix::thread::UnshareFlags;
 
@@ -21,15 +24,15 @@ use super::streams;
 use crate::orders::{Blueprint, FromStub, ToStub};
 use crate::wall::Wall;
 
-pub fn main(engine: &Channel, has_namespaces: bool) -> i32 {
-    match start(engine, has_namespaces) {
+/// `init_on_the_host` is `None` with namespaces.
+pub fn main(engine: &Channel, init_on_the_host: Option<Pid>) -> i32 {
+    match start(engine, init_on_the_host) {
         Ok(Some(running)) => {
-            let is_alone = running.is_among_the_hosts;
             // init may be dead, and no namespace would then take the processes with it.
             running
                 .follow(engine)
                 .inspect_err(|_| {
-                    if is_alone {
+                    if init_on_the_host.is_some() {
                         super::strays::kill_adopted(&[])
                     }
                 })
@@ -50,16 +53,16 @@ struct Running {
     terminal: Option<OwnedFd>,
     deadline: Option<Instant>,
     timed_out: bool,
-    is_among_the_hosts: bool,
+    init_on_the_host: Option<Pid>,
 }
 
-fn start(engine: &Channel, has_namespaces: bool) -> Result<Option<Running>> {
+fn start(engine: &Channel, init_on_the_host: Option<Pid>) -> Result<Option<Running>> {
     process::close_other_descriptors(&[engine.as_fd()]).cannot("close init's descriptors")?;
     signals::block_all();
     let children = SignalReader::new(&[libc::SIGCHLD]).cannot("wait for children")?;
     rustix::process::setsid().cannot("start a session")?;
     rustix::process::set_child_subreaper(Some(Pid::INIT)).cannot("adopt orphans")?;
-    if has_namespaces {
+    if init_on_the_host.is_none() {
         process::unshare_namespaces(UnshareFlags::NEWNS).cannot("create a mount namespace")?;
     }
     let Some(blueprint) = engine.receive::<Blueprint>().cannot("read the plan")? else { return Ok(None) };
@@ -103,20 +106,20 @@ fn start(engine: &Channel, has_namespaces: bool) -> Result<Option<Running>> {
     engine.send_with(&started, &descriptors).cannot("hand over the streams")?;
     // Our copies would hide the end of each stream from the other side.
     process::silence_standard_streams().cannot("let go of the streams")?;
-    Ok(Some(Running {
-        command: Some(pid),
-        children,
-        terminal,
-        deadline,
-        timed_out: false,
-        is_among_the_hosts: !has_namespaces,
-    }))
+    Ok(Some(Running { command: Some(pid), children, terminal, deadline, timed_out: false, init_on_the_host }))
 }
 
 impl Running {
     /// Returns `Ok` only when no descendant is left. Otherwise init ends them.
     fn follow(mut self, engine: &Channel) -> std::io::Result<()> {
+        if self.init_on_the_host.is_some() {
+            set_parent_process_death_signal(Some(Signal::CHILD))?;
+        }
         loop {
+            // Without init, nobody would end the command if this process were killed too.
+            if self.init_on_the_host.is_some_and(|init| getppid() != Some(init)) {
+                return Err(std::io::ErrorKind::BrokenPipe.into());
+            }
             match wait::readable([engine.as_fd(), self.children.as_fd()], self.deadline)? {
                 [_, true] => {
                     self.children.take();
