@@ -84,15 +84,13 @@ pub fn text(bytes: &[u8]) {
     let text = encode(raw);
     assert_eq!(decode(&text), raw);
     assert!(!printable(&text).contains(char::is_control));
-    for check in [
-        reads_back::<Host>,
-        reads_back::<HostRule>,
-        reads_back::<HostAlias>,
-        reads_back::<PortMapping>,
-        reads_back::<CallName>,
-    ] {
+    for check in
+        [reads_back::<Host>, reads_back::<HostRule>, reads_back::<HostAlias>, reads_back::<PortMapping>]
+    {
         check(&text);
     }
+    // An unknown name is compared with every known one, which would take nearly all of the time.
+    text.strip_prefix("call ").into_iter().for_each(reads_back::<CallName>);
     let _ = (
         text.parse::<Denial>(),
         text.parse::<Thresholds>(),
