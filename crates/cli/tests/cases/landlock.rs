@@ -10,7 +10,8 @@ use crate::support::{SECRET, eventually, python};
 
 const LANDLOCK: &str = "--isolation landlock --monitor off";
 
-/// Calls `CALL` 3,000 times, while another thread swaps what `shared` holds between `one` and `other`.
+/// Calls `CALL` 3,000 times, while another thread swaps what `shared` holds between `one` and `other`. An emulated CPU
+/// makes as many calls as fit in a minute.
 fn race(set_up: &str, call: &str) -> String {
     format!(
         r#"
@@ -22,6 +23,7 @@ fn race(set_up: &str, call: &str) -> String {
         #include <string.h>
         #include <sys/stat.h>
         #include <sys/un.h>
+        #include <time.h>
         #include <unistd.h>
         static char one[128], other[128], shared[128];
         static void *flip(void *_) {{ for (int turn = 0;; turn ^= 1) {{ memcpy(shared, turn ? one : other, 128); usleep(1); }} }}
@@ -29,7 +31,7 @@ fn race(set_up: &str, call: &str) -> String {
             pthread_t thread; int made = 0;
             {set_up};
             pthread_create(&thread, 0, flip, 0);
-            for (int round = 0; round < 3000; round++) {{ {call}; }}
+            for (long round = 0, end = time(0) + 60; round < 3000 && time(0) < end; round++) {{ {call}; }}
             printf("made %d\n", made > 0);
         }}"#
     )

@@ -43,7 +43,12 @@ pub fn on_the_host(engine: &Channel, isolation: Isolation, scratch: Option<&Path
         signals::block_all();
         rustix::process::set_child_subreaper(Some(Pid::INIT)).cannot("adopt orphans")?;
         set_dumpable_behavior(DumpableBehavior::NotDumpable).cannot("hide init's memory")?;
-        if isolation == Isolation::Landlock { wall::keep_signals_in() } else { Ok(()) }
+        if isolation != Isolation::Landlock {
+            return Ok(());
+        }
+        // Only root may. For everyone, `no_new_privs` holds the same line.
+        let _ = empty_the_bounding_set();
+        wall::keep_signals_in()
     });
     strays::kill_adopted(&[]);
     scratch.map(holdpen_sys::tree::remove);
@@ -124,17 +129,20 @@ fn set_up_namespaces(engine: &Channel, identity: Identity) -> Result<()> {
     process::unshare_namespaces(namespaces)
         .map_err(|cause| probe::no_namespaces("create namespaces", &cause))?;
     holdpen_sys::net::raise_loopback().map_err(|cause| probe::no_namespaces("raise the loopback", &cause))?;
-    // No program started from here on can gain a capability, even as root.
-    for capability in (0..64).map(|number| CapabilitySet::from_bits_retain(1 << number)) {
-        match remove_capability_from_bounding_set(capability) {
-            Err(rustix::io::Errno::INVAL) => break,
-            other => other.cannot("drop capabilities")?,
-        }
-    }
+    empty_the_bounding_set().cannot("drop capabilities")?;
     engine.receive::<ToInit>().cannot("wait for the user map")?;
     // Only now, since the maps of a process that cannot dump belong to root.
     set_dumpable_behavior(DumpableBehavior::NotDumpable).cannot("hide init's memory")?;
     stage::build(identity)
+}
+
+/// No program started from here on can gain a capability, even as root.
+fn empty_the_bounding_set() -> rustix::io::Result<()> {
+    let mut capabilities = (0..64).map(|number| CapabilitySet::from_bits_retain(1 << number));
+    match capabilities.try_for_each(remove_capability_from_bounding_set) {
+        Err(rustix::io::Errno::INVAL) => Ok(()),
+        other => other,
+    }
 }
 
 fn fork_stub(command: u64, channel: Channel, ready: &Result<()>, has_namespaces: bool) -> Option<Stub> {
