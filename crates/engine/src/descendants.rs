@@ -6,6 +6,8 @@ use std::os::fd::OwnedFd;
 
 use rustix::fs::{self, Dir, Mode, OFlags};
 
+use crate::proc_text::Stat;
+
 pub fn open_proc() -> rustix::io::Result<OwnedFd> {
     fs::open("/proc", OFlags::DIRECTORY | OFlags::CLOEXEC, Mode::empty())
 }
@@ -40,16 +42,12 @@ pub fn with_all_beneath(proc: &OwnedFd, mut pids: Vec<u32>) -> Vec<u32> {
     pids
 }
 
-/// The parent and the process group of a process or a thread.
-pub fn parent_and_group(pid: u32) -> Option<(u32, u32)> {
-    let stat = std::fs::read(format!("/proc/{pid}/stat")).ok()?;
-    // The name before the last bracket is the process's to choose.
-    let mut fields =
-        str::from_utf8(stat.rsplit(|byte| *byte == b')').next()?).ok()?.split_whitespace().skip(1);
-    Some((fields.next()?.parse().ok()?, fields.next()?.parse().ok()?))
+/// Of a process or a thread.
+pub fn stat(pid: u32) -> Option<Stat> {
+    Stat::parse(&std::fs::read(format!("/proc/{pid}/stat")).ok()?)
 }
 
 pub fn is_beneath(ancestor: u32, pid: u32) -> bool {
-    let parent = |child: &u32| parent_and_group(*child).map(|(parent, _)| parent);
+    let parent = |child: &u32| stat(*child).map(|stat| stat.parent);
     std::iter::successors(parent(&pid), parent).any(|up| up == ancestor)
 }

@@ -28,6 +28,7 @@ mod native;
 mod orders;
 #[cfg_attr(not(target_os = "linux"), path = "probe_elsewhere.rs")]
 pub mod probe;
+pub mod proc_text;
 #[cfg(target_os = "linux")]
 mod reach;
 mod shelter;

@@ -2,9 +2,11 @@
 
 use std::fs::File;
 use std::io::{BufRead, BufReader};
-use std::net::{IpAddr, SocketAddr};
+use std::net::SocketAddr;
 
 use rustix::net::{self, AddressFamily, RecvFlags, SendFlags, SocketFlags, SocketType, netlink};
+
+use crate::proc_text::{ip, listener};
 
 const DIAGNOSE_BY_FAMILY: u16 = 20;
 const LISTENING: u32 = 10;
@@ -69,27 +71,7 @@ fn ask(family: u8) -> Option<Vec<Server>> {
 /// Linux lists the listening sockets first.
 fn read(table: &str) -> Vec<Server> {
     let lines = File::open(table).into_iter().flat_map(|table| BufReader::new(table).lines().skip(1));
-    lines.map_while(|line| parse(&line.ok()?)).collect()
-}
-
-fn parse(line: &str) -> Option<Server> {
-    let fields: Vec<&str> = line.split_whitespace().collect();
-    let (digits, port) = fields.get(1).filter(|_| fields.get(3) == Some(&"0A"))?.split_once(':')?;
-    // Each four bytes are printed as one number of this machine.
-    let word =
-        |start: usize| Some(u32::from_str_radix(digits.get(start..start + 8)?, 16).ok()?.to_ne_bytes());
-    let bytes = (0..digits.len()).step_by(8).map(word).collect::<Option<Vec<_>>>()?.concat();
-    Some(Server {
-        address: SocketAddr::new(ip(&bytes)?, u16::from_str_radix(port, 16).ok()?),
-        inode: fields.get(9)?.parse().ok()?,
-    })
-}
-
-fn ip(bytes: &[u8]) -> Option<IpAddr> {
-    <[u8; 4]>::try_from(bytes)
-        .map(IpAddr::from)
-        .or_else(|_| <[u8; 16]>::try_from(bytes).map(IpAddr::from))
-        .ok()
+    lines.map_while(|line| listener(&line.ok()?)).map(|(address, inode)| Server { address, inode }).collect()
 }
 
 #[cfg(test)]

@@ -7,6 +7,7 @@ use rustix::process::{Pid, Signal, WaitOptions, kill_process, wait, waitpid};
 
 use super::stage;
 use crate::descendants;
+use crate::proc_text::Stat;
 
 /// A program that forks faster than we can look takes the whole sandbox with it.
 const MOST_ROUNDS: usize = 100;
@@ -81,10 +82,7 @@ fn children_by_parent() -> Option<HashMap<Pid, Vec<Pid>>> {
             }
             _ => continue,
         };
-        // The name before the last bracket is the process's to choose.
-        let fields = stat.rsplit(|byte| *byte == b')').next().and_then(|rest| str::from_utf8(rest).ok());
-        let parent =
-            fields.and_then(|fields| fields.split_whitespace().nth(1)?.parse().ok()).and_then(Pid::from_raw);
+        let parent = Stat::parse(&stat).and_then(|stat| Pid::from_raw(stat.parent.cast_signed()));
         if let (Some(pid), Some(parent)) = (pid, parent) {
             children.entry(parent).or_default().push(pid);
         }

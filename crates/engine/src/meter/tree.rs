@@ -9,9 +9,13 @@ use rustix::fs::{self, AtFlags, Dir, FileType, Mode, OFlags};
 use rustix::io::Errno;
 use rustix::process::{Signal, pidfd_send_signal};
 
+use crate::proc_text::{Stat, size};
+
 /// `/proc` counts CPU time in these, on every architecture that we support.
 const TICK: u64 = 10;
 const FORK_WITHOUT_EXEC: u64 = 0x40;
+/// `status` lists every group of the user, and Linux allows 65,536.
+const LONGEST_FILE: u64 = 1 << 20;
 
 pub struct Tree {
     pub proc: OwnedFd,
@@ -24,6 +28,8 @@ pub struct Tree {
 /// A process of a command.
 pub struct Member {
     pub pid: u32,
+    /// Once the first thread has ended, only another shows the memory and the descriptors.
+    living_thread: u32,
     pub is_stopped: bool,
     pub threads: u64,
     /// It has started no program since its fork, so it may share pages with its parent.
@@ -66,61 +72,60 @@ impl Tree {
         }
     }
 
-    fn read(&self, pid: u32, file: &str) -> Option<String> {
-        let mut bytes = [0; 4096];
+    fn read(&self, pid: u32, file: &str) -> Option<Vec<u8>> {
+        let mut bytes = Vec::with_capacity(4096);
         let opened = fs::openat(&self.proc, format!("{pid}/{file}"), OFlags::CLOEXEC, Mode::empty()).ok()?;
-        let length = File::from(opened).read(&mut bytes).ok()?;
-        Some(String::from_utf8_lossy(&bytes[..length]).into_owned())
+        File::from(opened).take(LONGEST_FILE).read_to_end(&mut bytes).ok().map(|_| bytes)
+    }
+
+    fn stat(&self, pid: u32) -> Option<Stat> {
+        Stat::parse(&self.read(pid, "stat")?)
     }
 
     pub fn census(&self) -> Census {
-        let mut census = Census::default();
+        let (mut census, init) = (Census::default(), self.init.unwrap_or(1));
         for pid in self.pids() {
-            let stat = self.read(pid, "stat").unwrap_or_default();
-            // The name before the last bracket is the process's to choose. proc(5) counts from 1.
-            let fields: Vec<&str> = stat.rsplit(')').next().unwrap_or_default().split_whitespace().collect();
-            let Some(state) = fields.first() else { continue };
-            let field =
-                |number: usize| fields.get(number - 3).and_then(|text| text.parse::<u64>().ok()).unwrap_or(0);
-            census.cpu_time += (field(16) + field(17)) * TICK;
-            match field(4) {
-                _ if pid == self.init.unwrap_or(1) => {}
-                parent if parent == u64::from(self.init.unwrap_or(1)) => census.stubs += 1,
-                _ => {
-                    census.cpu_time += (field(14) + field(15)) * TICK;
-                    census.members.push(Member {
-                        pid,
-                        is_stopped: *state == "T",
-                        threads: field(20),
-                        is_fork: field(9) & FORK_WITHOUT_EXEC != 0,
-                    });
-                }
+            let Some(stat) = self.stat(pid) else { continue };
+            census.cpu_time += stat.time_of_reaped * TICK;
+            if stat.parent == init {
+                census.stubs += 1;
+            } else if pid != init {
+                census.cpu_time += stat.own_time * TICK;
+                census.members.push(self.member(pid, &stat));
             }
         }
         census
+    }
+
+    fn member(&self, pid: u32, stat: &Stat) -> Member {
+        let other = || {
+            let (_, threads) = self.numbers_in(&format!("{pid}/task")).ok()?;
+            let mut states = threads.into_iter().filter_map(|id| Some((id, self.stat(id)?.state)));
+            states.find(|(_, state)| *state != 'Z')
+        };
+        let (living_thread, state) =
+            (stat.state == 'Z' && stat.threads > 1).then(other).flatten().unwrap_or((pid, stat.state));
+        let is_fork = stat.flags & FORK_WITHOUT_EXEC != 0;
+        Member { pid, living_thread, is_stopped: state == 'T', threads: stat.threads, is_fork }
     }
 
     /// Resident, shared and swapped bytes. Unless `exactly`, which is slow, a page counts for each process
     /// that shares it. The second figure is the most that can have been counted twice.
     pub fn memory(&self, census: &Census, exactly: bool) -> (u64, u64) {
         let (mut private, mut shared, mut of_forks) = (0, 0, 0);
-        for Member { pid, is_fork, .. } in &census.members {
-            let exact = exactly
-                .then(|| self.read(*pid, "smaps_rollup"))
-                .flatten()
-                .filter(|text| text.contains("Pss_Anon"));
-            let text = exact.or_else(|| self.status(*pid)).unwrap_or_default();
-            for (key, value) in text.lines().filter_map(|line| line.split_once(':')) {
-                let bytes = || value.trim_end_matches("kB").trim().parse::<u64>().unwrap_or(0) << 10;
-                match key {
-                    "RssAnon" | "VmSwap" | "Pss_Anon" | "SwapPss" => {
-                        (private, of_forks) =
-                            (private + bytes(), of_forks + if *is_fork { bytes() } else { 0 })
-                    }
-                    "RssShmem" | "Pss_Shmem" => shared += bytes(),
-                    _ => {}
-                }
-            }
+        for member in &census.members {
+            let sizes = |file, [resident, swapped, shared]: [&str; 3]| {
+                let text = self.read(member.living_thread, file)?;
+                let size = |key| size(&text, key);
+                Some((size(resident)? + size(swapped).unwrap_or(0), size(shared).unwrap_or(0)))
+            };
+            let exact =
+                exactly.then(|| sizes("smaps_rollup", ["Pss_Anon", "SwapPss", "Pss_Shmem"])).flatten();
+            let (own, with_others) =
+                exact.or_else(|| sizes("status", ["RssAnon", "VmSwap", "RssShmem"])).unwrap_or_default();
+            private += own;
+            shared += with_others;
+            of_forks += if member.is_fork { own } else { 0 };
         }
         let in_files = self
             .in_memory
@@ -131,19 +136,10 @@ impl Tree {
         (private + shared.max(in_files), of_forks + shared)
     }
 
-    /// Once the first thread has ended, only the others show the process's memory.
-    fn status(&self, pid: u32) -> Option<String> {
-        let has_memory = |text: &String| text.contains("RssAnon");
-        self.read(pid, "status").filter(has_memory).or_else(|| {
-            let (_, threads) = self.numbers_in(&format!("{pid}/task")).ok()?;
-            self.read(*threads.last()?, "status")
-        })
-    }
-
     pub fn open_files(&self, census: &Census) -> OpenFiles {
         let mut open = OpenFiles::default();
-        for Member { pid, .. } in &census.members {
-            let (folder, descriptors) = match self.numbers_in(&format!("{pid}/fd")) {
+        for Member { living_thread, .. } in &census.members {
+            let (folder, descriptors) = match self.numbers_in(&format!("{living_thread}/fd")) {
                 Ok(listed) => listed,
                 Err(error) => {
                     open.is_partial |= error == Errno::ACCESS;

@@ -4,9 +4,10 @@ use std::collections::HashSet;
 use std::path::PathBuf;
 
 use holdpen_model::rules::{Mark, Zone};
-use holdpen_model::{Context, RawPath, Result};
+use holdpen_model::{Context, RawPath, Result, spelling};
 
 use super::{Landmark, Survey};
+use crate::proc_text::socket_path;
 
 impl Survey {
     pub(super) fn add_granted_sockets(&mut self, sockets: &[RawPath]) {
@@ -31,8 +32,9 @@ impl Survey {
 
     pub(super) fn add_host_sockets(&mut self) -> Result<()> {
         let table = std::fs::read("/proc/net/unix").cannot("list the host's sockets")?;
+        let names = table.split(|byte| *byte == b'\n').skip(1).filter_map(socket_path);
         let names: HashSet<PathBuf> =
-            table.split(|byte| *byte == b'\n').skip(1).filter_map(bound_name).collect();
+            names.map(|name| spelling::borrowed(name).into_owned().into()).collect();
         for name in names {
             // A relative name does not say where it was bound. The top of a grant is the likely place.
             let places: Vec<PathBuf> = match name.is_absolute() {
@@ -48,16 +50,4 @@ impl Survey {
         }
         Ok(())
     }
-}
-
-/// The eighth field of a line, which may hold spaces. An `@` starts an abstract name.
-fn bound_name(line: &[u8]) -> Option<PathBuf> {
-    let mut rest = line;
-    for _ in 0..7 {
-        rest = rest.trim_ascii_start();
-        rest = &rest[rest.iter().position(|byte| *byte == b' ')?..];
-    }
-    rest.get(1..)
-        .filter(|name| !name.starts_with(b"@"))
-        .map(|name| holdpen_model::spelling::borrowed(name).into_owned().into())
 }

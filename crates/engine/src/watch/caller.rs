@@ -19,6 +19,7 @@ use rustix::path::DecInt;
 use rustix::process::{Pid, PidfdFlags, PidfdGetfdFlags, pidfd_getfd, pidfd_open};
 
 use crate::identity::Identity;
+use crate::{descendants, proc_text};
 
 pub const LONGEST_PATH: usize = 4096;
 /// Linux's own limit for one argument.
@@ -116,8 +117,7 @@ impl Caller {
     /// The mode that it would give a new file.
     pub fn permitted(&self, mode: u32) -> Mode {
         let status = std::fs::read(format!("/proc/{}/status", self.thread)).unwrap_or_default();
-        let line = status.split(|byte| *byte == b'\n').find_map(|line| line.strip_prefix(b"Umask:"));
-        let umask = line.and_then(|line| u32::from_str_radix(str::from_utf8(line).ok()?.trim(), 8).ok());
+        let umask = proc_text::value(&status, "Umask").and_then(|digits| u32::from_str_radix(digits, 8).ok());
         Mode::from_raw_mode(mode & 0o7777 & !umask.unwrap_or(0o077))
     }
 
@@ -198,11 +198,9 @@ impl Caller {
         let mut next = process_ids(self.thread).first().copied();
         std::iter::from_fn(move || {
             let pid = next?;
-            let stat = std::fs::read(format!("/proc/{pid}/stat")).ok()?;
-            let fields: Vec<&str> =
-                str::from_utf8(stat.rsplit(|byte| *byte == b')').next()?).ok()?.split_whitespace().collect();
-            next = fields.get(1)?.parse().ok();
-            Some((pid, fields.get(19)?.parse().ok()?))
+            let stat = descendants::stat(pid)?;
+            next = Some(stat.parent);
+            Some((pid, stat.started_at))
         })
     }
 
@@ -215,8 +213,7 @@ impl Caller {
 /// The id of a thread's process in each PID namespace, from ours inwards.
 fn process_ids(thread: u32) -> Vec<u32> {
     let status = std::fs::read(format!("/proc/{thread}/status")).unwrap_or_default();
-    let line = status.split(|byte| *byte == b'\n').find_map(|line| line.strip_prefix(b"NStgid:"));
-    let ids = line.and_then(|line| str::from_utf8(line).ok()).unwrap_or_default().split_whitespace();
+    let ids = proc_text::value(&status, "NStgid").unwrap_or_default().split_whitespace();
     ids.filter_map(|id| id.parse().ok()).collect()
 }
 

@@ -37,9 +37,7 @@ impl Trap<'_> {
             let all = descendants::open_proc()
                 .map(|proc| descendants::with_all_beneath(&proc, vec![deputy.init]))
                 .unwrap_or_default();
-            all.into_iter()
-                .skip(1)
-                .any(|pid| descendants::parent_and_group(pid).is_some_and(|(_, own)| own == group))
+            all.into_iter().skip(1).any(|pid| descendants::stat(pid).is_some_and(|stat| stat.group == group))
         };
         let is_own = match target.unsigned_abs() {
             0 => true,
