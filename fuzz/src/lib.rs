@@ -10,6 +10,8 @@ use std::str::FromStr;
 use holdpen_backends::errand::{End, Errand, Runner, Unpacked};
 use holdpen_backends::wire::messages::{Order, Report};
 use holdpen_backends::wire::{Side, Wire};
+use holdpen_engine::proc_text::{self, Stat};
+use holdpen_model::command::Proxies;
 use holdpen_model::policy::{
     CallName, Defaults, Denial, Folders, Hook, Host, HostAlias, HostRule, Layer, Policy, PolicyBuilder,
     PortMapping, QuotaKind,
@@ -18,10 +20,29 @@ use holdpen_model::risk::Thresholds;
 use holdpen_model::text::{decode, encode, printable};
 use holdpen_model::time::Timestamp;
 use holdpen_model::{RawPath, git_config, installs, line};
-use holdpen_supervisor::Inspector;
+use holdpen_supervisor::{Inspector, Proxy};
 
 fn folders() -> Folders {
     Folders { current: "/absent/project".into(), home: "/absent".into() }
+}
+
+/// The files of `/proc`, and the proxy settings. No name that a process takes changes what is read of it.
+pub fn host(bytes: &[u8]) {
+    let text = String::from_utf8_lossy(bytes);
+    let _ = (Stat::parse(bytes), proc_text::size(bytes, "RssAnon"), proc_text::listener(&text));
+    assert!(proc_text::socket_path(bytes).is_none_or(|path| bytes.ends_with(path)));
+
+    let stat = [b"7 (", bytes, b") S 4 5 6 7 8 9 10 11 12 13 14 15 16 17 18 19 20 21 22 23\n"].concat();
+    assert_eq!(Stat::parse(&stat).map(|stat| (stat.state, stat.parent, stat.started_at)), Some(('S', 4, 22)));
+    let name = bytes.split(|byte| *byte == b'\n').collect::<Vec<_>>().join(&b"\\n"[..]);
+    let status = [b"Name:\t", &name[..], b"\nRssAnon:\t       3 kB\n"].concat();
+    assert_eq!(proc_text::size(&status, "RssAnon"), Some(3 << 10));
+
+    let (setting, exempt) = text.split_once('\n').unwrap_or((&text, ""));
+    let proxies = Proxies { http: None, https: Some(setting.into()), exempt: exempt.into() };
+    let choose = |host: &str| Proxy::choose(&proxies, &host.parse().expect("a host"), 443);
+    let _ = (choose("api.test"), choose("192.0.2.1"));
+    assert!(matches!(choose("127.0.0.1"), Ok(None)));
 }
 
 /// Policy files, and srt's settings. What is taken can be stored and read back.

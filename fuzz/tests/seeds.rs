@@ -2,9 +2,10 @@
 
 #[test]
 fn every_seed_passes() {
-    use holdpen_fuzz::{policy, settings, text, traffic, transfer, wire};
+    use holdpen_fuzz::{host, policy, settings, text, traffic, transfer, wire};
     let targets = [
-        ("policy", policy as fn(&[u8])),
+        ("host", host as fn(&[u8])),
+        ("policy", policy),
         ("settings", settings),
         ("text", text),
         ("traffic", traffic),

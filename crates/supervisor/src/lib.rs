@@ -15,8 +15,7 @@ mod server;
 mod supervisor;
 
 pub use command::{AlertListener, Command, Running, Update};
-pub use network::Inspector;
-pub use network::reserve_ports;
+pub use network::{Inspector, Proxy, reserve_ports};
 pub use secrets::Secrets;
 pub use server::Server;
 pub use supervisor::{Prepared, Supervisor};

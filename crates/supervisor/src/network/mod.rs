@@ -20,6 +20,7 @@ use parking_lot::{Condvar, Mutex, RwLock};
 
 use connection::Wire;
 pub use pace::Pace;
+pub use proxy::Proxy;
 pub use publish::{Published, reserve_ports};
 
 /// How long a finished command's last bytes may stand still on their way out.
