@@ -41,6 +41,7 @@ mod registries;
 mod releases;
 mod rpc_files;
 mod rpc_server;
+mod sampling;
 mod sdks;
 mod snapshots;
 mod supervisor_socket;
