@@ -22,7 +22,7 @@ use holdpen_model::backend::{Backend, Isolation, Placement};
 use holdpen_model::command::Invocation;
 use holdpen_model::link::{Engine, Launch, Setup};
 use holdpen_model::policy::{Defaults, Policy, QuotaKind};
-use holdpen_model::sandbox::{Sandbox, Site, Status};
+use holdpen_model::sandbox::{Sandbox, SandboxPaths, Status};
 
 use docker::Docker;
 use errand::Runner;
@@ -54,7 +54,7 @@ pub fn tell(progress: &str) {
 /// A sandbox, and what its backend needs of the host.
 pub struct Place<'a> {
     pub sandbox: &'a Sandbox,
-    pub site: Site,
+    pub paths: SandboxPaths,
     /// The state folder on this machine.
     pub state: PathBuf,
     /// Finds the Linux `holdpen` that is the engine elsewhere.
@@ -80,7 +80,7 @@ impl Place<'_> {
         let Placement { backend, isolation, .. } = self.sandbox.policy.settings.placement;
         Setup {
             id: self.sandbox.id.clone(),
-            site: self.site.clone(),
+            paths: self.paths.clone(),
             machine: backend.machine(),
             isolation: if backend == Backend::None { Some(Isolation::None) } else { isolation },
             wants_cgroup: self.wants_cgroup(),
@@ -116,7 +116,7 @@ impl Place<'_> {
         let mut runner = Runner::Here;
         if self.sandbox.backend().is_afar() {
             kubernetes::Pod::new(self)?.make_claim()?;
-            runner = Runner::Engine(Box::new(|| Ok((engine.open_errand()?.into(), Box::new(())))));
+            runner = Runner::Engine(Box::new(|| Ok((engine.open_file_channel()?.into(), Box::new(())))));
         }
         engine.connect(&Launch { command_id: 0, policy: &self.sandbox.policy, invocation })?;
         furnish(&runner)

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use holdpen_model::command::{FAILED_BY_HOLDPEN, TIMED_OUT};
-use holdpen_model::link::{Control, Exit, Launch, Process, Progress, Streams, Witness};
+use holdpen_model::link::{Control, EventSink, Exit, Launch, Process, Progress, Streams};
 use holdpen_model::{Context, Error, RawString, Result};
 use holdpen_sys::channel::Channel;
 use holdpen_sys::wait;
@@ -84,7 +84,7 @@ impl Process for Command {
         self.watch.first_survey.warnings.clone()
     }
 
-    fn start(&self, witness: Arc<dyn Witness>, meanwhile: &dyn Fn()) -> Result<Streams> {
+    fn start(&self, sink: Arc<dyn EventSink>, meanwhile: &dyn Fn()) -> Result<Streams> {
         let (cgroups, most_processes) = self.watch.shared.meter.admit()?;
         if let Some(timeout) = self.timeout {
             self.state.lock().deadline = Instant::now().checked_add(Duration::from_millis(timeout));
@@ -94,7 +94,7 @@ impl Process for Command {
         let _ = self.stub.send_with(&ToStub::Go { timeout: self.timeout, most_processes }, &cgroups);
         // Until the watch runs, every trapped call waits.
         let watcher =
-            self.watch.spawn(witness).inspect_err(|_| self.kill_after(Some(0))).cannot("start the watch")?;
+            self.watch.spawn(sink).inspect_err(|_| self.kill_after(Some(0))).cannot("start the watch")?;
         meanwhile();
         match self.stub.receive_with().cannot("hear from the sandbox")? {
             Some((FromStub::Started { pid, program, streams }, descriptors)) => {

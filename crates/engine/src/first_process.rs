@@ -90,9 +90,9 @@ impl Init {
                 "this kernel cannot list a process's children; use one built with CONFIG_PROC_CHILDREN",
             ));
         }
-        let identity = Identity::for_workspace(&setup.site.workspace)?;
+        let identity = Identity::for_workspace(&setup.paths.workspace)?;
         let shelter = (isolation != Isolation::None)
-            .then(|| Shelter::make(&setup.site, setup.machine, identity, isolation == Isolation::Landlock));
+            .then(|| Shelter::make(&setup.paths, setup.machine, identity, isolation == Isolation::Landlock));
         let shelter = shelter.transpose().cannot("make the sandbox's temporary folder")?;
         let (ours, theirs) = Channel::pair().cannot("open a channel to init")?;
         let scratch = shelter.as_ref().and_then(|shelter| shelter.scratch.as_deref());

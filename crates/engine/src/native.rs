@@ -34,9 +34,9 @@ impl NativeEngine {
     pub fn start(setup: Setup, early: Option<Result<Init>>) -> Result<Self> {
         let cgroup = setup
             .wants_cgroup
-            .then(|| Cgroup::create(&format!("holdpen-{}", setup.id), &setup.site.cgroup_note));
+            .then(|| Cgroup::create(&format!("holdpen-{}", setup.id), &setup.paths.cgroup_note));
         let in_namespaces = || {
-            early.filter(|_| cgroup.is_none()).unwrap_or_else(|| Init::in_namespaces(&setup.site.workspace))
+            early.filter(|_| cgroup.is_none()).unwrap_or_else(|| Init::in_namespaces(&setup.paths.workspace))
         };
         let init = match (setup.isolation, setup.machine) {
             (Some(Isolation::Namespaces), _) => in_namespaces()?,
@@ -70,13 +70,15 @@ impl NativeEngine {
         survey: &Survey,
         launch: &Launch<'_>,
     ) -> io::Result<(Wall, Option<Deputy>, Option<Points>)> {
-        let (site, identity, caller) = (&self.setup.site, self.init.identity, &launch.invocation.caller);
+        let (paths, identity, caller) = (&self.setup.paths, self.init.identity, &launch.invocation.caller);
         Ok(match &survey.shelter {
             _ if self.init.isolation == Isolation::None => (Wall::None, None, None),
             Some(shelter) => {
-                shelter.furnish(site, identity);
-                let (coverage, links) =
-                    (Coverage::of(survey, shelter.has_landlock), Points::link(site, survey, identity, None)?);
+                shelter.furnish(paths, identity);
+                let (coverage, links) = (
+                    Coverage::of(survey, shelter.has_landlock),
+                    Points::link(paths, survey, identity, None)?,
+                );
                 (
                     Wall::Ruleset { identity, rules: coverage.rules() },
                     Some(Deputy::new(coverage, self.init.number, caller)),
@@ -84,8 +86,8 @@ impl NativeEngine {
                 )
             }
             None => {
-                let plan = Plan::new(survey, site, identity, caller);
-                let points = Points::claim(site, &plan)?;
+                let plan = Plan::new(survey, paths, identity, caller);
+                let points = Points::claim(paths, &plan)?;
                 (Wall::Mounts(plan), None, Some(points))
             }
         })
@@ -113,12 +115,12 @@ impl Engine for NativeEngine {
 
     fn prepare(&self, launch: &Launch<'_>) -> Result<Arc<dyn Process>> {
         let (ours, theirs) = Channel::pair().cannot("open a channel to the command")?;
-        let (site, init, invocation) = (&self.setup.site, &self.init, launch.invocation);
+        let (paths, init, invocation) = (&self.setup.paths, &self.init, launch.invocation);
         // The stub is forked while the files are surveyed.
         init.link.tell(&ToInit::Fork { command: launch.command_id }, &[theirs.into()])?;
         let has_wall = init.isolation != Isolation::None;
         let survey = if has_wall {
-            Survey::for_command(launch.policy, site, invocation, init.shelter.clone())?
+            Survey::for_command(launch.policy, paths, invocation, init.shelter.clone())?
         } else {
             Survey::of_no_wall()
         };
@@ -129,7 +131,7 @@ impl Engine for NativeEngine {
         // A running container can gain no mount.
         let may_widen = survey.rules.permissions.may_widen() && self.setup.machine != Machine::Own;
         let reach = may_widen
-            .then(|| Reach::new(launch, site, &survey, &wall, init.identity, Arc::clone(&init.link)));
+            .then(|| Reach::new(launch, paths, &survey, &wall, init.identity, Arc::clone(&init.link)));
         let mut env = invocation.env.clone();
         let private = [
             ("HOME", survey.own_home().map(Into::into)),

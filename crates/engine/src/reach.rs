@@ -9,7 +9,7 @@ use std::time::Duration;
 use holdpen_model::command::Invocation;
 use holdpen_model::link::Launch;
 use holdpen_model::policy::{Approval, Policy};
-use holdpen_model::sandbox::Site;
+use holdpen_model::sandbox::SandboxPaths;
 use holdpen_model::{Context, Error, RawPath, Result};
 use holdpen_sys::channel::Channel;
 use rustix::io::Errno;
@@ -27,7 +27,7 @@ const PATIENCE: Duration = Duration::from_secs(30);
 
 pub struct Reach {
     policy: Policy,
-    site: Site,
+    paths: SandboxPaths,
     invocation: Invocation,
     identity: Identity,
     init: Arc<InitLink>,
@@ -48,7 +48,7 @@ fn host_mounts(plan: &Plan) -> impl Iterator<Item = (usize, (PathBuf, bool))> {
 impl Reach {
     pub fn new(
         launch: &Launch<'_>,
-        site: &Site,
+        paths: &SandboxPaths,
         survey: &Survey,
         wall: &Wall,
         identity: Identity,
@@ -57,7 +57,7 @@ impl Reach {
         let plan = if let Wall::Mounts(plan) = wall { Some(plan) } else { None };
         Self {
             policy: launch.policy.clone(),
-            site: site.clone(),
+            paths: paths.clone(),
             invocation: launch.invocation.clone(),
             identity,
             init,
@@ -93,16 +93,16 @@ impl Reach {
         }
         let real = approval.path().unwrap_or_default();
         let mut survey =
-            Survey::for_command(&self.policy, &self.site, &self.invocation, self.shelter.clone())?;
+            Survey::for_command(&self.policy, &self.paths, &self.invocation, self.shelter.clone())?;
         let links = survey.show_way(named);
         // A ruleset cannot grow, so the deputy opens the path for the command.
         if self.shelter.is_some() {
-            return Points::link(&self.site, &survey, self.identity, points)
+            return Points::link(&self.paths, &survey, self.identity, points)
                 .cannot("link it into the home folder")
                 .map(|_| survey);
         }
         survey.remounted = Some(real.clone()).filter(|real| self.mounted.contains(&(real.clone(), false)));
-        let plan = Plan::new(&survey, &self.site, self.identity, &self.invocation.caller);
+        let plan = Plan::new(&survey, &self.paths, self.identity, &self.invocation.caller);
         let top =
             host_mounts(&plan).find(|(_, mount)| real.starts_with(&mount.0) && !self.mounted.contains(mount));
         let is_beneath = |path: &Path| top.as_ref().is_some_and(|(_, (top, _))| path.starts_with(top));

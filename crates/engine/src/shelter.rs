@@ -6,7 +6,7 @@ mod making;
 use std::path::PathBuf;
 
 use holdpen_model::backend::Machine;
-use holdpen_model::sandbox::Site;
+use holdpen_model::sandbox::SandboxPaths;
 
 pub const SHARED_MEMORY: &str = "/dev/shm";
 
@@ -27,11 +27,15 @@ pub struct Shelter {
 
 impl Shelter {
     /// Without the folders that only a live sandbox has.
-    pub fn lasting(site: &Site, machine: Machine) -> Self {
+    pub fn lasting(paths: &SandboxPaths, machine: Machine) -> Self {
         let owns_machine = machine == Machine::Own;
         Self {
-            home: site.home_store.0.clone(),
-            tmp: if owns_machine { Some("/tmp".into()) } else { site.tmp_store.clone().map(|store| store.0) },
+            home: paths.home_store.0.clone(),
+            tmp: if owns_machine {
+                Some("/tmp".into())
+            } else {
+                paths.tmp_store.clone().map(|store| store.0)
+            },
             shared_memory: owns_machine.then(|| SHARED_MEMORY.into()),
             scratch: None,
             owns_machine,

@@ -127,7 +127,7 @@ impl Manager {
             let mut needed: HashSet<PathBuf> = home.leased_ids().iter().map(|id| home.sandbox(id)).collect();
             for sandbox in writer.sandboxes(true)? {
                 if sandbox.one_off {
-                    needed.insert(home.site(&sandbox).home_store.0);
+                    needed.insert(home.paths(&sandbox).home_store.0);
                 } else if sandbox.status != Status::Destroyed {
                     needed.insert(home.sandbox(&sandbox.id));
                 }

@@ -39,14 +39,14 @@ impl Manager {
             self.send_programs(sandbox, &mut job)?;
         }
         let client = self.wake(sandbox)?;
-        git_identity::seed(&self.home().site(sandbox).home_store, sandbox, &self.surroundings);
+        git_identity::seed(&self.home().paths(sandbox).home_store, sandbox, &self.surroundings);
         client.start(self.surroundings.invocation(sandbox, &self.values(&sandbox.id)?, job), detached)
     }
 
     /// Who works on the sandbox's files.
     pub(crate) fn runner<'a>(&'a self, sandbox: &'a Sandbox) -> Runner<'a> {
         let connect =
-            || self.wake(sandbox).and_then(|client| Ok((client.open_errand()?, Box::new(client) as _)));
+            || self.wake(sandbox).and_then(|client| Ok((client.open_file_channel()?, Box::new(client) as _)));
         if sandbox.backend().is_afar() { Runner::Engine(Box::new(connect)) } else { Runner::Here }
     }
 

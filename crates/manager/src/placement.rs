@@ -14,7 +14,7 @@ use crate::{Sandbox, Sources, daemon};
 pub const ENGINE_VARIABLE: &str = "HOLDPEN_ENGINE";
 
 pub fn place<'a>(home: &StateHome, sandbox: &'a Sandbox) -> Place<'a> {
-    Place { sandbox, site: home.site(sandbox), state: home.root().into(), engine_file }
+    Place { sandbox, paths: home.paths(sandbox), state: home.root().into(), engine_file }
 }
 
 fn engine_file() -> Result<PathBuf> {

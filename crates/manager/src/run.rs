@@ -58,7 +58,7 @@ impl OneOff {
         let mut sandbox = Sandbox { one_off: true, ..Sandbox::new(id, name, policy, &workspace, current) };
         reserve_ports(&mut sandbox)?;
 
-        let (place, site) = (place(home, &sandbox), home.site(&sandbox));
+        let (place, paths) = (place(home, &sandbox), home.paths(&sandbox));
         // Its cgroup is noted beside the lease, which is how a repair finds it after a kill.
         // And only its lease keeps `cleanup` from a pod that has no record yet.
         let early_lease = (place.wants_cgroup() || backend.is_afar())
@@ -66,9 +66,9 @@ impl OneOff {
             .transpose()?;
         let mut engine = place.start(init)?;
         if !backend.is_afar() {
-            home.make(&site.home_store)?;
+            home.make(&paths.home_store)?;
         }
-        git_identity::seed(&site.home_store, &sandbox, &surroundings);
+        git_identity::seed(&paths.home_store, &sandbox, &surroundings);
         job.programs.extend(job.argv.first().and_then(|name| surroundings.program_to_lend(&sandbox, name)));
         let invocation = surroundings.invocation(&sandbox, &values, job);
         let prepared = Prepared::first(&*engine, &sandbox.policy, invocation.clone());

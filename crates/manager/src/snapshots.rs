@@ -20,7 +20,7 @@ pub(crate) fn history(home: &StateHome, id: &str) -> Result<History<'static>> {
 
 pub(crate) fn take(store: &Store, sandbox: &Sandbox, user_home: &Path) -> Result<Taken> {
     let (home, caller) = (store.home(), Caller { home: RawPath::new(user_home), ..Caller::default() });
-    let survey = Survey::new(&sandbox.policy, &home.site(sandbox), &caller)?;
+    let survey = Survey::new(&sandbox.policy, &home.paths(sandbox), &caller)?;
     let mut roots: Vec<PathBuf> = Vec::new();
     for (grant, _) in survey.granted().filter(|(grant, is_writable)| {
         *is_writable && (!grant.starts_with("/dev") || grant.starts_with("/dev/shm"))

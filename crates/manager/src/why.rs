@@ -113,7 +113,7 @@ impl Manager {
             caller: self
                 .surroundings
                 .caller(sandbox, self.surroundings.registries(&policy.settings.profiles)),
-            site: self.home().site(sandbox),
+            paths: self.home().paths(sandbox),
             exposed_on: is_exposed.then(|| sandbox.backend().machine()),
             path: RawPath::new(path),
             policy,

@@ -76,6 +76,21 @@ impl<T, E: fmt::Display> Context<T> for Result<T, E> {
     }
 }
 
+/// For an error that is dropped on purpose. It leaves a line among the diagnostics of `HOLDPEN_LOG`.
+pub trait OrLog<T> {
+    /// `step` reads as in "cannot STEP", and must hold no secret.
+    fn or_log(self, step: impl fmt::Display) -> Option<T>;
+}
+
+impl<T, E: fmt::Display> OrLog<T> for Result<T, E> {
+    #[track_caller]
+    fn or_log(self, step: impl fmt::Display) -> Option<T> {
+        let place = std::panic::Location::caller();
+        self.inspect_err(|cause| log::debug!("cannot {step}: {cause} ({}:{})", place.file(), place.line()))
+            .ok()
+    }
+}
+
 /// " (did you mean `x`?)" for the candidate nearest to a misspelt word, or nothing.
 pub fn did_you_mean<'a>(word: &str, candidates: impl IntoIterator<Item = &'a str>) -> String {
     let word: String = word.to_lowercase().chars().take(64).collect();

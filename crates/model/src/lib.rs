@@ -18,5 +18,5 @@ pub mod text;
 pub mod time;
 pub mod units;
 
-pub use error::{Context, Error, ErrorCode, Result};
+pub use error::{Context, Error, ErrorCode, OrLog, Result};
 pub use text::{RawPath, RawString};

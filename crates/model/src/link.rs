@@ -16,13 +16,13 @@ use crate::audit::{Details, Event};
 use crate::backend::{Isolation, Machine};
 use crate::command::Invocation;
 use crate::policy::{Approval, Holder, Host, HostName, Policy, QuotaKind};
-use crate::sandbox::Site;
+use crate::sandbox::SandboxPaths;
 
 /// What an engine is started with.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Setup {
     pub id: String,
-    pub site: Site,
+    pub paths: SandboxPaths,
     pub machine: Machine,
     /// Without one, the strongest that works.
     pub isolation: Option<Isolation>,
@@ -56,7 +56,7 @@ pub trait Engine: Send + Sync {
     fn reach(&self, port: u16) -> io::Result<TcpStream>;
 
     /// A connection for one errand, to an engine whose files are on another machine.
-    fn open_errand(&self) -> Result<OwnedFd> {
+    fn open_file_channel(&self) -> Result<OwnedFd> {
         Err(crate::Error::failed("this sandbox's files are on this machine"))
     }
     /// Ends every process, and returns once none is left.
@@ -112,7 +112,7 @@ pub trait Process: Send + Sync {
     fn warnings(&self) -> Vec<String>;
 
     /// Calls `meanwhile` when it would otherwise wait for the program to be loaded.
-    fn start(&self, witness: Arc<dyn Witness>, meanwhile: &dyn Fn()) -> Result<Streams>;
+    fn start(&self, sink: Arc<dyn EventSink>, meanwhile: &dyn Fn()) -> Result<Streams>;
 
     /// Waits this long at most for its end, and leaves that to be read. A stop meanwhile is not told.
     fn ends_within(&self, time: Duration) -> bool;
@@ -124,7 +124,7 @@ pub trait Process: Send + Sync {
 }
 
 /// Takes a command's events down, and decides what may leave the sandbox.
-pub trait Witness: Send + Sync {
+pub trait EventSink: Send + Sync {
     /// Waits while the log is behind, or the sandbox is suspended. `false` means that the operation must not go ahead.
     fn record(&self, event: Event) -> bool;
 
@@ -147,11 +147,11 @@ pub enum Admission {
     Refused,
     /// It is decided again once this has been asked for.
     Held(Approval),
-    Outside(Box<dyn Passage>),
+    Outside(Box<dyn Upstream>),
 }
 
 /// The way out for one connection. Both calls block.
-pub trait Passage: Send {
+pub trait Upstream: Send {
     fn dial(&mut self) -> io::Result<()>;
 
     /// Carries bytes until both sides have closed. After a failed dial, it resets `inner`.

@@ -171,7 +171,7 @@ impl Usage {
 
 /// Where a sandbox's own folders lie on the host.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Site {
+pub struct SandboxPaths {
     pub workspace: RawPath,
     pub state: RawPath,
     /// What shows at the home folder's path.
@@ -182,7 +182,7 @@ pub struct Site {
     pub cgroup_note: RawPath,
 }
 
-impl Site {
+impl SandboxPaths {
     pub fn owns_workspace(&self) -> bool {
         self.tmp_store.is_some()
     }

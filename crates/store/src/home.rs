@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use holdpen_model::backend::{Backend, POD_FILES, POD_OWN};
-use holdpen_model::sandbox::{Sandbox, Site};
+use holdpen_model::sandbox::{Sandbox, SandboxPaths};
 use holdpen_model::text::show;
 use holdpen_model::{Error, RawPath, Result};
 use holdpen_sys::disk;
@@ -83,19 +83,19 @@ impl StateHome {
         self.sandbox(id).join(format!("logs/{command}.{stream}"))
     }
 
-    pub fn site(&self, sandbox: &Sandbox) -> Site {
+    pub fn paths(&self, sandbox: &Sandbox) -> SandboxPaths {
         let (workspace, state) = (sandbox.root_path.clone(), RawPath::new(&self.named));
         let cgroup_note = RawPath(self.live().join(&sandbox.id).with_extension(CGROUP_NOTE));
         if sandbox.backend().is_afar() {
             let (state, home_store) = (RawPath::new(POD_OWN), RawPath::new(format!("{POD_FILES}/home")));
             let tmp_store = (!sandbox.one_off).then(|| RawPath::new("/tmp"));
-            return Site { workspace, state, home_store, tmp_store, cgroup_note };
+            return SandboxPaths { workspace, state, home_store, tmp_store, cgroup_note };
         }
         if sandbox.one_off {
             let project = hex::encode(&Sha256::digest(workspace.as_os_str().as_encoded_bytes())[..16]);
             // What an image's programs leave there is of no use to the host's.
             let project = if sandbox.backend() == Backend::Docker { project + "-docker" } else { project };
-            return Site {
+            return SandboxPaths {
                 workspace,
                 state,
                 home_store: RawPath(self.homes().join(project)),
@@ -104,7 +104,7 @@ impl StateHome {
             };
         }
         let own = |name: &str| RawPath(self.sandbox(&sandbox.id).join(name));
-        Site { workspace, state, home_store: own("home"), tmp_store: Some(own("tmp")), cgroup_note }
+        SandboxPaths { workspace, state, home_store: own("home"), tmp_store: Some(own("tmp")), cgroup_note }
     }
 
     /// Makes a folder, and those above it, for its user alone.

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use holdpen_model::Result;
 use holdpen_model::audit::{Action, Details, Event};
 
-use holdpen_model::link::Witness;
+use holdpen_model::link::EventSink;
 use holdpen_model::policy::Approval;
 use holdpen_model::request::{ASK_TIMEOUT, Request, RequestStatus};
 use holdpen_model::rules::Refusal;

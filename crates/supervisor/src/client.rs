@@ -70,7 +70,7 @@ impl Client {
     }
 
     /// A connection to the engine, for one errand. The supervisor stays while this client does.
-    pub fn open_errand(&self) -> Result<local::Socket> {
+    pub fn open_file_channel(&self) -> Result<local::Socket> {
         self.channel.send(&Request::Errand).map_err(|_| died())?;
         match self.channel.receive_with().cannot("hear from the sandbox's supervisor")? {
             Some((Reply::Failed(error), _)) => Err(error),

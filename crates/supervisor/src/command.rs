@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use holdpen_model::audit::{Details, Event};
 use holdpen_model::command::{CommandResult, CommandStatus, FAILED_BY_HOLDPEN, Invocation};
-use holdpen_model::link::{Admission, Control, Effect, Exit, Process, Progress, Streams, Witness};
+use holdpen_model::link::{Admission, Control, Effect, EventSink, Exit, Process, Progress, Streams};
 use holdpen_model::policy::{Approval, AuditLevel, Host, HostName, Policy, QuotaKind};
 use holdpen_model::risk::EXCEEDED;
 use holdpen_model::rules::Refusal;
@@ -153,7 +153,7 @@ impl Command {
                 let _ = store.repair_all();
             }
         };
-        self.process.start(Arc::clone(self) as Arc<dyn Witness>, &tidy).map_err(|error| self.fail(error))
+        self.process.start(Arc::clone(self) as Arc<dyn EventSink>, &tidy).map_err(|error| self.fail(error))
     }
 
     fn fail(&self, error: Error) -> Error {
@@ -372,7 +372,7 @@ impl Running for Command {
     }
 }
 
-impl Witness for Command {
+impl EventSink for Command {
     fn record(&self, mut event: Event) -> bool {
         let alert = self.judge_conduct(&mut event);
         self.supervisor.secrets.read().hide_in(&mut event);

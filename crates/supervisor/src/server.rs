@@ -116,7 +116,7 @@ impl Server {
             }
             Some(Request::Stop) => self.stop(),
             Some(Request::Errand) => {
-                channel.send_with(&Reply::Done, &[supervisor.engine.open_errand()?]).cannot("reply")?;
+                channel.send_with(&Reply::Done, &[supervisor.engine.open_file_channel()?]).cannot("reply")?;
                 // The caller stays until its errand is over, so that this supervisor does.
                 return channel.receive::<Request>().map(drop).or(Ok(()));
             }

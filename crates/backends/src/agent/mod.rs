@@ -1,8 +1,8 @@
 //! The far end of a launcher: an engine that takes its orders from standard input.
 
 mod idle;
+mod sink;
 mod streams;
-mod witness;
 
 use std::collections::HashMap;
 use std::fs::File;
@@ -23,7 +23,7 @@ use rustix::process::DumpableBehavior;
 
 use crate::wire::messages::{GREETING, HEARTBEAT, Hello, LONGEST_SILENCE, Order, Report};
 use crate::wire::{Side, Wire, spawn};
-use witness::Reporter;
+use sink::Reporter;
 
 pub use crate::{IDLE_ONCE_WORD, IDLE_WORD, PLANT_WORD, WORD};
 pub use idle::{idle, plant};
@@ -75,7 +75,7 @@ fn start(input: &mut impl BufRead) -> Result<(NativeEngine, Machine)> {
     }
     if machine == Machine::Own {
         // A new volume is empty.
-        for folder in [&setup.site.workspace, &setup.site.home_store] {
+        for folder in [&setup.paths.workspace, &setup.paths.home_store] {
             std::fs::create_dir_all(folder)
                 .cannot(format_args!("make {folder}; let the pod's user write to its volume"))?;
         }

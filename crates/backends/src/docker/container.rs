@@ -9,7 +9,7 @@ use holdpen_model::backend::Backend;
 use holdpen_model::command::Invocation;
 use holdpen_model::link::{Launch, Limits, Process};
 use holdpen_model::policy::{Policy, QuotaKind};
-use holdpen_model::sandbox::Site;
+use holdpen_model::sandbox::SandboxPaths;
 use holdpen_model::text::{decode, encode, show};
 
 use holdpen_model::{Context, Error, Result};
@@ -30,7 +30,7 @@ pub struct Container {
     docker: Docker,
     sandbox_id: String,
     one_off: bool,
-    site: Site,
+    paths: SandboxPaths,
     image: Option<String>,
     engine: PathBuf,
     is_rootless: OnceLock<bool>,
@@ -53,15 +53,15 @@ fn backstop(limit: Option<u64>) -> [String; 4] {
 
 impl Container {
     pub fn new(place: &Place<'_>) -> Result<Self> {
-        let (sandbox, site) = (place.sandbox, place.site.clone());
+        let (sandbox, paths) = (place.sandbox, place.paths.clone());
         Ok(Self {
             docker: Docker::of(&sandbox.policy)?,
             sandbox_id: sandbox.id.clone(),
             one_off: sandbox.one_off,
             image: sandbox.policy.settings.placement.image.clone(),
-            engine: keep_engine(&(place.engine_file)()?, &site.state)
+            engine: keep_engine(&(place.engine_file)()?, &paths.state)
                 .cannot("copy the engine to the state folder")?,
-            site,
+            paths,
             is_rootless: OnceLock::new(),
             wanted: Mutex::default(),
             memory: Mutex::new((sandbox.policy.quota.get(QuotaKind::Memory), None)),
@@ -86,8 +86,8 @@ impl Container {
             });
         }
         let (user, group) =
-            disk::owner(&self.site.workspace).ok_or_else(|| Error::failed("cannot open the workspace"))?;
-        disk::set_owner(&self.site.home_store, (user, group)).cannot("hand over the private home folder")?;
+            disk::owner(&self.paths.workspace).ok_or_else(|| Error::failed("cannot open the workspace"))?;
+        disk::set_owner(&self.paths.home_store, (user, group)).cannot("hand over the private home folder")?;
         Ok(format!("{user}:{group}"))
     }
 
@@ -138,10 +138,10 @@ impl Launcher for Container {
     }
 
     fn suits(&self, policy: &mut Policy, invocation: &mut Invocation, is_busy: bool) -> Result<bool> {
-        let mut mounts = mounts::plan(policy, &self.site, invocation)?;
+        let mut mounts = mounts::plan(policy, &self.paths, invocation)?;
         mounts.push(Mount::new(&self.engine, ENGINE.as_ref(), false));
         let (needed, mut present) =
-            (Shape { mounts, packages: Packages::of(&self.site).read()? }, self.wanted.lock());
+            (Shape { mounts, packages: Packages::of(&self.paths).read()? }, self.wanted.lock());
         if !is_busy {
             return Ok(std::mem::replace(&mut *present, needed.clone()) == needed);
         }
@@ -187,7 +187,7 @@ impl Launcher for Container {
                 "a system package replaces the container; wait for the sandbox's commands to end, or `holdpen stop` it",
             ));
         }
-        Ok(Some(Installation::new(self.docker.clone(), self.image.clone(), Packages::of(&self.site), names)))
+        Ok(Some(Installation::new(self.docker.clone(), self.image.clone(), Packages::of(&self.paths), names)))
     }
 
     fn set_limits(&self, limits: &Limits) {

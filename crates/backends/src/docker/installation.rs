@@ -9,9 +9,9 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread::JoinHandle;
 use std::time::Duration;
 
-use holdpen_model::link::{Control, Exit, Process, Progress, Streams, Witness};
+use holdpen_model::link::{Control, EventSink, Exit, Process, Progress, Streams};
 use holdpen_model::policy::PermissionType;
-use holdpen_model::sandbox::Site;
+use holdpen_model::sandbox::SandboxPaths;
 use holdpen_model::text::{encode, printable, show};
 use holdpen_model::{Context, Error, RawString, Result, installs};
 use holdpen_sys::local;
@@ -25,8 +25,8 @@ use super::Docker;
 pub struct Packages(PathBuf);
 
 impl Packages {
-    pub fn of(site: &Site) -> Self {
-        Self(site.home_store.with_extension("packages"))
+    pub fn of(paths: &SandboxPaths) -> Self {
+        Self(paths.home_store.with_extension("packages"))
     }
 
     pub fn read(&self) -> Result<BTreeSet<String>> {
@@ -118,7 +118,7 @@ impl Process for Installation {
         vec!["system packages are installed as root in a container of their own, outside the policy and the log".into()]
     }
 
-    fn start(&self, _witness: Arc<dyn Witness>, _meanwhile: &dyn Fn()) -> Result<Streams> {
+    fn start(&self, _witness: Arc<dyn EventSink>, _meanwhile: &dyn Fn()) -> Result<Streams> {
         let ((source, output), job) = (local::pipe().cannot("make a pipe")?, Arc::clone(&self.job));
         *self.thread.lock() =
             Some(std::thread::Builder::new().spawn(move || job.run(&output)).cannot("start a thread")?);

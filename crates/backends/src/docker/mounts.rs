@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use holdpen_engine::Survey;
 use holdpen_model::command::{Caller, Invocation};
 use holdpen_model::policy::{Denial, Policy};
-use holdpen_model::sandbox::Site;
+use holdpen_model::sandbox::SandboxPaths;
 use holdpen_model::text::show;
 use holdpen_model::{Context, Error, RawPath, Result};
 use serde::{Deserialize, Serialize};
@@ -63,13 +63,13 @@ impl Mount {
 }
 
 /// Also respells the rules without links, since the host's links are not in the container.
-pub fn plan(policy: &mut Policy, site: &Site, invocation: &mut Invocation) -> Result<Vec<Mount>> {
+pub fn plan(policy: &mut Policy, paths: &SandboxPaths, invocation: &mut Invocation) -> Result<Vec<Mount>> {
     let survey =
-        Survey::new(policy, site, &Caller { home: invocation.caller.home.clone(), ..Caller::default() })?;
+        Survey::new(policy, paths, &Caller { home: invocation.caller.home.clone(), ..Caller::default() })?;
     let real = |path: &Path| survey.on_host(path);
     let mut wanted: BTreeMap<PathBuf, bool> =
         survey.granted().map(|(path, writable)| (path.to_owned(), writable)).collect();
-    let (files, state) = (&mut policy.permissions.file_system, real(&site.state));
+    let (files, state) = (&mut policy.permissions.file_system, real(&paths.state));
     if let Some(grant) = wanted.keys().find(|grant| state.starts_with(grant)) {
         return Err(Error::invalid(format!(
             "{} holds holdpen's state, which no container may have; grant folders within it, or set HOLDPEN_HOME elsewhere",
@@ -106,7 +106,7 @@ pub fn plan(policy: &mut Policy, site: &Site, invocation: &mut Invocation) -> Re
     for path in lent.chain(&survey.rules.sockets) {
         wanted.entry(path.0.clone()).or_insert(false);
     }
-    wanted.insert(site.home_store.0.clone(), true);
+    wanted.insert(paths.home_store.0.clone(), true);
     let mut mounts: Vec<Mount> = Vec::new();
     for (path, writable) in wanted {
         // Beneath a writable mount, a command could swap the source for a link before Docker opens it.
@@ -116,7 +116,7 @@ pub fn plan(policy: &mut Policy, site: &Site, invocation: &mut Invocation) -> Re
     // Docker would make the points for other mounts in the stored folder, as root.
     let is_tmp_free = !mounts.iter().any(|mount| mount.target.starts_with("/tmp"));
     mounts.extend(
-        site.tmp_store.iter().filter(|_| is_tmp_free).map(|store| Mount::new(store, "/tmp".as_ref(), true)),
+        paths.tmp_store.iter().filter(|_| is_tmp_free).map(|store| Mount::new(store, "/tmp".as_ref(), true)),
     );
     Ok(mounts)
 }

@@ -5,14 +5,14 @@ use holdpen_model::backend::Machine;
 use holdpen_model::command::Caller;
 use holdpen_model::policy::{Approval, Policy};
 use holdpen_model::rules::{Access, Cause, Operation, Verdict};
-use holdpen_model::sandbox::Site;
+use holdpen_model::sandbox::SandboxPaths;
 use holdpen_model::{RawPath, Result};
 use serde::{Deserialize, Serialize};
 
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Question {
     pub policy: Policy,
-    pub site: Site,
+    pub paths: SandboxPaths,
     pub caller: Caller,
     /// Where a sandbox without mounts runs.
     pub exposed_on: Option<Machine>,
@@ -58,8 +58,8 @@ impl Ruling {
 impl Question {
     pub fn survey(&self) -> Result<Survey> {
         match self.exposed_on {
-            Some(machine) => Survey::without_mounts(&self.policy, &self.site, &self.caller, machine),
-            None => Survey::new(&self.policy, &self.site, &self.caller),
+            Some(machine) => Survey::without_mounts(&self.policy, &self.paths, &self.caller, machine),
+            None => Survey::new(&self.policy, &self.paths, &self.caller),
         }
     }
 
@@ -67,7 +67,7 @@ impl Question {
         let mut survey = self.survey()?;
         survey.follow_globs(&self.policy);
         let real = survey.locate(&self.path, self.access != Access::Delete);
-        let operation = survey.operation(&self.site, self.access, &real);
+        let operation = survey.operation(&self.paths, self.access, &real);
         let ruling = Ruling::of(&survey.rules.decide(operation), operation);
         let opening = (!ruling.allowed).then(|| survey.opening(self.access, &real)).flatten();
         Ok(Finding {

@@ -54,10 +54,10 @@ impl State {
 
 impl RemoteEngine {
     pub fn new(launcher: Box<dyn Launcher>, mut setup: Setup) -> Result<Self> {
-        let site = &mut setup.site;
-        for path in [&mut site.workspace, &mut site.state, &mut site.home_store]
+        let paths = &mut setup.paths;
+        for path in [&mut paths.workspace, &mut paths.state, &mut paths.home_store]
             .into_iter()
-            .chain(&mut site.tmp_store)
+            .chain(&mut paths.tmp_store)
         {
             path.0 = launcher.translate(path)?;
         }
@@ -192,7 +192,7 @@ impl Engine for RemoteEngine {
         spawn(move || lane.carry(&ours)).map(|()| theirs)
     }
 
-    fn open_errand(&self) -> Result<OwnedFd> {
+    fn open_file_channel(&self) -> Result<OwnedFd> {
         let open = |link: &Link| {
             let lane = Arc::new(link.wire.open_lane());
             link.wire

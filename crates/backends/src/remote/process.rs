@@ -6,7 +6,7 @@ use std::sync::{Arc, OnceLock, mpsc};
 use std::time::{Duration, Instant};
 
 use holdpen_model::command::FAILED_BY_HOLDPEN;
-use holdpen_model::link::{Control, Exit, Process, Progress, Streams, Witness};
+use holdpen_model::link::{Control, EventSink, Exit, Process, Progress, Streams};
 use holdpen_model::{Context, Result};
 use holdpen_sys::local;
 use parking_lot::Mutex;
@@ -70,10 +70,10 @@ impl Process for RemoteProcess {
         self.warnings.clone()
     }
 
-    fn start(&self, witness: Arc<dyn Witness>, meanwhile: &dyn Fn()) -> Result<Streams> {
+    fn start(&self, sink: Arc<dyn EventSink>, meanwhile: &dyn Fn()) -> Result<Streams> {
         let (wire, unheard) = (&self.link.wire, self.unheard.lock().take());
         let (own, (reports, news)) = (Arc::clone(wire), unheard.ok_or_else(|| self.link.loss())?);
-        spawn(move || reports::hear(&own, &reports, &witness, &news)).cannot("start a thread")?;
+        spawn(move || reports::hear(&own, &reports, &sink, &news)).cannot("start a thread")?;
         let lanes = [(); 4].map(|()| Arc::new(wire.open_lane()));
         let pending =
             wire.begin(&Order::Start { command: self.id, lanes: lanes.each_ref().map(|lane| lane.number) });

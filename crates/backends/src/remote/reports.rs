@@ -1,52 +1,52 @@
-//! Puts what an engine elsewhere says of a command to that command's witness.
+//! Puts what an engine elsewhere says of a command to that command's sink.
 
 use std::collections::HashSet;
 use std::io;
 use std::net::{Ipv4Addr, TcpListener, TcpStream};
 use std::sync::{Arc, mpsc};
 
-use holdpen_model::link::{Admission, Passage, Progress, Witness};
+use holdpen_model::link::{Admission, EventSink, Progress, Upstream};
 use parking_lot::Mutex;
 
 use super::link::Reports;
 use crate::wire::messages::{Admitted, DIAL_FAILURES, Report};
 use crate::wire::{Lane, Wire, spawn};
 
-type Errand = Box<dyn FnOnce(&Wire, Arc<dyn Witness>) + Send>;
+type Errand = Box<dyn FnOnce(&Wire, Arc<dyn EventSink>) + Send>;
 
 /// Returns once the command has no process left, or its engine has gone.
-pub fn hear(wire: &Arc<Wire>, reports: &Reports, witness: &Arc<dyn Witness>, news: &mpsc::Sender<Progress>) {
+pub fn hear(wire: &Arc<Wire>, reports: &Reports, sink: &Arc<dyn EventSink>, news: &mpsc::Sender<Progress>) {
     let questions = Arc::<Mutex<HashSet<u64>>>::default();
     for (number, report) in reports {
         // These may wait for a person, while the command ends or makes other calls.
         let aside = |work: Errand| {
-            let (own, witness) = (Arc::clone(wire), Arc::clone(witness));
-            spawn(move || work(&own, witness)).unwrap_or_else(|_| wire.reply(number, &()));
+            let (own, sink) = (Arc::clone(wire), Arc::clone(sink));
+            spawn(move || work(&own, sink)).unwrap_or_else(|_| wire.reply(number, &()));
         };
         match report {
             Report::Record(mut event, host_file) => {
                 event.details.host_file = host_file;
-                wire.reply(number, &witness.record(*event));
+                wire.reply(number, &sink.record(*event));
             }
-            Report::HostHas(path) => wire.reply(number, &witness.host_has(&path)),
-            Report::LookUp { name, details } => wire.reply(number, &witness.look_up(&name, *details)),
+            Report::HostHas(path) => wire.reply(number, &sink.host_has(&path)),
+            Report::LookUp { name, details } => wire.reply(number, &sink.look_up(&name, *details)),
             Report::Admit { host, port, details, lane } => {
                 let lane = wire.join_lane(lane);
-                aside(Box::new(move |wire, witness| match witness.admit(&host, port, *details) {
+                aside(Box::new(move |wire, sink| match sink.admit(&host, port, *details) {
                     Admission::Inside => wire.reply(number, &Admitted::Inside),
                     Admission::Refused => wire.reply(number, &Admitted::Refused),
                     Admission::Held(approval) => wire.reply(number, &Admitted::Held(approval)),
-                    Admission::Outside(passage) => {
+                    Admission::Outside(upstream) => {
                         wire.reply(number, &Admitted::Outside);
-                        let _ = lead_out(lane, passage);
+                        let _ = lead_out(lane, upstream);
                     }
                 }));
             }
             Report::Ask { wanted, reason } => {
                 let open = Arc::clone(&questions);
                 open.lock().insert(number);
-                aside(Box::new(move |wire, witness| {
-                    wire.reply(number, &witness.ask(&wanted, &reason, &|| open.lock().contains(&number)));
+                aside(Box::new(move |wire, sink| {
+                    wire.reply(number, &sink.ask(&wanted, &reason, &|| open.lock().contains(&number)));
                     open.lock().remove(&number);
                 }));
             }
@@ -57,15 +57,15 @@ pub fn hear(wire: &Arc<Wire>, reports: &Reports, witness: &Arc<dyn Witness>, new
     questions.lock().clear();
 }
 
-fn lead_out(lane: Lane, mut passage: Box<dyn Passage>) -> io::Result<()> {
-    if let Err(cause) = passage.dial() {
+fn lead_out(lane: Lane, mut upstream: Box<dyn Upstream>) -> io::Result<()> {
+    if let Err(cause) = upstream.dial() {
         let place = DIAL_FAILURES.iter().position(|(kind, _)| *kind == cause.kind()).unwrap_or(0);
         return lane.send(&[place as u8 + 1]);
     }
     let (ours, theirs) = connected_pair()?;
     lane.send(&[0])?;
     spawn(move || lane.carry(&ours))?;
-    passage.relay(theirs);
+    upstream.relay(theirs);
     Ok(())
 }
 

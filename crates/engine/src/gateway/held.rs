@@ -6,7 +6,7 @@ use std::os::fd::OwnedFd;
 use std::sync::Arc;
 use std::time::Duration;
 
-use holdpen_model::link::Passage;
+use holdpen_model::link::Upstream;
 use holdpen_sys::seccomp::Answer;
 use parking_lot::{Condvar, Mutex};
 use rustix::fs::{OFlags, fcntl_getfl};
@@ -38,7 +38,7 @@ pub fn hold(
     gateway: Arc<Gateway>,
     socket: OwnedFd,
     destination: SocketAddr,
-    mut passage: Box<dyn Passage>,
+    mut upstream: Box<dyn Upstream>,
     reply: Reply,
 ) {
     let is_hasty = fcntl_getfl(&socket).is_ok_and(|flags| flags.contains(OFlags::NONBLOCK));
@@ -46,9 +46,9 @@ pub fn hold(
     let held = Arc::new(Held { gateway, destination, state, answered: Condvar::new() });
     let shared = Arc::clone(&held);
     let carrier = std::thread::Builder::new().stack_size(STACK).spawn(move || {
-        shared.answer(passage.dial());
+        shared.answer(upstream.dial());
         let inner = shared.state.lock().inner.take();
-        inner.into_iter().for_each(|inner| passage.relay(inner));
+        inner.into_iter().for_each(|inner| upstream.relay(inner));
     });
     if let Err(cause) = carrier {
         held.answer(Err(cause));

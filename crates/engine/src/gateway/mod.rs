@@ -15,7 +15,7 @@ use std::sync::{Arc, OnceLock, Weak};
 use std::time::{Duration, Instant};
 
 use holdpen_model::audit::Details;
-use holdpen_model::link::{Passage, Witness};
+use holdpen_model::link::{EventSink, Upstream};
 use holdpen_model::policy::Host;
 use holdpen_model::{Context, Error, Result};
 use holdpen_sys::wait;
@@ -41,7 +41,7 @@ pub struct Gateway {
     pub loopback: Option<Loopback>,
 }
 
-type Asker = (Weak<dyn Witness>, Details);
+type Asker = (Weak<dyn EventSink>, Details);
 
 #[derive(Default)]
 struct Names {
@@ -77,7 +77,7 @@ impl Gateway {
     pub fn expect_question(
         &self,
         socket: &OwnedFd,
-        witness: &Arc<dyn Witness>,
+        sink: &Arc<dyn EventSink>,
         details: Details,
     ) -> rustix::io::Result<()> {
         self.open().map_err(|_| Errno::NETDOWN)?;
@@ -86,18 +86,18 @@ impl Gateway {
             net::bind(socket, &own)?;
             own = own_address(socket)?;
         }
-        let asker = (Arc::downgrade(witness), details);
+        let asker = (Arc::downgrade(sink), details);
         self.names.askers.lock().extend([(0, asker.clone()), (own.port(), asker)]);
         Ok(())
     }
 
-    pub fn answer_question(&self, packet: &[u8], witness: &dyn Witness, details: Details) -> Option<Vec<u8>> {
-        self.names.answer(packet, witness, details)
+    pub fn answer_question(&self, packet: &[u8], sink: &dyn EventSink, details: Details) -> Option<Vec<u8>> {
+        self.names.answer(packet, sink, details)
     }
 
     /// Answers the questions of one TCP connection, as if it led outside.
-    pub fn name_service(&self, witness: &Arc<dyn Witness>, details: Details) -> Box<dyn Passage> {
-        Box::new(NameService { names: Arc::clone(&self.names), witness: Arc::clone(witness), details })
+    pub fn name_service(&self, sink: &Arc<dyn EventSink>, details: Details) -> Box<dyn Upstream> {
+        Box::new(NameService { names: Arc::clone(&self.names), sink: Arc::clone(sink), details })
     }
 
     /// The name that an address stands in for, or else the address.
@@ -160,9 +160,9 @@ impl Gateway {
 }
 
 impl Names {
-    fn answer(&self, packet: &[u8], witness: &dyn Witness, details: Details) -> Option<Vec<u8>> {
+    fn answer(&self, packet: &[u8], sink: &dyn EventSink, details: Details) -> Option<Vec<u8>> {
         let look_up =
-            |name: &str| witness.look_up(name, details).map(|name| self.stand_ins.lock().address_of(name));
+            |name: &str| sink.look_up(name, details).map(|name| self.stand_ins.lock().address_of(name));
         dns::answer(&packet[..packet.len().min(dns::LONGEST_PACKET)], look_up)
     }
     fn serve(&self, stub: &UdpSocket) {
@@ -174,8 +174,8 @@ impl Names {
                     let askers = self.askers.lock();
                     askers.get(&from.port()).or(askers.get(&0)).cloned()
                 };
-                let (witness, details) = asker?;
-                witness.upgrade()?.look_up(name, details).map(|name| self.stand_ins.lock().address_of(name))
+                let (sink, details) = asker?;
+                sink.upgrade()?.look_up(name, details).map(|name| self.stand_ins.lock().address_of(name))
             };
             if let Some(reply) = dns::answer(&packet[..length], look_up) {
                 let _ = stub.send_to(&reply, from);
@@ -186,11 +186,11 @@ impl Names {
 
 struct NameService {
     names: Arc<Names>,
-    witness: Arc<dyn Witness>,
+    sink: Arc<dyn EventSink>,
     details: Details,
 }
 
-impl Passage for NameService {
+impl Upstream for NameService {
     fn dial(&mut self) -> io::Result<()> {
         Ok(())
     }
@@ -202,7 +202,7 @@ impl Passage for NameService {
             inner.read_exact(&mut length).ok()?;
             let mut packet = vec![0; u16::from_be_bytes(length).into()];
             inner.read_exact(&mut packet).ok()?;
-            let reply = self.names.answer(&packet, &*self.witness, self.details.clone())?;
+            let reply = self.names.answer(&packet, &*self.sink, self.details.clone())?;
             inner.write_all(&[&(reply.len() as u16).to_be_bytes()[..], &reply].concat()).ok()
         };
         while answer_one().is_some() {}

@@ -6,7 +6,7 @@ use std::os::unix::fs::{DirBuilderExt, lchown, symlink};
 use std::path::{Path, PathBuf};
 
 use holdpen_model::backend::Machine;
-use holdpen_model::sandbox::Site;
+use holdpen_model::sandbox::SandboxPaths;
 
 use super::Shelter;
 use crate::identity::Identity;
@@ -21,8 +21,13 @@ fn has_no_route() -> bool {
 }
 
 impl Shelter {
-    pub fn make(site: &Site, machine: Machine, identity: Identity, has_landlock: bool) -> io::Result<Self> {
-        let mut shelter = Self { has_landlock, ..Self::lasting(site, machine) };
+    pub fn make(
+        paths: &SandboxPaths,
+        machine: Machine,
+        identity: Identity,
+        has_landlock: bool,
+    ) -> io::Result<Self> {
+        let mut shelter = Self { has_landlock, ..Self::lasting(paths, machine) };
         if shelter.owns_machine {
             shelter.has_datagrams = has_no_route();
             return Ok(shelter);
@@ -40,7 +45,7 @@ impl Shelter {
         let within = |folder: &Path| make(folder.canonicalize()?.join(&name));
         let scratch = within("/tmp".as_ref())
             .or_else(|_| within(&std::env::temp_dir()))
-            .or_else(|_| within(&site.state))?;
+            .or_else(|_| within(&paths.state))?;
         shelter.shared_memory = Some(make(scratch.join("shm"))?);
         match &shelter.tmp {
             Some(store) => symlink(store, scratch.join("tmp"))?,
@@ -54,10 +59,10 @@ impl Shelter {
     }
 
     /// Carries the user's git name into a home folder that is not the stored one.
-    pub fn furnish(&self, site: &Site, identity: Identity) {
-        if self.home != site.home_store.0
+    pub fn furnish(&self, paths: &SandboxPaths, identity: Identity) {
+        if self.home != paths.home_store.0
             && let Ok(settings) =
-                holdpen_sys::files::read_regular(&site.home_store.join(".gitconfig"), 1 << 20)
+                holdpen_sys::files::read_regular(&paths.home_store.join(".gitconfig"), 1 << 20)
         {
             let _ = identity.acting(|| Ok(fs::write(self.home.join(".gitconfig"), settings)));
         }

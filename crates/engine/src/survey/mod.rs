@@ -21,7 +21,7 @@ use holdpen_model::backend::Machine;
 use holdpen_model::command::{Caller, Invocation};
 use holdpen_model::policy::Policy;
 use holdpen_model::rules::{Mark, Rules, Zone};
-use holdpen_model::sandbox::Site;
+use holdpen_model::sandbox::SandboxPaths;
 use holdpen_model::text::show;
 use holdpen_model::{Error, Result};
 
@@ -93,21 +93,32 @@ pub struct Survey {
 
 impl Survey {
     /// Enough to answer questions about the policy. It walks no folder.
-    pub fn new(policy: &Policy, site: &Site, caller: &Caller) -> Result<Self> {
-        Self::under(policy, site, caller, None)
+    pub fn new(policy: &Policy, paths: &SandboxPaths, caller: &Caller) -> Result<Self> {
+        Self::under(policy, paths, caller, None)
     }
 
     /// The same for a sandbox without namespaces.
-    pub fn without_mounts(policy: &Policy, site: &Site, caller: &Caller, machine: Machine) -> Result<Self> {
-        let mut survey = Self::under(policy, site, caller, Some(Arc::new(Shelter::lasting(site, machine))))?;
+    pub fn without_mounts(
+        policy: &Policy,
+        paths: &SandboxPaths,
+        caller: &Caller,
+        machine: Machine,
+    ) -> Result<Self> {
+        let mut survey =
+            Self::under(policy, paths, caller, Some(Arc::new(Shelter::lasting(paths, machine))))?;
         survey.add_standing_guardrails();
         Ok(survey)
     }
 
-    fn under(policy: &Policy, site: &Site, caller: &Caller, shelter: Option<Arc<Shelter>>) -> Result<Self> {
-        let mut survey = Self { shelter, is_stored: site.owns_workspace(), ..Self::default() };
+    fn under(
+        policy: &Policy,
+        paths: &SandboxPaths,
+        caller: &Caller,
+        shelter: Option<Arc<Shelter>>,
+    ) -> Result<Self> {
+        let mut survey = Self { shelter, is_stored: paths.owns_workspace(), ..Self::default() };
         survey.rules.permissions = policy.permissions.clone();
-        survey.add_own_folders(site, caller)?;
+        survey.add_own_folders(paths, caller)?;
         survey.add_grants(policy, caller);
         survey.add_denials(&policy.permissions.file_system.denied)?;
         survey.add_private_folders();
@@ -123,16 +134,16 @@ impl Survey {
     /// Everything that a wall needs.
     pub(crate) fn for_command(
         policy: &Policy,
-        site: &Site,
+        paths: &SandboxPaths,
         invocation: &Invocation,
         shelter: Option<Arc<Shelter>>,
     ) -> Result<Self> {
-        let mut survey = Self::under(policy, site, &invocation.caller, shelter)?;
+        let mut survey = Self::under(policy, paths, &invocation.caller, shelter)?;
         for program in &invocation.programs {
             survey.add_program(program);
         }
         survey.add_glob_matches(&policy.permissions.file_system.denied);
-        survey.landlock_refuses_sockets = !site.owns_workspace() && crate::probe::landlock_refuses_sockets();
+        survey.landlock_refuses_sockets = !paths.owns_workspace() && crate::probe::landlock_refuses_sockets();
         if !survey.landlock_refuses_sockets && survey.shelter.is_none() {
             survey.add_host_sockets()?;
         }
@@ -194,9 +205,9 @@ impl Survey {
         }
     }
 
-    fn add_own_folders(&mut self, site: &Site, caller: &Caller) -> Result<()> {
-        let (state, workspace) = (self.host.find(&site.state), self.host.find(&site.workspace));
-        if !site.owns_workspace() && workspace.real.starts_with(&state.real) {
+    fn add_own_folders(&mut self, paths: &SandboxPaths, caller: &Caller) -> Result<()> {
+        let (state, workspace) = (self.host.find(&paths.state), self.host.find(&paths.workspace));
+        if !paths.owns_workspace() && workspace.real.starts_with(&state.real) {
             let state = show(&state.real);
             return Err(Error::invalid(format!(
                 "this folder lies in holdpen's state, {state}; start elsewhere"
@@ -204,7 +215,7 @@ impl Survey {
         }
         self.mark(&state, Mark::State);
         self.mark(&workspace, Mark::Workspace);
-        if site.owns_workspace() {
+        if paths.owns_workspace() {
             self.mark(&workspace, Mark::Own);
         }
         let home = self.host.find(&caller.home);

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use holdpen_model::policy::Policy;
 use holdpen_model::rules::{Access, Operation, Zone};
-use holdpen_model::sandbox::Site;
+use holdpen_model::sandbox::SandboxPaths;
 
 use super::{Landmark, Survey, devices};
 use crate::links;
@@ -42,9 +42,9 @@ impl Survey {
     }
 
     /// The operation that the watch would see for a located path.
-    pub fn operation<'a>(&self, site: &Site, access: Access, path: &'a Path) -> Operation<'a> {
+    pub fn operation<'a>(&self, paths: &SandboxPaths, access: Access, path: &'a Path) -> Operation<'a> {
         let stored =
-            [(self.home.as_path(), Some(&site.home_store)), (Path::new("/tmp"), site.tmp_store.as_ref())];
+            [(self.home.as_path(), Some(&paths.home_store)), (Path::new("/tmp"), paths.tmp_store.as_ref())];
         let is_inside = |path: &Path| {
             let mut copies = stored
                 .iter()

@@ -6,7 +6,7 @@ use std::path::Path;
 use holdpen_model::RawPath;
 use holdpen_model::command::Caller;
 use holdpen_model::rules::Zone;
-use holdpen_model::sandbox::Site;
+use holdpen_model::sandbox::SandboxPaths;
 use serde::{Deserialize, Serialize};
 
 use super::generated;
@@ -82,7 +82,7 @@ impl Step {
 }
 
 impl Plan {
-    pub fn new(survey: &Survey, site: &Site, identity: Identity, caller: &Caller) -> Self {
+    pub fn new(survey: &Survey, paths: &SandboxPaths, identity: Identity, caller: &Caller) -> Self {
         let root = Path::new("/");
         let source = match survey.rules.files.zone(root) {
             zone if zone.shows_host() => Source::Host { writable: zone == Zone::Write },
@@ -98,7 +98,7 @@ impl Plan {
             let (ground, zone) = (steps[outer].surface(), survey.rules.files.zone(path));
             let text = |name: &str| generated::contents(name, identity, caller, None);
             let is_remounted = zone == Zone::Write && survey.remounted.as_ref() == Some(path);
-            let source = choose(landmark, zone, ground, site, text)
+            let source = choose(landmark, zone, ground, paths, text)
                 .or(is_remounted.then_some(Source::Host { writable: true }));
 
             // A pin keeps a rename from hiding a rule's path from the next command.
@@ -118,7 +118,7 @@ impl Plan {
             }
             // Only a stored sandbox has other commands, whose sockets Landlock takes for the host's.
             let is_own = matches!(source, Source::Stored(_) | Source::Staged(_)) || *path == survey.workspace;
-            if is_own && site.owns_workspace() {
+            if is_own && paths.owns_workspace() {
                 socket_places.push(RawPath::new(path));
             }
             above.push(steps.len());
@@ -133,15 +133,15 @@ fn choose(
     landmark: &Landmark,
     zone: Zone,
     ground: Ground,
-    site: &Site,
+    paths: &SandboxPaths,
     text: impl Fn(&str) -> String,
 ) -> Option<Source> {
     let on_host = matches!(ground, Ground::Host { .. });
     let writable = zone == Zone::Write;
     match landmark {
         Landmark::Link(target) => (!on_host).then(|| Source::Link(RawPath::new(target))),
-        Landmark::Home if zone == Zone::Private => Some(Source::Stored(site.home_store.clone())),
-        Landmark::Private(name) if zone == Zone::Private => Some(match &site.tmp_store {
+        Landmark::Home if zone == Zone::Private => Some(Source::Stored(paths.home_store.clone())),
+        Landmark::Private(name) if zone == Zone::Private => Some(match &paths.tmp_store {
             Some(store) if *name == "tmp" => Source::Stored(store.clone()),
             _ => Source::Staged((*name).into()),
         }),

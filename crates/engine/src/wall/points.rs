@@ -8,7 +8,7 @@ use std::io::{self, Write};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use holdpen_model::sandbox::Site;
+use holdpen_model::sandbox::SandboxPaths;
 use rustix::fs::{self, AtFlags, CWD, FileType};
 
 use super::mounts::{Builder, open, open_parent};
@@ -20,13 +20,13 @@ use crate::survey::Survey;
 pub struct Points(File);
 
 impl Points {
-    pub fn claim(site: &Site, plan: &Plan) -> io::Result<Self> {
-        Self::claim_as(site, ["points", "links"], in_stores(plan))
+    pub fn claim(paths: &SandboxPaths, plan: &Plan) -> io::Result<Self> {
+        Self::claim_as(paths, ["points", "links"], in_stores(plan))
     }
 
     /// Without mounts, what is granted beneath the real home is linked into the private one.
     pub fn link(
-        site: &Site,
+        paths: &SandboxPaths,
         survey: &Survey,
         identity: Identity,
         claimed: Option<&Self>,
@@ -38,7 +38,7 @@ impl Points {
             Some(points) => points.write(wanted.difference(&points.read()?)).map(|()| None)?,
             // A container cannot reach the note, and no other isolation uses its home.
             None if survey.shelter.as_ref().is_some_and(|shelter| shelter.owns_machine) => None,
-            None => Some(Self::claim_as(site, ["links", "points"], wanted)?),
+            None => Some(Self::claim_as(paths, ["links", "points"], wanted)?),
         };
         let builder = Builder::new(identity, open(CWD, home)?);
         // A command that has spoilt its own home still has the real paths.
@@ -47,21 +47,29 @@ impl Points {
     }
 
     /// What a command of the other isolation has left would be in the way, so that note is cleared too.
-    fn claim_as(site: &Site, [own, other]: [&str; 2], wanted: BTreeSet<PathBuf>) -> io::Result<Self> {
-        if let Ok(note) = File::options().read(true).append(true).open(site.home_store.with_extension(other))
+    fn claim_as(
+        paths: &SandboxPaths,
+        [own, other]: [&str; 2],
+        wanted: BTreeSet<PathBuf>,
+    ) -> io::Result<Self> {
+        if let Ok(note) = File::options().read(true).append(true).open(paths.home_store.with_extension(other))
             && note.try_lock().is_ok()
         {
             let stale = Self(note);
-            stale.read()?.iter().for_each(|point| remove(site, point));
+            stale.read()?.iter().for_each(|point| remove(paths, point));
             stale.0.set_len(0)?;
         }
         let points = Self(
-            File::options().read(true).append(true).create(true).open(site.home_store.with_extension(own))?,
+            File::options()
+                .read(true)
+                .append(true)
+                .create(true)
+                .open(paths.home_store.with_extension(own))?,
         );
         let is_alone = points.0.try_lock().is_ok();
         let mut noted = points.read()?;
         if is_alone && !noted.is_subset(&wanted) {
-            noted.difference(&wanted).for_each(|point| remove(site, point));
+            noted.difference(&wanted).for_each(|point| remove(paths, point));
             points.0.set_len(0)?;
             noted.clear();
         }
@@ -107,8 +115,9 @@ fn in_stores(plan: &Plan) -> BTreeSet<PathBuf> {
 }
 
 /// With the folders that held only it. Whatever a command has put in its place stays.
-fn remove(site: &Site, point: &Path) {
-    let Some(store) = site.tmp_store.iter().chain([&site.home_store]).find(|store| point.starts_with(store))
+fn remove(paths: &SandboxPaths, point: &Path) {
+    let Some(store) =
+        paths.tmp_store.iter().chain([&paths.home_store]).find(|store| point.starts_with(store))
     else {
         return;
     };

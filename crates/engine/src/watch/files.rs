@@ -169,7 +169,7 @@ impl Trap<'_> {
             matches!(self.rules.files.zone(path), Zone::Runtime | Zone::SystemFolder)
                 || path.starts_with("/dev")
         };
-        is_here || (is_contained && !is_the_images() && self.witness.host_has(path))
+        is_here || (is_contained && !is_the_images() && self.sink.host_has(path))
     }
 
     pub(super) fn conclude(

@@ -53,7 +53,7 @@ impl Watch {
             (Callers::new(self.shared.identity).get(trapped.thread), Vec::new(), Done::Nothing);
         let is_waiting = || post.listener.is_waiting(trapped.id);
         while settled.len() < MOST_QUESTIONS {
-            let is_approved = post.witness.ask(&want.approval, &want.reason, &is_waiting);
+            let is_approved = post.sink.ask(&want.approval, &want.reason, &is_waiting);
             if !is_waiting() {
                 return Err(Errno::INTR);
             }

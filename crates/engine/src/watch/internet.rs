@@ -6,7 +6,7 @@ use std::os::fd::OwnedFd;
 use std::sync::Arc;
 
 use holdpen_model::audit::{Action, Event};
-use holdpen_model::link::{Admission, Passage};
+use holdpen_model::link::{Admission, Upstream};
 use holdpen_model::rules::{Cause, Operation, Verdict};
 use holdpen_sys::seccomp::Answer;
 use rustix::io::{Errno, Result};
@@ -36,11 +36,11 @@ impl Trap<'_> {
         };
         match SocketAddr::new(ip, port) == DNS_STUB {
             true if is_tcp => {
-                return Ok(self.lead_out(socket, address, gateway.name_service(self.witness, details)));
+                return Ok(self.lead_out(socket, address, gateway.name_service(self.sink, details)));
             }
             true if has_datagrams => {
                 return gateway
-                    .expect_question(&socket, self.witness, details)
+                    .expect_question(&socket, self.sink, details)
                     .map(|()| inside(Answer::Proceed, socket));
             }
             true if operation == "send" => {
@@ -68,24 +68,24 @@ impl Trap<'_> {
         let admission = if ip.is_unspecified() {
             Admission::Inside
         } else {
-            Arc::clone(self.witness).admit(&host, port, details.clone())
+            Arc::clone(self.sink).admit(&host, port, details.clone())
         };
         Ok(match admission {
             Admission::Inside => inside(self.record(event(details), Answer::Proceed), socket),
             Admission::Held(approval) => self.want_host(approval),
             Admission::Refused => Answer::Fail(Errno::NETUNREACH),
-            Admission::Outside(passage) => self.lead_out(socket, address, passage),
+            Admission::Outside(upstream) => self.lead_out(socket, address, upstream),
         })
     }
 
-    fn lead_out(&self, socket: OwnedFd, address: SocketAddr, passage: Box<dyn Passage>) -> Answer {
+    fn lead_out(&self, socket: OwnedFd, address: SocketAddr, upstream: Box<dyn Upstream>) -> Answer {
         let (listener, id) = (Arc::clone(self.listener), self.trapped.id);
         self.let_go(&socket);
         gateway::hold(
             Arc::clone(&self.watch.shared.gateway),
             socket,
             address,
-            passage,
+            upstream,
             Box::new(move |answer| listener.answer(id, answer)),
         );
         Answer::Later

@@ -24,7 +24,7 @@ use std::sync::{Arc, mpsc};
 use std::{io, thread};
 
 use holdpen_model::audit::{Action, Actor, Details, Event};
-use holdpen_model::link::Witness;
+use holdpen_model::link::EventSink;
 use holdpen_model::policy::{Approval, AuditLevel, Call, PermissionType};
 use holdpen_model::rules::{Access, Operation, Rules};
 use holdpen_model::text::encode;
@@ -84,13 +84,13 @@ pub struct Watch {
 struct Post {
     listener: Arc<Listener>,
     view: View,
-    witness: Arc<dyn Witness>,
+    sink: Arc<dyn EventSink>,
 }
 
 /// A watch thread that waits for its command to start.
 pub struct Watcher {
     watch: Arc<Watch>,
-    witness: Arc<dyn Witness>,
+    sink: Arc<dyn EventSink>,
     start: mpsc::Sender<(Listener, View)>,
 }
 
@@ -103,7 +103,7 @@ impl Watcher {
         let verdict = survey.rules.decide(operation);
         if files::is_guard(&verdict) {
             let details = Details { operation: "exec".into(), command_id, ..Details::default() };
-            self.witness.record(
+            self.sink.record(
                 Event::new(Action::Spawn, encode(program), details).refused(verdict.refusal(operation)),
             );
         }
@@ -121,7 +121,7 @@ impl Watcher {
             argv: argv.iter().map(encode).collect(),
             ..Details::default()
         };
-        self.witness.record(Event::new(Action::Spawn, program, details));
+        self.sink.record(Event::new(Action::Spawn, program, details));
         post.map(|(listener, root)| self.start.send((Listener::new(listener), View::new(root))));
     }
 }
@@ -158,14 +158,14 @@ impl Watch {
         }
     }
 
-    pub fn spawn(self: &Arc<Self>, witness: Arc<dyn Witness>) -> io::Result<Watcher> {
+    pub fn spawn(self: &Arc<Self>, sink: Arc<dyn EventSink>) -> io::Result<Watcher> {
         let (start, started) = mpsc::channel::<(Listener, View)>();
-        let watcher = Watcher { watch: Arc::clone(self), witness: Arc::clone(&witness), start };
+        let watcher = Watcher { watch: Arc::clone(self), sink: Arc::clone(&sink), start };
         let watch = Arc::clone(self);
         thread::Builder::new().name("watch".into()).spawn(move || {
             let Ok((listener, view)) = started.recv() else { return };
             // Once the listener closes, every trapped call fails.
-            if let Err(cause) = watch.serve(&Arc::new(Post { listener: Arc::new(listener), view, witness })) {
+            if let Err(cause) = watch.serve(&Arc::new(Post { listener: Arc::new(listener), view, sink })) {
                 *watch.failure.lock() = Some(format!("the watch failed: {cause}"));
             }
         })?;
@@ -225,7 +225,7 @@ impl Watch {
         settled: &[(Approval, bool)],
         work: impl FnOnce(&Trap<'_>) -> T,
     ) -> T {
-        let (survey, Post { listener, view, witness }) = (Arc::clone(&self.survey.read()), post);
+        let (survey, Post { listener, view, sink }) = (Arc::clone(&self.survey.read()), post);
         let (rules, shape, wanted) = (&survey.rules, shapes::known(trapped.number).1, Cell::new(None));
         work(&Trap {
             watch: self,
@@ -235,7 +235,7 @@ impl Watch {
             wanted,
             rules,
             view,
-            witness,
+            sink,
             listener,
             caller,
             trapped,
@@ -253,7 +253,7 @@ struct Trap<'a> {
     wanted: Cell<Option<Want>>,
     rules: &'a Rules,
     view: &'a View,
-    witness: &'a Arc<dyn Witness>,
+    sink: &'a Arc<dyn EventSink>,
     listener: &'a Arc<Listener>,
     caller: &'a Caller,
     trapped: &'a Trapped,
@@ -281,7 +281,7 @@ impl Trap<'_> {
     fn record(&self, mut event: Event, answer: Answer) -> Answer {
         self.survey.name_as_on_the_host(&mut event);
         let is_kept = event.action != Action::FileRead || self.rules.permissions.audit == AuditLevel::Full;
-        if !is_kept || self.witness.record(event) { answer } else { Answer::Fail(Errno::IO) }
+        if !is_kept || self.sink.record(event) { answer } else { Answer::Fail(Errno::IO) }
     }
 
     fn refuse_call(&self, refused: &Refused, shape: Option<Shape>) -> Answer {

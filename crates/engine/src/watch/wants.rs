@@ -207,6 +207,6 @@ impl Trap<'_> {
 
     /// Logs a deletion that the watch is about to make. `false` means that it must not.
     pub(super) fn announce_deletion(&self, path: &Path) -> bool {
-        self.witness.record(Event::new(Action::FileDelete, encode(path), self.details("delete")))
+        self.sink.record(Event::new(Action::FileDelete, encode(path), self.details("delete")))
     }
 }

@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock};
 
 use holdpen_model::audit::{Action, Details, Event, Traffic};
-use holdpen_model::link::{Admission, Passage, Witness};
+use holdpen_model::link::{Admission, EventSink, Upstream};
 use holdpen_model::policy::{Approval, Host, HostName, HostRule};
 use holdpen_model::rules::{Cause, Operation, Verdict};
 use parking_lot::Mutex;
@@ -164,7 +164,7 @@ impl Command {
     }
 }
 
-impl Passage for Connection {
+impl Upstream for Connection {
     fn dial(&mut self) -> io::Result<()> {
         let Self { command, wire, rule, details, .. } = &*self;
         if wire.ends.lock().is_closed {

@@ -42,12 +42,8 @@ impl Trap<'_> {
             Ipv4Addr::LOCALHOST.into()
         };
         let is_its_own = own.is_ipv4() && (own.ip().is_unspecified() || own.ip().is_loopback());
-        if let Some(answer) = self
-            .watch
-            .shared
-            .gateway
-            .answer_question(&question, &**self.witness, details)
-            .filter(|_| is_its_own)
+        if let Some(answer) =
+            self.watch.shared.gateway.answer_question(&question, &**self.sink, details).filter(|_| is_its_own)
         {
             UdpSocket::bind((Ipv4Addr::LOCALHOST, 0))
                 .and_then(|sender| sender.send_to(&answer, (to, own.port())))

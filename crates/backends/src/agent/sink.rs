@@ -1,4 +1,4 @@
-//! Stands in for a command's witness, which is at the other end of the wire.
+//! Stands in for a command's sink, which is at the other end of the wire.
 
 use std::io;
 use std::net::TcpStream;
@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use holdpen_model::RawPath;
 use holdpen_model::audit::{Action, Details, Event};
-use holdpen_model::link::{Admission, Passage, Witness};
+use holdpen_model::link::{Admission, EventSink, Upstream};
 use holdpen_model::policy::{Approval, Host, HostName};
 use serde::de::DeserializeOwned;
 
@@ -35,7 +35,7 @@ impl Reporter {
     }
 }
 
-impl Witness for Reporter {
+impl EventSink for Reporter {
     fn record(&self, event: Event) -> bool {
         let goes_ahead = event.action == Action::FileRead
             && self.reads.fetch_add(1, Ordering::Relaxed) % READS_AHEAD < READS_AHEAD - 1;
@@ -83,7 +83,7 @@ impl Witness for Reporter {
 
 struct WayOut(Lane);
 
-impl Passage for WayOut {
+impl Upstream for WayOut {
     fn dial(&mut self) -> io::Result<()> {
         match self.0.receive(|outcome| Ok(outcome.first().copied()))?.flatten() {
             Some(0) => Ok(()),
