@@ -6,7 +6,7 @@ use std::sync::Arc;
 use holdpen_model::command::SANDBOX_VARIABLE;
 use holdpen_model::{Context, Error, ErrorCode, Result};
 use holdpen_store::{Lease, StateHome, Store};
-use holdpen_supervisor::{Server, Supervisor};
+use holdpen_supervisor::{SocketServer, Supervisor};
 use holdpen_sys::{child, host, stdio};
 
 /// The hidden first argument that makes `holdpen` a supervisor.
@@ -89,7 +89,7 @@ pub fn main(id: &str) -> i32 {
     i32::from(host::in_background(serve).is_err())
 }
 
-type Started = (Lease, Arc<Server>, Arc<Supervisor>);
+type Started = (Lease, Arc<SocketServer>, Arc<Supervisor>);
 
 fn start(id: &str) -> Result<Option<Started>> {
     host::leave_caller().cannot("leave the caller's session")?;
@@ -103,7 +103,7 @@ fn start(id: &str) -> Result<Option<Started>> {
     sandbox.check_not_destroyed()?;
     let mut engine = crate::placement::place(&home, &sandbox).start(None)?;
     engine.confirm()?;
-    let server = Server::bind(&home, id)?;
+    let server = SocketServer::bind(&home, id)?;
     let supervisor = Supervisor::new(&sandbox, store, engine)?;
     supervisor
         .on_activity(Box::new(move |is_busy| crate::snapshots::note_activity(&home, &sandbox.id, is_busy)));

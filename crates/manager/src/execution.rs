@@ -5,7 +5,7 @@ use holdpen_model::link::Streams;
 use holdpen_model::sandbox::Sandbox;
 use holdpen_model::{Context, Result};
 use holdpen_supervisor::client::Attached;
-use holdpen_supervisor::{Running, Update};
+use holdpen_supervisor::{CommandHandle, Update};
 use holdpen_sys::wait;
 use rustix::buffer::spare_capacity;
 use rustix::event::PollFlags;
@@ -115,11 +115,11 @@ impl Execution {
         feed.iter().try_for_each(|pipe| rustix::io::ioctl_fionbio(pipe, true)).cannot("feed the command")?;
         let (result, leaves_processes) = loop {
             feed.take_if(|_| input.is_empty());
-            let news = (command.news(), PollFlags::IN);
+            let updates = (command.updates(), PollFlags::IN);
             let waits = [(&sources[0], PollFlags::IN), (&sources[1], PollFlags::IN), (&feed, PollFlags::OUT)];
             let [first, second, third] =
-                waits.map(|(end, event)| end.as_ref().map_or(news, |end| (end.as_fd(), event)));
-            let ready = wait::ready([first, second, third, news], None).cannot("wait for the command")?;
+                waits.map(|(end, event)| end.as_ref().map_or(updates, |end| (end.as_fd(), event)));
+            let ready = wait::ready([first, second, third, updates], None).cannot("wait for the command")?;
             sources
                 .iter_mut()
                 .enumerate()

@@ -9,7 +9,7 @@ use holdpen_model::sandbox::Sandbox;
 use holdpen_model::text::show;
 use holdpen_model::{Context, Error, RawPath, Result};
 use holdpen_store::{Lease, StateHome, Store};
-use holdpen_supervisor::{Command, Prepared, Server, Supervisor, reserve_ports};
+use holdpen_supervisor::{Prepared, SocketServer, SupervisedCommand, Supervisor, reserve_ports};
 
 use crate::placement::place;
 use crate::repository::Repository;
@@ -18,9 +18,9 @@ use crate::{Backend, Isolation, Job, Snapshot, Sources, Surroundings, git_identi
 #[doc(hidden)]
 pub struct OneOff {
     pub sandbox: Sandbox,
-    pub command: Arc<Command>,
+    pub command: Arc<SupervisedCommand>,
     supervisor: Arc<Supervisor>,
-    server: Arc<Server>,
+    server: Arc<SocketServer>,
     lease: Lease,
     serving: std::sync::Once,
     user_home: std::path::PathBuf,
@@ -81,7 +81,7 @@ impl OneOff {
         };
         let store = store?;
         let lease = early_lease.map_or_else(|| Lease::take_new(home, &sandbox.id), Ok)?;
-        let server = Server::bind(home, &sandbox.id)?;
+        let server = SocketServer::bind(home, &sandbox.id)?;
         let supervisor = Supervisor::new(&sandbox, store, engine)?;
         let command = supervisor.enrol_first(&sandbox, prepared)?;
         Ok(Self {

@@ -8,14 +8,14 @@ use std::time::Duration;
 use holdpen_model::command::Invocation;
 use holdpen_model::link::{Control, Streams};
 use holdpen_model::policy::{Holder, QuotaKind};
-use holdpen_model::{Context, Error, Result};
+use holdpen_model::{Context, Error, OrLog, Result};
 use holdpen_store::{Secret, StateHome};
 use holdpen_sys::channel::Channel;
 use holdpen_sys::local;
 use rustix::fd::{AsFd, BorrowedFd};
 
-use crate::protocol::{Greeting, Reply, Request, VERSION};
-use crate::{AlertListener, Running, Update};
+use crate::handle::{AlertListener, CommandHandle, Update};
+use crate::protocol::{CallerRequest, Greeting, Reply, VERSION};
 
 /// A supervisor greets at once, unless it is a `run` that Ctrl-Z has stopped.
 const GREETING_TIME: Duration = Duration::from_secs(10);
@@ -60,18 +60,18 @@ impl Client {
     /// Asks any version of supervisor to stop, without waiting. `by_force` kills it.
     pub fn stop(home: &StateHome, id: &str, by_force: bool) -> Option<Self> {
         let channel = knock(home, id)?;
-        let asked = channel.send(&Request::Stop);
+        let asked = channel.send(&CallerRequest::Stop);
         if by_force {
             // The socket has just taken our connection, so the id is still its owner's.
-            let _ = local::kill_peer(channel.socket());
+            local::kill_peer(channel.socket()).or_log("kill the supervisor");
         }
-        asked.ok()?;
+        asked.or_log("ask the supervisor to stop")?;
         Some(Self { channel })
     }
 
-    /// A connection to the engine, for one errand. The supervisor stays while this client does.
+    /// A connection to the engine, for one file operation. The supervisor stays while this client does.
     pub fn open_file_channel(&self) -> Result<local::Socket> {
-        self.channel.send(&Request::Errand).map_err(|_| died())?;
+        self.channel.send(&CallerRequest::OpenFileChannel).map_err(|_| died())?;
         match self.channel.receive_with().cannot("hear from the sandbox's supervisor")? {
             Some((Reply::Failed(error), _)) => Err(error),
             reply => reply.and_then(|(_, mut ends)| ends.pop()).map(Into::into).ok_or_else(died),
@@ -79,30 +79,30 @@ impl Client {
     }
 
     pub fn reload(self) -> Result<()> {
-        self.ask(&Request::Reload)
+        self.ask(&CallerRequest::Reload)
     }
 
     /// Has the present figures saved, and returns what holds each limit.
     pub fn measure(self) -> Result<BTreeMap<QuotaKind, Holder>> {
-        match self.channel.send(&Request::Measure).and_then(|()| self.channel.receive()) {
-            Ok(Some(Reply::Holders(holders))) => Ok(holders),
-            Ok(Some(Reply::Failed(error))) => Err(error),
+        match self.exchange(&CallerRequest::Measure) {
+            Some(Reply::Holders(holders)) => Ok(holders),
+            Some(Reply::Failed(error)) => Err(error),
             _ => Ok(BTreeMap::new()),
         }
     }
 
     pub fn kill(self, command: u64, signal: Option<i32>) -> Result<()> {
-        self.ask(&Request::Kill { command, signal })
+        self.ask(&CallerRequest::Kill { command, signal })
     }
 
     /// Returns once the command's result is saved, or its supervisor has gone.
     pub fn wait(self, command: u64) -> Result<()> {
-        self.ask(&Request::Wait { command })
+        self.ask(&CallerRequest::Wait { command })
     }
 
     pub fn start(self, invocation: Invocation, detached: bool) -> Result<(Attached, Streams)> {
         self.channel
-            .send(&Request::Start { invocation: Box::new(invocation), detached })
+            .send(&CallerRequest::Start { invocation: Box::new(invocation), detached })
             .map_err(|_| died())?;
         match self.channel.receive_with().cannot("hear from the sandbox's supervisor")? {
             Some((Reply::Started { command, streams, warnings }, descriptors)) => {
@@ -123,11 +123,16 @@ impl Client {
     }
 
     /// A supervisor that has gone has no command left, which settles every one of these requests.
-    fn ask(self, request: &Request) -> Result<()> {
-        match self.channel.send(request).and_then(|()| self.channel.receive()) {
-            Ok(Some(Reply::Failed(error))) => Err(error),
+    fn ask(self, request: &CallerRequest) -> Result<()> {
+        match self.exchange(request) {
+            Some(Reply::Failed(error)) => Err(error),
             _ => Ok(()),
         }
+    }
+
+    /// `None` if the supervisor has gone.
+    fn exchange(&self, request: &CallerRequest) -> Option<Reply> {
+        self.channel.send(request).and_then(|()| self.channel.receive()).or_log("hear from the supervisor")?
     }
 }
 
@@ -135,7 +140,7 @@ impl Client {
 fn knock(home: &StateHome, id: &str) -> Option<Channel> {
     let socket = home.with_socket(id, local::connect).ok()?;
     let secret = home.secret(id).or_else(|_| Secret::read_from(std::io::repeat(0))).ok()?;
-    (&socket).write_all(secret.bytes()).ok()?;
+    (&socket).write_all(secret.bytes()).or_log("send the secret to the supervisor")?;
     Some(Channel::new(socket))
 }
 
@@ -146,13 +151,13 @@ fn died() -> Error {
 }
 
 impl Attached {
-    /// It is readable when there is news.
-    pub fn news(&self) -> BorrowedFd<'_> {
+    /// It is readable when there is an update.
+    pub fn updates(&self) -> BorrowedFd<'_> {
         self.channel.socket().as_fd()
     }
 }
 
-impl Running for Attached {
+impl CommandHandle for Attached {
     fn warnings(&self) -> Vec<String> {
         self.warnings.clone()
     }
@@ -169,15 +174,17 @@ impl Running for Attached {
     }
 
     fn on_alert(&self, listener: AlertListener) {
-        let _ = self.listener.set(listener);
+        self.listener.get_or_init(|| listener);
     }
 
     fn control(&self, control: Control) {
-        let _ = self.channel.send(&Request::Control(control));
+        self.channel.send(&CallerRequest::Control(control)).or_log("pass a signal to the supervisor");
     }
 
     fn hand_back(&self, streams: Streams) {
         let (streams, descriptors) = streams.pack();
-        let _ = self.channel.send_with(&Request::HandBack { streams }, &descriptors);
+        self.channel
+            .send_with(&CallerRequest::HandBack { streams }, &descriptors)
+            .or_log("hand the outputs back to the supervisor");
     }
 }

@@ -1,21 +1,39 @@
 //! One live sandbox: it starts commands through an engine, records what they do, and answers callers.
+//!
+//! Imports point one way. At the bottom is state: `command` for one command, and `sandbox` for what all share.
+//! `behaviour`, `quotas`, `events`, `approvals` and `network` act on that state. `sink` offers them to the
+//! engine, `lifecycle` takes a command from its start to its result, and `supervisor` and `server` are on top.
 
 mod account;
 mod approvals;
+mod behaviour;
 pub mod client;
 mod command;
-mod conduct;
+mod events;
+mod handle;
+mod lifecycle;
 mod network;
 mod output;
+mod pace;
+mod prepared;
 mod protocol;
 mod quotas;
 mod recorder;
+mod registry;
+mod result;
+mod sandbox;
+mod scoring;
 mod secrets;
 mod server;
+mod services;
+mod sink;
 mod supervisor;
+mod suspension;
 
-pub use command::{AlertListener, Command, Running, Update};
+pub use handle::{AlertListener, CommandHandle, Update};
+pub use lifecycle::SupervisedCommand;
 pub use network::{Inspector, Proxy, reserve_ports};
+pub use prepared::Prepared;
 pub use secrets::Secrets;
-pub use server::Server;
-pub use supervisor::{Prepared, Supervisor};
+pub use server::SocketServer;
+pub use supervisor::Supervisor;

@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::thread::JoinHandle;
 
+use holdpen_model::OrLog;
 use holdpen_model::link::Streams;
 use holdpen_store::StateHome;
 use holdpen_sys::{local, wait};
@@ -50,7 +51,7 @@ fn keep(source: OwnedFd, path: &Path, ended: &local::PipeReader) {
         }
         let Ok(length @ 1..) = rustix::io::read(&source, &mut buffer[..left]) else { return };
         // On a full disk the output is lost, but the command is not left to block.
-        let _ = log.write(&buffer[..length]);
+        log.write(&buffer[..length]).or_log("write a command's output to its log");
         left -= if has_ended { length } else { 0 };
     }
 }

@@ -9,7 +9,7 @@ use holdpen_model::link::Control;
 use holdpen_model::policy::{Holder, QuotaKind};
 use serde::{Deserialize, Serialize};
 
-use crate::Update;
+use crate::handle::Update;
 
 pub const VERSION: u32 = 2;
 
@@ -22,7 +22,7 @@ pub struct Greeting {
 }
 
 #[derive(Debug, Serialize, Deserialize)]
-pub enum Request {
+pub enum CallerRequest {
     Stop,
     Reload,
     /// Saves the present figures.
@@ -39,8 +39,9 @@ pub enum Request {
     Wait {
         command: u64,
     },
-    /// The reply carries a connection to the engine.
-    Errand,
+    /// The reply carries a connection to the engine, for one file operation.
+    #[serde(rename = "Errand")]
+    OpenFileChannel,
     /// These two follow a `Start` that is not detached.
     Control(Control),
     HandBack {

@@ -1,7 +1,7 @@
 //! Turns the engine's readings into figures, warnings and breaches.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
 use holdpen_model::audit::{Action, Details, Draft, Event, Traffic};
@@ -9,57 +9,87 @@ use holdpen_model::backend::Isolation;
 use holdpen_model::link::{Breach, Effect};
 use holdpen_model::policy::{Holder, QuotaKind};
 use holdpen_model::sandbox::Sandbox;
-use holdpen_model::{Error, ErrorCode, Result};
+use holdpen_model::{Error, ErrorCode, OrLog, Result};
 use holdpen_store::Writer;
+use parking_lot::Mutex;
 use serde_json::json;
 
-use crate::{Command, Supervisor};
+use crate::account::Account;
+use crate::behaviour::Behaviour;
+use crate::command::{CommandState, Overrun};
+use crate::pace::Pace;
+use crate::sandbox::SandboxState;
 
 /// How much of the lifetime counters a `kill -9` can lose.
 const SAVING_GAP: Duration = Duration::from_secs(5);
 
-impl Supervisor {
+pub struct Quotas {
+    sandbox: Arc<SandboxState>,
+    behaviour: Arc<Behaviour>,
+    account: Mutex<Account>,
+    /// Held from a reading until its breaches are noted. A command that the engine has killed for a breach
+    /// waits for it, so that its result names the cause.
+    reading: Mutex<()>,
+    pub pace: Pace,
+    on_retire: OnceLock<Box<dyn Fn() + Send + Sync>>,
+}
+
+impl Quotas {
+    pub fn new(sandbox: Arc<SandboxState>, behaviour: Arc<Behaviour>) -> Self {
+        let (account, reading, pace, on_retire) = Default::default();
+        Self { sandbox, behaviour, account, reading, pace, on_retire }
+    }
+
+    /// `retire` is called when only a new supervisor can bring the sandbox back within its quota.
+    pub fn on_retire(&self, retire: Box<dyn Fn() + Send + Sync>) {
+        self.on_retire.get_or_init(|| retire);
+    }
+
     /// Takes readings while any command has a process, for as long as this process lives.
-    pub(crate) fn keep_meter(&self) {
+    pub fn keep_measuring(&self) {
         let mut saved_at = Instant::now();
         loop {
-            self.commands_changed.wait_while(&mut self.commands.lock(), |commands| commands.is_empty());
-            self.engine.await_reading();
+            self.sandbox.commands.await_any();
+            self.sandbox.engine.await_reading();
             self.take_reading(None);
             if saved_at.elapsed() > SAVING_GAP && !self.account.lock().is_saved() {
-                // A failure stays with the recorder, which ends the commands.
-                let _ = self.save_account();
+                // The recorder remembers a failure, and ends the commands.
+                self.save().or_log("save the sandbox's usage");
                 saved_at = Instant::now();
             }
         }
     }
 
-    /// `gone` is a command that has no process left.
-    pub(crate) fn take_reading(&self, gone: Option<u64>) {
-        // A command that the engine has just killed must wait to hear why.
-        let _turn = self.reading_turn.lock();
-        let reading = self.engine.measure(self.running().iter().all(|command| Some(command.id) == gone));
-        let commands = self.running();
+    /// `gone` is a command that is still listed, but has no process left.
+    pub fn take_reading(&self, gone: Option<u64>) {
+        let SandboxState { engine, recorder, commands, .. } = &*self.sandbox;
+        let _reading = self.reading.lock();
+        let reading = engine.measure(commands.all().iter().all(|command| Some(command.id) == gone));
+        let commands = commands.all();
         let mut account = self.account.lock();
         account.take_in(&reading);
-        let (near, total) = (account.newly_near(self.recorder.log_size()), account.total);
-        // Deleting more than the sandbox had added earns it nothing.
-        let _ = self.engine.set_limits(account.limits());
+        let (near, total) = (account.newly_near(recorder.log_size()), account.total);
+        // Storage never counts below zero, so deleting more than the sandbox had added moves the engine's limit.
+        engine.set_limits(account.limits()).or_log("update the engine's limits");
         drop(account);
 
-        commands.iter().for_each(|command| {
-            command.tally.lock().usage.observe(total.memory, total.processes, total.storage)
-        });
-        reading.breaches.iter().for_each(|breach| self.report(breach, &commands));
+        for command in &commands {
+            command.tally.lock().usage.observe(total.memory, total.processes, total.storage);
+        }
+        for breach in &reading.breaches {
+            self.report(breach, &commands);
+        }
         for (kind, limit, used) in
             near.into_iter().filter(|(kind, ..)| reading.breaches.iter().all(|breach| breach.kind != *kind))
         {
-            commands.iter().for_each(|command| command.tally.lock().warnings.push(kind.warning(limit, used)));
+            for command in &commands {
+                command.tally.lock().warnings.push(kind.warning(limit, used));
+            }
             self.log(Action::Alert, kind, &json!({ "type": "quota-warning", "limit": limit, "used": used }));
         }
     }
 
-    fn report(&self, breach: &Breach, commands: &[Arc<Command>]) {
+    fn report(&self, breach: &Breach, commands: &[Arc<CommandState>]) {
         let Breach { kind, effect, wanted } = *breach;
         let (quota, total) = {
             let account = self.account.lock();
@@ -68,108 +98,129 @@ impl Supervisor {
         let Some(limit) = quota.get(kind) else { return };
         // What the kernel refused is no longer there to be measured.
         let used = total.of(kind).unwrap_or(0).saturating_add(wanted).max(limit);
-        let is_new = |command: &&Arc<Command>| {
-            let earlier = command.tally.lock().breaches.get(&kind).map(|(effect, ..)| *effect);
-            earlier.is_none_or(|earlier| earlier < effect)
+        let is_new = |command: &&Arc<CommandState>| {
+            command.tally.lock().overruns.get(&kind).is_none_or(|earlier| earlier.effect < effect)
         };
         let uninformed: Vec<_> = commands.iter().filter(is_new).collect();
         if let Some(first) = uninformed.first().filter(|_| effect != Effect::MayRefuse) {
-            first.log_breach(kind, limit, used);
+            self.log_breach(first, kind, limit, used);
         }
 
         for command in uninformed {
-            command.tally.lock().breaches.insert(kind, (effect, limit, used));
+            command.tally.lock().overruns.insert(kind, Overrun { effect, limit, used });
             if effect == Effect::Ends {
                 command.end(&kind.breach(limit, used));
             }
         }
-        // Files in memory would keep the sandbox over its limit, and go only with its namespaces.
-        if kind == QuotaKind::Memory && !self.one_off {
-            self.retire();
+        // Files in a tmpfs would keep the sandbox over its limit, and are freed only with its namespaces.
+        if kind == QuotaKind::Memory
+            && !self.sandbox.one_off
+            && let Some(retire) = self.on_retire.get()
+        {
+            retire();
         }
     }
 
-    fn log(&self, action: Action, kind: QuotaKind, details: &serde_json::Value) {
-        self.recorder.push_draft(Draft::new(action, kind.label(), details));
+    pub fn log_breach(&self, command: &CommandState, kind: QuotaKind, limit: u64, used: u64) {
+        let details = json!({ "limit": limit, "used": used, "message": kind.breach(limit, used) });
+        self.log(Action::QuotaExceeded, kind, &details);
+        self.behaviour
+            .observe(command, Event::new(Action::QuotaExceeded, kind.label().into(), Details::default()));
     }
 
-    /// Takes up the stored quota and figures, and returns the sandbox with ours added.
-    pub(crate) fn balance(&self, writer: &Writer<'_>) -> Result<Sandbox> {
-        let mut sandbox = writer.sandbox(&self.id)?;
+    fn log(&self, action: Action, kind: QuotaKind, details: &serde_json::Value) {
+        self.sandbox.recorder.push_draft(Draft::new(action, kind.label(), details));
+    }
+
+    /// Counts a connection. `false` once the sandbox has made all that it may.
+    pub fn spend_connection(&self, command: &Arc<CommandState>) -> bool {
+        let mut account = self.account.lock();
+        if account.quota.get(QuotaKind::Connections).is_some_and(|limit| account.total.network >= limit) {
+            drop(account);
+            let breach = Breach { kind: QuotaKind::Connections, effect: Effect::Refuses, wanted: 0 };
+            self.report(&breach, &[Arc::clone(command)]);
+            return false;
+        }
+        account.total.network += 1;
+        command.tally.lock().usage.network += 1;
+        true
+    }
+
+    pub fn spend_bytes(&self, traffic: &Traffic) {
+        self.account.lock().spend_bytes(traffic);
+    }
+
+    pub fn cpu_time(&self) -> u64 {
+        self.account.lock().total.cpu_time
+    }
+
+    /// Counts a command that may have come and gone between two readings.
+    pub fn raise_peaks(&self, peak_memory: u64) {
+        let total = &mut self.account.lock().total;
+        total.peak_memory = total.peak_memory.max(peak_memory);
+        total.peak_processes = total.peak_processes.max(1);
+    }
+
+    /// For a sandbox that has stopped, and so uses no memory and no process.
+    pub fn clear_gauges(&self) {
+        let total = &mut self.account.lock().total;
+        (total.memory, total.processes) = (0, 0);
+    }
+
+    /// Reads the stored sandbox, and passes it through [`Self::adopt`]. The caller writes it back.
+    pub fn balance(&self, writer: &Writer<'_>) -> Result<Sandbox> {
+        let mut sandbox = writer.sandbox(&self.sandbox.id)?;
         self.adopt(&mut sandbox)?;
         Ok(sandbox)
     }
 
-    pub(crate) fn adopt(&self, sandbox: &mut Sandbox) -> Result<()> {
+    /// Enforces the sandbox's quota from now on, and adds the usage that is not yet saved to its figures.
+    pub fn adopt(&self, sandbox: &mut Sandbox) -> Result<()> {
         let mut account = self.account.lock();
         account.quota = sandbox.policy.quota;
         account.merge(&mut sandbox.resource_usage);
-        self.gateway.pace.set(account.quota.get(QuotaKind::Bandwidth));
-        self.engine.set_limits(account.limits())
+        self.pace.set(account.quota.get(QuotaKind::Bandwidth));
+        self.sandbox.engine.set_limits(account.limits())
     }
 
-    pub(crate) fn save_account(&self) -> Result<Sandbox> {
-        self.recorder.commit(|writer| {
+    pub fn save(&self) -> Result<Sandbox> {
+        self.sandbox.recorder.commit(|writer| {
             self.balance(writer).and_then(|sandbox| writer.update(&sandbox).map(|()| sandbox))
         })
     }
 
-    /// The lifetime limits that leave no room for another command.
-    pub(crate) fn check_room(&self, sandbox: &Sandbox, log_size: u64) -> Result<()> {
-        let spent = [
-            (
-                QuotaKind::CpuTime,
-                sandbox.resource_usage.cpu_time,
-                "start the count again with `holdpen quota --reset`",
-            ),
-            (QuotaKind::Audit, log_size, "make room with `holdpen audit prune`"),
-        ];
-        for (kind, used, way_out) in spent {
-            if let Some(limit) = sandbox.policy.quota.get(kind).filter(|limit| used > *limit) {
-                return Err(Error::new(
-                    ErrorCode::QuotaExceeded,
-                    format!("{}, or {way_out}", kind.breach(limit, used)),
-                ));
-            }
-        }
-        Ok(())
-    }
-
-    pub(crate) fn holders(&self) -> BTreeMap<QuotaKind, Holder> {
+    pub fn holders(&self) -> BTreeMap<QuotaKind, Holder> {
         let holder = |kind| match kind {
-            QuotaKind::Bandwidth | QuotaKind::Connections if self.engine.isolation() == Isolation::None => {
+            QuotaKind::Bandwidth | QuotaKind::Connections
+                if self.sandbox.engine.isolation() == Isolation::None =>
+            {
                 Holder::NotEnforced
             }
             QuotaKind::Bandwidth | QuotaKind::Connections => Holder::Gateway,
             QuotaKind::Audit => Holder::Log,
-            _ => self.engine.holder(kind),
+            _ => self.sandbox.engine.holder(kind),
         };
         QuotaKind::ALL.into_iter().map(|kind| (kind, holder(kind))).collect()
     }
 }
 
-impl Command {
-    pub(crate) fn log_breach(&self, kind: QuotaKind, limit: u64, used: u64) {
-        let details = json!({ "limit": limit, "used": used, "message": kind.breach(limit, used) });
-        self.supervisor.log(Action::QuotaExceeded, kind, &details);
-        self.note_conduct(Event::new(Action::QuotaExceeded, kind.label().into(), Details::default()));
-    }
-    /// `false` once the sandbox has made all the connections that it may.
-    pub(crate) fn spend_connection(self: &Arc<Self>) -> bool {
-        let mut account = self.supervisor.account.lock();
-        if account.quota.get(QuotaKind::Connections).is_some_and(|limit| account.total.network >= limit) {
-            drop(account);
-            let breach = Breach { kind: QuotaKind::Connections, effect: Effect::Refuses, wanted: 0 };
-            self.supervisor.report(&breach, &[Arc::clone(self)]);
-            return false;
+/// Fails if a lifetime limit leaves no room for another command.
+pub fn check_room(sandbox: &Sandbox, log_size: u64) -> Result<()> {
+    let spent = [
+        (
+            QuotaKind::CpuTime,
+            sandbox.resource_usage.cpu_time,
+            "start the count again with `holdpen quota --reset`",
+        ),
+        (QuotaKind::Audit, log_size, "make room with `holdpen audit prune`"),
+    ];
+    for (kind, used, way_out) in spent {
+        if let Some(limit) = sandbox.policy.quota.get(kind).filter(|limit| used > *limit) {
+            return Err(Error::new(
+                ErrorCode::QuotaExceeded,
+                format!("{}, or {way_out}", kind.breach(limit, used)),
+            ));
         }
-        account.total.network += 1;
-        self.tally.lock().usage.network += 1;
-        true
     }
-
-    pub(crate) fn spend_bytes(&self, traffic: &Traffic) {
-        self.supervisor.account.lock().spend_bytes(traffic);
-        self.tally.lock().usage.add_traffic(traffic);
-    }
+    Ok(())
 }

@@ -7,14 +7,15 @@ use std::time::Duration;
 
 use holdpen_model::audit::{Action, Draft, Event};
 use holdpen_model::policy::QuotaKind;
-use holdpen_model::{Error, ErrorCode, Result};
+use holdpen_model::{Error, ErrorCode, OrLog, Result};
 use holdpen_store::{Store, Writer};
 use parking_lot::{Condvar, Mutex, MutexGuard};
 use serde_json::json;
 
-use crate::conduct::Conduct;
+use crate::scoring::Scorer;
 
-/// Together these bound what a `kill -9` can lose.
+/// A batch is written at `BATCH` events or after `LINGER`, and a command blocks at either capacity. So a
+/// `kill -9` loses at most one full queue and the batch that is being written.
 const BATCH: usize = 512;
 const CAPACITY: usize = 1024;
 const CAPACITY_BYTES: usize = 4 << 20;
@@ -22,25 +23,25 @@ const LINGER: Duration = Duration::from_millis(100);
 
 pub struct Recorder {
     sandbox_id: String,
-    /// Whoever holds it takes the queue, so batches keep their order.
+    /// The queue is emptied only under this lock, so batches reach the database in order.
     store: Mutex<Store>,
     queue: Mutex<Queue>,
     has_events: Condvar,
     has_room: Condvar,
-    /// Its findings are saved with each batch.
-    conduct: Arc<Conduct>,
+    /// The monitor's findings are saved in the same transaction as each batch.
+    scorer: Arc<Scorer>,
     position: AtomicI64,
 }
 
 #[derive(Default)]
 struct Queue {
     events: Vec<Event>,
-    /// The supervisor's own entries. They never wait for room.
+    /// The supervisor's own entries. They do not count against the capacity, so adding one never blocks.
     drafts: Vec<Draft>,
     bytes: usize,
     log_size: u64,
     size_limit: Option<u64>,
-    /// Why no more events are taken.
+    /// A failed write or a passed quota. While it is set, events are refused, and so are their calls.
     failure: Option<Error>,
 }
 
@@ -55,10 +56,10 @@ impl Queue {
 }
 
 impl Recorder {
-    pub fn new(sandbox_id: &str, store: Store, conduct: Arc<Conduct>) -> Self {
+    pub fn new(sandbox_id: &str, store: Store, scorer: Arc<Scorer>) -> Self {
         let (has_events, has_room, position) = Default::default();
         Self {
-            conduct,
+            scorer,
             position,
             sandbox_id: sandbox_id.to_owned(),
             store: Mutex::new(store),
@@ -82,7 +83,7 @@ impl Recorder {
         self.queue.lock().failure.clone()
     }
 
-    /// `false` if the log takes no more.
+    /// Blocks while the queue is full. `false` if the log has failed, and the call must not go on unrecorded.
     pub fn push(&self, event: Event) -> bool {
         let mut queue = self.queue.lock();
         self.has_room.wait_while(&mut queue, |queue| queue.is_full() && queue.failure.is_none());
@@ -108,7 +109,7 @@ impl Recorder {
         self.position.load(Ordering::Relaxed)
     }
 
-    /// As of the last batch.
+    /// The log's bytes, as of the last batch.
     pub fn log_size(&self) -> u64 {
         self.queue.lock().log_size
     }
@@ -129,7 +130,7 @@ impl Recorder {
             self.has_events.wait_while_for(&mut queue, is_small, LINGER);
             if !queue.is_empty() {
                 drop(queue);
-                let _ = self.commit(|_| Ok(()));
+                self.commit(|_| Ok(())).or_log("write a batch of the log");
             }
         }
     }
@@ -159,7 +160,7 @@ impl Recorder {
         let (mut breach, mut used) = (None, 0);
         let written = store.write(|writer| {
             writer.append(&self.sandbox_id, &drafts)?;
-            writer.save_trails(&self.sandbox_id, self.conduct.take_changes(false))?;
+            writer.save_trails(&self.sandbox_id, self.scorer.take_changes(false))?;
             self.position.store(writer.position(&self.sandbox_id)?, Ordering::Relaxed);
             used = writer.log_size(&self.sandbox_id)?;
             if let Some(limit) = size_limit.filter(|limit| used > *limit && !drafts.is_empty()) {
@@ -174,9 +175,10 @@ impl Recorder {
         if let Err(error) = &written {
             queue.events.splice(..0, events);
             queue.drafts.splice(..0, own);
-            // Any other error is the change's own, and the events go with the next batch.
-            let is_the_stores = error.code == ErrorCode::SandboxUnavailable;
-            breach = is_the_stores
+            // Only a failure of the database ends the commands. Any other error comes from `change`, and the
+            // events that were put back go with the next batch.
+            let is_database_failure = error.code == ErrorCode::SandboxUnavailable;
+            breach = is_database_failure
                 .then(|| error.clone().within("the log cannot be written, so the command was ended"));
         }
         if breach.is_some() || written.is_err() {

@@ -8,28 +8,31 @@ use std::time::{Duration, Instant};
 
 use holdpen_model::command::Invocation;
 use holdpen_model::link::{Control, Streams};
-use holdpen_model::{Context, Error, ErrorCode, Result};
+use holdpen_model::{Context, Error, ErrorCode, OrLog, Result};
 use holdpen_store::{Secret, StateHome};
 use holdpen_sys::channel::Channel;
 use holdpen_sys::{local, wait};
 use parking_lot::Mutex;
 use rustix::fd::AsFd;
 
+use crate::handle::{CommandHandle, Update};
+use crate::lifecycle::{SupervisedCommand, send_control};
 use crate::output::Keeper;
-use crate::protocol::{Greeting, Reply, Request, VERSION};
-use crate::{Command, Running, Supervisor, Update};
+use crate::protocol::{CallerRequest, Greeting, Reply, VERSION};
+use crate::services::Services;
+use crate::supervisor::Supervisor;
 
 /// How long a supervisor stays without a caller or a process.
 const IDLE: Duration = Duration::from_secs(30);
 
-pub struct Server {
+pub struct SocketServer {
     listener: local::Listener,
     secret: Secret,
     is_stopping: AtomicBool,
     callers: Mutex<(usize, Instant)>,
 }
 
-impl Server {
+impl SocketServer {
     /// The caller holds the sandbox's lease.
     pub fn bind(home: &StateHome, id: &str) -> Result<Arc<Self>> {
         let bind = |path: &Path| {
@@ -48,17 +51,17 @@ impl Server {
     /// Returns once the sandbox has been stopped or has long been idle, with no process left.
     pub fn serve(self: &Arc<Self>, supervisor: &Arc<Supervisor>) {
         let server = Arc::clone(self);
-        let _ = supervisor.on_retire.set(Box::new(move || server.stop()));
-        for duty in [Supervisor::keep_log, Supervisor::keep_meter] {
+        supervisor.services.quotas.on_retire(Box::new(move || server.stop()));
+        for task in [Supervisor::keep_log, Supervisor::keep_meter] {
             let supervisor = Arc::clone(supervisor);
-            if thread::Builder::new().spawn(move || duty(&supervisor)).is_err() {
+            if thread::Builder::new().spawn(move || task(&supervisor)).or_log("start a thread").is_none() {
                 self.stop();
             }
         }
         while !self.is_stopping.load(Ordering::Acquire) {
             match wait::readable([self.listener.as_fd()], Some(Instant::now() + IDLE / 3)) {
                 Ok([true]) if !self.is_stopping.load(Ordering::Acquire) => self.accept(supervisor),
-                _ if supervisor.one_off => {}
+                _ if supervisor.sandbox().one_off => {}
                 _ if matches!(*self.callers.lock(), (0, since) if since.elapsed() >= IDLE) => break,
                 _ => {}
             }
@@ -69,7 +72,7 @@ impl Server {
         while self.callers.lock().0 > 0 && Instant::now() < deadline {
             thread::sleep(Duration::from_millis(1));
         }
-        supervisor.recorder.store().tidy();
+        supervisor.sandbox().recorder.store().tidy();
     }
 
     fn accept(self: &Arc<Self>, supervisor: &Arc<Supervisor>) {
@@ -84,11 +87,11 @@ impl Server {
         let answer = move || {
             let channel = Arc::new(Channel::new(socket));
             if let Err(error) = server.answer(&supervisor, &channel) {
-                let _ = channel.send(&Reply::Failed(error));
+                channel.send(&Reply::Failed(error)).or_log("send an error to a caller");
             }
             server.part();
         };
-        if thread::Builder::new().spawn(answer).is_err() {
+        if thread::Builder::new().spawn(answer).or_log("start a thread for a caller").is_none() {
             self.part();
         }
     }
@@ -109,40 +112,33 @@ impl Server {
         if is_refusal {
             return Ok(());
         }
-        let running = |id: u64| supervisor.commands.lock().get(&id).cloned();
+        let Services { sandbox, quotas, .. } = &supervisor.services;
         match channel.receive().cannot("read the request")? {
-            Some(Request::Start { invocation, detached }) => {
+            Some(CallerRequest::Start { invocation, detached }) => {
                 return self.start(supervisor, channel, *invocation, detached);
             }
-            Some(Request::Stop) => self.stop(),
-            Some(Request::Errand) => {
-                channel.send_with(&Reply::Done, &[supervisor.engine.open_file_channel()?]).cannot("reply")?;
-                // The caller stays until its errand is over, so that this supervisor does.
-                return channel.receive::<Request>().map(drop).or(Ok(()));
+            Some(CallerRequest::Stop) => self.stop(),
+            Some(CallerRequest::OpenFileChannel) => {
+                channel.send_with(&Reply::Done, &[sandbox.engine.open_file_channel()?]).cannot("reply")?;
+                // The caller stays until its file operation is over, which keeps this supervisor from going idle.
+                return channel.receive::<CallerRequest>().map(drop).or(Ok(()));
             }
-            Some(Request::Measure) => {
-                supervisor.take_reading(None);
-                supervisor.save_account()?;
-                return channel.send(&Reply::Holders(supervisor.holders())).cannot("reply");
+            Some(CallerRequest::Measure) => {
+                quotas.take_reading(None);
+                quotas.save()?;
+                return channel.send(&Reply::Holders(quotas.holders())).cannot("reply");
             }
-            Some(Request::Reload) => supervisor.reload()?,
-            Some(Request::Kill { command, signal }) => {
-                running(command)
-                    .iter()
-                    .for_each(|command| command.control(signal.map_or(Control::Kill, Control::SignalGroup)));
+            Some(CallerRequest::Reload) => supervisor.reload()?,
+            Some(CallerRequest::Kill { command, signal }) => {
+                if let Some(command) = sandbox.commands.get(command) {
+                    send_control(sandbox, &command, signal.map_or(Control::Kill, Control::SignalGroup));
+                }
                 if signal.is_none() {
-                    supervisor
-                        .commands_changed
-                        .wait_while(&mut supervisor.commands.lock(), |all| all.contains_key(&command));
+                    sandbox.commands.await_removed(command);
                 }
             }
-            Some(Request::Wait { command }) => {
-                let is_running = |all: &mut std::collections::BTreeMap<u64, Arc<Command>>| {
-                    all.get(&command).is_some_and(|one| !one.is_finished())
-                };
-                supervisor.commands_changed.wait_while(&mut supervisor.commands.lock(), is_running);
-            }
-            Some(Request::Control(_) | Request::HandBack { .. }) | None => {
+            Some(CallerRequest::Wait { command }) => sandbox.commands.await_finished(command),
+            Some(CallerRequest::Control(_) | CallerRequest::HandBack { .. }) | None => {
                 return Err(Error::invalid("no command is attached"));
             }
         }
@@ -156,6 +152,7 @@ impl Server {
         invocation: Invocation,
         detached: bool,
     ) -> Result<()> {
+        let sandbox = supervisor.sandbox();
         let is_wanted = || {
             wait::readable([channel.socket().as_fd()], Some(Instant::now())).is_ok_and(|[has_gone]| !has_gone)
         };
@@ -165,23 +162,30 @@ impl Server {
         });
         let (command, streams) = started.inspect_err(|error| {
             // The engine may be dead. The next caller gets a fresh one.
-            if error.code == ErrorCode::SandboxUnavailable && supervisor.commands.lock().is_empty() {
+            if error.code == ErrorCode::SandboxUnavailable && sandbox.commands.is_empty() {
                 self.stop();
             }
         })?;
-        let keep = |streams| Keeper::start(&supervisor.home, &supervisor.id, command.id, streams).ok();
+        let keep = |streams| {
+            Keeper::start(&sandbox.home, &sandbox.id, command.state.id, streams)
+                .or_log("keep a command's output")
+        };
         let (keeper, outer) = if detached { (keep(streams), Streams::default()) } else { (None, streams) };
         let (streams, descriptors) = outer.pack();
         // A caller that has gone is noticed below.
-        let _ = channel.send_with(
-            &Reply::Started { command: command.id, streams, warnings: command.warnings() },
-            &descriptors,
-        );
+        channel
+            .send_with(
+                &Reply::Started { command: command.state.id, streams, warnings: command.warnings() },
+                &descriptors,
+            )
+            .or_log("tell a caller that its command has started");
         drop(descriptors);
         if !detached {
             let caller = Arc::downgrade(channel);
             command.on_alert(Box::new(move |alert| {
-                drop(caller.upgrade().map(|caller| caller.send(&Reply::Alert(alert.clone()))))
+                if let Some(caller) = caller.upgrade() {
+                    caller.send(&Reply::Alert(alert.clone())).or_log("send an alert to a caller");
+                }
             }));
         }
 
@@ -189,15 +193,15 @@ impl Server {
             let listen = || listen(channel, &command).and_then(keep);
             let listener = (!detached).then(|| thread::Builder::new().spawn_scoped(scope, listen));
             if matches!(listener, Some(Err(_))) {
-                command.end("holdpen could not start a thread");
+                command.state.end("holdpen could not start a thread");
             }
             while let Ok(update) = command.next() {
                 if !detached {
-                    let _ = channel.send(&Reply::Update(update.clone()));
+                    channel.send(&Reply::Update(update.clone())).or_log("send an update to a caller");
                 }
                 if let Update::Finished { leaves_processes, .. } = update {
                     if leaves_processes {
-                        command.outlast();
+                        command.await_background();
                     }
                     break;
                 }
@@ -210,16 +214,16 @@ impl Server {
 }
 
 /// Passes on an attached caller's signals. Returns the streams that it hands back.
-fn listen(channel: &Channel, command: &Command) -> Option<Streams> {
+fn listen(channel: &Channel, command: &SupervisedCommand) -> Option<Streams> {
     loop {
         match channel.receive_with() {
-            Ok(Some((Request::Control(control), _))) => command.control(control),
-            Ok(Some((Request::HandBack { streams }, descriptors))) => {
+            Ok(Some((CallerRequest::Control(control), _))) => command.control(control),
+            Ok(Some((CallerRequest::HandBack { streams }, descriptors))) => {
                 return Some(Streams::unpack(streams, &mut descriptors.into_iter()));
             }
             _ => {
-                if !command.is_finished() {
-                    command.end("its caller went away");
+                if !command.state.is_finished() {
+                    command.state.end("its caller went away");
                 }
                 return None;
             }

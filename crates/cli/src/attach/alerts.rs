@@ -9,7 +9,7 @@ use holdpen_manager::{Alert, Manager, Sandbox, Status};
 use holdpen_model::link::Control;
 use holdpen_model::text::printable;
 use holdpen_model::{Context, Result};
-use holdpen_supervisor::Running;
+use holdpen_supervisor::CommandHandle;
 use parking_lot::Mutex;
 
 use super::question::{self, GLANCE};
@@ -18,13 +18,13 @@ use crate::print::say;
 pub struct Alerts {
     sandbox_id: String,
     one_off: bool,
-    command: Weak<dyn Running>,
+    command: Weak<dyn CommandHandle>,
     has_ended: AtomicBool,
     asking: Mutex<Option<JoinHandle<()>>>,
 }
 
 impl Alerts {
-    pub fn follow(sandbox: &Sandbox, command: &Arc<dyn Running>) -> Arc<Self> {
+    pub fn follow(sandbox: &Sandbox, command: &Arc<dyn CommandHandle>) -> Arc<Self> {
         let (has_ended, asking) = Default::default();
         let alerts = Arc::new(Self {
             sandbox_id: sandbox.id.clone(),

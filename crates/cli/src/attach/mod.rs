@@ -15,7 +15,7 @@ use std::thread::{self, JoinHandle};
 use holdpen_model::command::{CommandResult, Wiring};
 use holdpen_model::link::{Control, Streams};
 use holdpen_model::{Context, Error, Result};
-use holdpen_supervisor::{Running, Update};
+use holdpen_supervisor::{CommandHandle, Update};
 use holdpen_sys::stdio::{self, Stream, stderr, stdin, stdout};
 use rustix::fd::AsFd;
 
@@ -77,7 +77,7 @@ impl Attachment {
     }
 
     /// In place of [`Attachment::follow`], for a command that has ended with all its processes.
-    pub fn collect(self, command: &dyn Running, streams: Streams) -> Result<Outcome> {
+    pub fn collect(self, command: &dyn CommandHandle, streams: Streams) -> Result<Outcome> {
         let (result, _) = wait(command, &signals::Forwarder::default(), None)?;
         self.alerts.iter().for_each(|alerts| alerts.finish());
         self.signals.release();
@@ -89,7 +89,7 @@ impl Attachment {
     }
 
     /// Returns once the command has ended, and all that it wrote has been passed on.
-    pub fn follow(self, command: Arc<dyn Running>, streams: Streams) -> Result<Outcome> {
+    pub fn follow(self, command: Arc<dyn CommandHandle>, streams: Streams) -> Result<Outcome> {
         let (output_sink, errors_sink) = (self.sink(stdout()), self.sink(stderr()));
         let terminal = self.terminal.zip(streams.terminal).map(|(terminal, inner)| terminal.join(inner));
         let terminal = terminal.transpose().cannot("relay the terminal")?;
@@ -141,7 +141,7 @@ impl Attachment {
 }
 
 fn wait(
-    command: &dyn Running,
+    command: &dyn CommandHandle,
     signals: &signals::Forwarder,
     terminal: Option<&terminal::Joined>,
 ) -> Result<(CommandResult, bool)> {

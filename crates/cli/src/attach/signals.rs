@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use holdpen_model::Result;
 use holdpen_model::link::Control;
-use holdpen_supervisor::Running;
+use holdpen_supervisor::CommandHandle;
 use holdpen_sys::signals::{self, SignalReader};
 use holdpen_sys::signals::{SIGCONT, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGTSTP, SIGUSR1, SIGUSR2, SIGWINCH};
 use holdpen_sys::wait;
@@ -42,7 +42,11 @@ impl Signals {
         signals::block(&self.1);
     }
 
-    pub fn forward(self, command: Arc<dyn Running>, terminal: Option<Arc<Joined>>) -> Result<Arc<Forwarder>> {
+    pub fn forward(
+        self,
+        command: Arc<dyn CommandHandle>,
+        terminal: Option<Arc<Joined>>,
+    ) -> Result<Arc<Forwarder>> {
         let forwarder = Arc::<Forwarder>::default();
         let own = Arc::clone(&forwarder);
         super::spawn(move || {
@@ -55,7 +59,7 @@ impl Signals {
 }
 
 impl Forwarder {
-    fn pass(&self, signal: i32, command: &dyn Running, terminal: Option<&Joined>) {
+    fn pass(&self, signal: i32, command: &dyn CommandHandle, terminal: Option<&Joined>) {
         match signal {
             SIGWINCH => terminal.and_then(Joined::resize).into_iter().for_each(|size| command.control(size)),
             // We may be waiting for a slow reader, and must stay easy to end.

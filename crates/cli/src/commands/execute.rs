@@ -12,7 +12,7 @@ use holdpen_manager::{Job, Manager, OneOff, Sandbox, Sources};
 use holdpen_model::text::show;
 use holdpen_model::{Context, Result, line};
 use holdpen_store::StateHome;
-use holdpen_supervisor::Running;
+use holdpen_supervisor::CommandHandle;
 use serde_json::json;
 
 use super::{outcome, sandboxes, snapshots};
@@ -46,7 +46,7 @@ pub fn run_once(
     let ticket = Prompter::ticket()?;
     let job = Job { argv, wiring, ticket: Some(ticket.clone()), ..Job::default() };
     let run = OneOff::prepare(&StateHome::from_environment()?, sources, job, init)?;
-    let command = Arc::clone(&run.command) as Arc<dyn Running>;
+    let command = Arc::clone(&run.command) as Arc<dyn CommandHandle>;
     attachment.alerts = Some(Alerts::follow(&run.sandbox, &command));
     let mut cleared = || {
         if run.sandbox.policy.settings.snapshot {
@@ -120,13 +120,13 @@ pub fn exec(manager: &Manager, args: ExecArgs, printer: Printer) -> Result<i32> 
     let job = Job { wiring, ticket: Some(ticket), ..job };
     let (command, streams) = attachment.interruptibly(|| manager.exec(&sandbox, job, false))?;
     let said = say_warnings(&command, printer);
-    let command = Arc::new(command) as Arc<dyn Running>;
+    let command = Arc::new(command) as Arc<dyn CommandHandle>;
     attachment.alerts = Some(Alerts::follow(&sandbox, &command));
     outcome::conclude(&attachment.follow(command, streams)?, said, printer)
 }
 
 /// Returns how many of the result's warnings its user will already have seen.
-fn say_warnings(command: &dyn Running, printer: Printer) -> usize {
+fn say_warnings(command: &dyn CommandHandle, printer: Printer) -> usize {
     let warnings = if printer.json { Vec::new() } else { command.warnings() };
     warnings.iter().for_each(|warning| print::warn(warning));
     warnings.len()

@@ -1,19 +1,16 @@
-//! Resolves a name once, checks each address, and dials the address that it checked.
+//! Resolves a name once, checks each address, and dials the address that it checked. So a DNS answer that
+//! changes between the check and the dial cannot lead the connection elsewhere.
 
 use std::io;
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, TcpStream, ToSocketAddrs};
-use std::sync::Once;
-use std::time::Duration;
+use std::net::{SocketAddr, TcpStream};
 
+use holdpen_model::OrLog;
 use holdpen_model::command::Proxies;
 use holdpen_model::policy::{Host, HostRule, Network};
 use holdpen_model::rules::{Cause, Verdict, may_dial};
 
 use super::proxy::{Forwarding, Proxy};
-
-/// A name's other addresses are tried after this long.
-const ONE_OF_SEVERAL: Duration = Duration::from_secs(3);
-pub const PATIENCE: Duration = Duration::from_secs(20);
+use super::tcp::{connect, resolve};
 
 pub struct Route {
     pub stream: TcpStream,
@@ -50,9 +47,10 @@ pub fn dial(
         }
     };
     if let Some(proxy) = Proxy::choose(proxies, host, port)?.filter(|_| aliases.is_empty()) {
-        // The proxy resolves the name. Where we can too, an address that is not allowed still refuses it.
+        // The proxy resolves the name itself. If it also resolves here, and only to addresses that are not
+        // allowed, the connection is still refused.
         if rule.exact().is_none() || rules.denied.iter().any(|denial| denial.addresses().is_some()) {
-            checked(resolve(host, port).unwrap_or_default())?;
+            checked(resolve(host, port).or_log("resolve a name that goes to the proxy").unwrap_or_default())?;
         }
         let (stream, forwarding) = proxy.open(host, port)?;
         return Ok(Route { stream, address: None, forwarding });
@@ -63,7 +61,7 @@ pub fn dial(
 
 pub fn may_reach(rules: &Network, rule: &HostRule, host: &Host, address: SocketAddr) -> Verdict {
     match may_dial(rules, rule, address.ip(), address.port()) {
-        // The user has named this address, so only a denial of it stands in the way.
+        // The policy maps this name to this address, so a private address is fine unless a rule denies it.
         Verdict { cause: Cause::Address(_), .. }
             if aliases(rules, host, address.port()).contains(&address) =>
         {
@@ -76,31 +74,4 @@ pub fn may_reach(rules: &Network, rule: &HostRule, host: &Host, address: SocketA
 fn aliases(rules: &Network, host: &Host, port: u16) -> Vec<SocketAddr> {
     let own = rules.hosts.iter().filter(|alias| matches!(host, Host::Name(name) if *name == alias.name));
     own.map(|alias| SocketAddr::new(alias.address, port)).collect()
-}
-
-pub fn resolve(host: &Host, port: u16) -> io::Result<Vec<SocketAddr>> {
-    static NAME_SERVICES: Once = Once::new();
-    let (ipv4, ipv6): (IpAddr, IpAddr) = (Ipv4Addr::LOCALHOST.into(), Ipv6Addr::LOCALHOST.into());
-    let addresses = match host {
-        // Both are `localhost`, and a server there often listens on only one.
-        Host::Address(address) if *address == ipv4 => vec![ipv4, ipv6],
-        Host::Address(address) if *address == ipv6 => vec![ipv6, ipv4],
-        Host::Address(address) => vec![*address],
-        Host::Name(name) => {
-            NAME_SERVICES.call_once(holdpen_sys::net::use_built_in_name_services);
-            return Ok((name.as_str(), port).to_socket_addrs()?.collect());
-        }
-    };
-    Ok(addresses.into_iter().map(|address| SocketAddr::new(address, port)).collect())
-}
-
-pub fn connect(addresses: &[SocketAddr]) -> io::Result<TcpStream> {
-    let mut failure = None;
-    for (address, left) in addresses.iter().zip((0..addresses.len()).rev()) {
-        match TcpStream::connect_timeout(address, if left == 0 { PATIENCE } else { ONE_OF_SEVERAL }) {
-            Ok(stream) => return Ok(stream),
-            Err(cause) => _ = failure.get_or_insert(cause),
-        }
-    }
-    Err(failure.unwrap_or_else(|| io::Error::other("the name has no address")))
 }

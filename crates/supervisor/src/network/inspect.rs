@@ -32,7 +32,7 @@ const MALFORMED: Fault = Fault::Unreadable("its HTTP request is malformed");
 enum State {
     /// At the start of the connection, or after a request.
     Start,
-    /// With how much of the message the reader has had.
+    /// In a TLS hello, with the number of its bytes that rustls has been given.
     Hello(Box<Acceptor>, usize),
     Head,
     /// So many bytes pass unread. In a chunked body, the next chunk follows.
@@ -51,15 +51,16 @@ pub struct Inspector<'a> {
     state: State,
     /// The message so far.
     message: Vec<u8>,
-    /// How much of it has gone on already, because it might have been another protocol's.
+    /// How much of it was forwarded before its protocol was known. Holding those bytes could stall a protocol
+    /// in which the client waits for an answer.
     released: usize,
 }
 
-/// What a state makes of the message so far.
+/// What to do with the message so far: keep it back, forward it while still reading it, or move on.
 enum Step {
     Hold,
     Release,
-    /// So many bytes are done with.
+    /// Forward this many bytes, and read the rest in the new state.
     Next(State, usize),
 }
 
@@ -73,7 +74,7 @@ impl<'a> Inspector<'a> {
         self.message.len() > self.released
     }
 
-    /// How many of the next bytes may go on without it. Tell it with [`Inspector::skip`].
+    /// How many of the next bytes may be forwarded uninspected. Report them with [`Inspector::skip`].
     pub fn may_skip(&self) -> u64 {
         match self.state {
             State::Opaque => u64::MAX,
@@ -175,7 +176,7 @@ impl<'a> Inspector<'a> {
             (self.check)(&Host::parse_address(name).map_err(|_| MALFORMED)?.0)?;
         }
         let lengths: Vec<&str> = values("content-length").collect();
-        // Where a body could end in two places, a second request could hide in it.
+        // If the server could see the body end elsewhere than we do, an unchecked request could hide in it.
         let body = match (&lengths[..], &values("transfer-encoding").collect::<Vec<_>>()[..]) {
             ([], []) => State::Start,
             ([length], []) => State::Body { left: length.parse().map_err(|_| MALFORMED)?, is_chunk: false },
@@ -189,7 +190,7 @@ impl<'a> Inspector<'a> {
                 .version
                 .filter(|_| target.starts_with('/') && method != "CONNECT")
                 .ok_or(MALFORMED)?;
-            // A proxy would echo a TRACE, with its password.
+            // The answer to a TRACE echoes the request, which would show the proxy's password to the sandbox.
             let authorization = if method.eq_ignore_ascii_case("TRACE") { "" } else { authorization };
             out.extend(format!("{method} {origin}{target} HTTP/1.{version}\r\n{authorization}").bytes());
             request.headers.iter().for_each(|header| {

@@ -9,7 +9,7 @@ use holdpen_model::policy::{Host, HostRule};
 use percent_encoding::percent_decode_str;
 use url::Url;
 
-use super::dial;
+use super::tcp;
 
 const LONGEST_REPLY: usize = 16 << 10;
 
@@ -20,7 +20,7 @@ pub struct Proxy {
     authorization: String,
 }
 
-/// How plain requests are put to a proxy. Most refuse a tunnel to port 80.
+/// What is added to a plain HTTP request to send it through a proxy, since most refuse `CONNECT` to port 80.
 pub struct Forwarding {
     pub origin: String,
     pub authorization: String,
@@ -56,7 +56,7 @@ impl Proxy {
 
     pub fn open(self, host: &Host, port: u16) -> io::Result<(TcpStream, Option<Forwarding>)> {
         let Self { authorization, .. } = self;
-        let stream = dial::resolve(&self.host, self.port).and_then(|addresses| dial::connect(&addresses));
+        let stream = tcp::resolve(&self.host, self.port).and_then(|addresses| tcp::connect(&addresses));
         let mut stream =
             stream.map_err(|cause| io::Error::other(format!("the proxy {}: {cause}", self.host)))?;
         let target = host.with_port(Some(port));
@@ -64,11 +64,11 @@ impl Proxy {
             let origin = format!("http://{}", target.trim_end_matches(":80"));
             return Ok((stream, Some(Forwarding { origin, authorization })));
         }
-        stream.set_read_timeout(Some(dial::PATIENCE))?;
+        stream.set_read_timeout(Some(tcp::PATIENCE))?;
         stream.write_all(
             format!("CONNECT {target} HTTP/1.1\r\nHost: {target}\r\n{authorization}\r\n").as_bytes(),
         )?;
-        // A byte at a time, since what follows the reply is the server's.
+        // Read a byte at a time, since the bytes after the proxy's reply come from the server and must be relayed.
         let (mut reply, mut byte) = (Vec::new(), [0]);
         while !reply.ends_with(b"\n\r\n") && !reply.ends_with(b"\n\n") && reply.len() < LONGEST_REPLY {
             stream.read_exact(&mut byte)?;

@@ -1,4 +1,4 @@
-//! Ports of the host's loopback that lead to servers inside.
+//! `--publish`: listens on a port of the host's loopback, and relays each connection to a server in the sandbox.
 
 use std::net::{Ipv4Addr, Ipv6Addr, TcpListener, TcpStream};
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
@@ -6,13 +6,14 @@ use std::sync::{Arc, Weak};
 use std::thread;
 
 use holdpen_model::audit::{Action, Details, Event, Traffic};
-use holdpen_model::policy::PortMapping;
+use holdpen_model::policy::{AuditLevel, PortMapping};
 use holdpen_model::sandbox::{Port, Sandbox};
-use holdpen_model::{Context, Error, Result};
+use holdpen_model::{Context, Error, OrLog, Result};
 use parking_lot::Mutex;
 
 use super::relay::{self, Relay};
-use crate::Supervisor;
+use crate::quotas::Quotas;
+use crate::sandbox::SandboxState;
 
 /// Dropping it closes the port, and cuts the connections that came through it.
 pub struct Published {
@@ -48,17 +49,17 @@ fn bind(mapping: PortMapping, host_port: u16) -> Result<(Port, TcpListener)> {
 }
 
 impl Published {
-    pub fn open(supervisor: &Arc<Supervisor>, reserved: &Port) -> Result<Self> {
+    pub fn open(sandbox: &Arc<SandboxState>, quotas: &Arc<Quotas>, reserved: &Port) -> Result<Self> {
         let (port, ipv4) = bind(reserved.mapping, reserved.host_port)?;
-        let ipv6 = TcpListener::bind((Ipv6Addr::LOCALHOST, port.host_port));
+        let ipv6 = TcpListener::bind((Ipv6Addr::LOCALHOST, port.host_port)).or_log("publish a port on IPv6");
         let listeners = [ipv4].into_iter().chain(ipv6).map(Arc::new).collect();
         let published = Self { port, listeners, visits: Arc::default(), is_closed: Arc::default() };
         for listener in &published.listeners {
-            let (listener, supervisor) = (Arc::clone(listener), Arc::clone(supervisor));
+            let (listener, sandbox, quotas) = (Arc::clone(listener), Arc::clone(sandbox), Arc::clone(quotas));
             let (port, visits) = (published.port.port, Arc::clone(&published.visits));
             let is_closed = Arc::clone(&published.is_closed);
             thread::Builder::new()
-                .spawn(move || accept(&listener, &supervisor, port, &visits, &is_closed))
+                .spawn(move || accept(&listener, &sandbox, &quotas, port, &visits, &is_closed))
                 .cannot("start a thread")?;
         }
         Ok(published)
@@ -81,24 +82,29 @@ impl Drop for Published {
 
 fn accept(
     listener: &TcpListener,
-    supervisor: &Arc<Supervisor>,
+    sandbox: &Arc<SandboxState>,
+    quotas: &Arc<Quotas>,
     port: u16,
     visits: &Arc<Visits>,
     is_closed: &AtomicBool,
 ) {
     for visitor in listener.incoming().take_while(|_| !is_closed.load(Ordering::Acquire)) {
-        let (supervisor, visits) = (Arc::clone(supervisor), Arc::clone(visits));
+        let (sandbox, quotas, visits) = (Arc::clone(sandbox), Arc::clone(quotas), Arc::clone(visits));
         match visitor {
             Ok(visitor) => {
-                drop(thread::Builder::new().spawn(move || visit(visitor, &supervisor, port, &visits)))
+                thread::Builder::new()
+                    .spawn(move || visit(visitor, &sandbox, &quotas, port, &visits))
+                    .or_log("start a thread for a published port");
             }
             Err(_) => thread::sleep(std::time::Duration::from_millis(10)),
         }
     }
 }
 
-fn visit(visitor: TcpStream, supervisor: &Supervisor, port: u16, visits: &Visits) {
-    let Ok(server) = supervisor.engine.reach(port) else { return relay::reset(&visitor) };
+fn visit(visitor: TcpStream, sandbox: &SandboxState, quotas: &Quotas, port: u16, visits: &Visits) {
+    let Some(server) = sandbox.engine.reach(port).or_log("reach a published port inside") else {
+        return relay::reset(&visitor);
+    };
     let sockets = Arc::new([visitor, server]);
     {
         let mut visits = visits.lock();
@@ -106,14 +112,14 @@ fn visit(visitor: TcpStream, supervisor: &Supervisor, port: u16, visits: &Visits
         visits.push(Arc::downgrade(&sockets));
     }
     let (received, sent) = (AtomicU64::new(0), AtomicU64::new(0));
-    let pace = &supervisor.gateway.pace;
+    let pace = &quotas.pace;
     if (Relay {
         sockets: &sockets,
         inspector: None,
         pace,
         counts: [&received, &sent],
         on_sent_all: &|| {},
-        may_flow: &|| supervisor.conduct.await_resumption(|| false),
+        may_flow: &|| sandbox.suspension.await_resumption(|| false),
     })
     .run()
     .is_err()
@@ -123,8 +129,10 @@ fn visit(visitor: TcpStream, supervisor: &Supervisor, port: u16, visits: &Visits
     let [bytes_sent, bytes_received] = [sent, received].map(|count| count.load(Ordering::Relaxed));
     let traffic =
         Traffic { host: "localhost".into(), port, bytes_sent, bytes_received, ..Traffic::default() };
-    supervisor.account.lock().spend_bytes(&traffic);
+    quotas.spend_bytes(&traffic);
     let details =
         Details { operation: "accept".into(), traffic: Some(Box::new(traffic)), ..Details::default() };
-    supervisor.record_own(Event::new(Action::Connect, format!("localhost:{port}"), details));
+    if sandbox.current_permissions().audit != AuditLevel::Off {
+        sandbox.recorder.push(Event::new(Action::Connect, format!("localhost:{port}"), details));
+    }
 }

@@ -5,43 +5,45 @@ use std::net::{Shutdown, TcpStream};
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, Instant};
 
+use holdpen_model::OrLog;
 use holdpen_sys::net::Conduit;
 use rustix::buffer::spare_capacity;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
 pub use holdpen_sys::net::reset;
 
-use super::Pace;
 use super::inspect::{Fault, Inspector};
+use crate::pace::Pace;
 
 const BUFFER: usize = 16 << 10;
 const PIPE: usize = 1 << 20;
-/// Pipes count against a budget of the user's, so one that has been idle this long is closed.
-const GLANCE: Timespec = Timespec { tv_sec: 1, tv_nsec: 0 };
+/// The kernel limits the pipe memory of each user, so a pipe that has been idle this long is closed.
+const IDLE_PIPE: Timespec = Timespec { tv_sec: 1, tv_nsec: 0 };
 /// How long a client may take over a TLS hello or an HTTP head.
 const HEAD_TIME: Duration = Duration::from_secs(10);
 
 pub struct Relay<'a> {
     /// The client's and the server's.
     pub sockets: &'a [TcpStream; 2],
-    /// For what the client sends.
+    /// Checks the host names in what the client sends.
     pub inspector: Option<Inspector<'a>>,
     pub pace: &'a Pace,
     /// The bytes from the client, and those from the server.
     pub counts: [&'a AtomicU64; 2],
+    /// Called once the client will send nothing more.
     pub on_sent_all: &'a dyn Fn(),
     /// Waits while the sandbox is suspended. `false` ends the connection.
     pub may_flow: &'a dyn Fn() -> bool,
 }
 
-/// One direction.
-struct Lane<'a> {
+/// The bytes from one socket to the other.
+struct Direction<'a> {
     from: &'a TcpStream,
     to: &'a TcpStream,
     inspector: Option<Inspector<'a>>,
     count: &'a AtomicU64,
     buffer: Vec<u8>,
-    /// For bulk, which then is never copied.
+    /// For bulk transfers, which are spliced through it and never copied into this process.
     pipe: Option<Conduit>,
     in_pipe: usize,
     held_since: Option<Instant>,
@@ -54,30 +56,31 @@ impl Relay<'_> {
         for socket in self.sockets {
             socket.set_nonblocking(true).and_then(|()| socket.set_nodelay(true))?;
         }
-        let mut lanes = [
-            Lane::new(client, server, self.inspector, self.counts[0]),
-            Lane::new(server, client, None, self.counts[1]),
+        let mut directions = [
+            Direction::new(client, server, self.inspector, self.counts[0]),
+            Direction::new(server, client, None, self.counts[1]),
         ];
-        while lanes.iter().any(|lane| !lane.has_ended) {
-            let has_timer = lanes.iter().any(|lane| lane.pipe.is_some() || lane.held_since.is_some());
-            let mut waits: Vec<PollFd<'_>> = lanes.iter().filter_map(Lane::awaited).collect();
-            let is_idle = rustix::io::retry_on_intr(|| poll(&mut waits, has_timer.then_some(&GLANCE)))
+        while directions.iter().any(|direction| !direction.has_ended) {
+            let has_timer =
+                directions.iter().any(|direction| direction.pipe.is_some() || direction.held_since.is_some());
+            let mut waits: Vec<PollFd<'_>> = directions.iter().filter_map(Direction::awaited).collect();
+            let is_idle = rustix::io::retry_on_intr(|| poll(&mut waits, has_timer.then_some(&IDLE_PIPE)))
                 .map_err(io::Error::from)?
                 == 0;
             if !(self.may_flow)() {
                 return Err(io::Error::other("it ended while the sandbox was suspended").into());
             }
             let ready: Vec<bool> = waits.iter().map(|wait| !wait.revents().is_empty()).collect();
-            let open = lanes.iter_mut().enumerate().filter(|(_, lane)| !lane.has_ended);
-            for ((index, lane), is_ready) in open.zip(ready) {
+            let open = directions.iter_mut().enumerate().filter(|(_, direction)| !direction.has_ended);
+            for ((index, direction), is_ready) in open.zip(ready) {
                 if is_ready {
-                    lane.advance(self.pace)?;
+                    direction.advance(self.pace)?;
                 }
-                if index == 0 && lane.has_ended {
+                if index == 0 && direction.has_ended {
                     (self.on_sent_all)();
                 }
-                lane.pipe.take_if(|_| is_idle && lane.in_pipe == 0);
-                if lane.held_since.is_some_and(|since| since.elapsed() > HEAD_TIME) {
+                direction.pipe.take_if(|_| is_idle && direction.in_pipe == 0);
+                if direction.held_since.is_some_and(|since| since.elapsed() > HEAD_TIME) {
                     return Err(Fault::Unreadable("its head took more than 10 s"));
                 }
             }
@@ -86,7 +89,7 @@ impl Relay<'_> {
     }
 }
 
-impl<'a> Lane<'a> {
+impl<'a> Direction<'a> {
     fn new(
         from: &'a TcpStream,
         to: &'a TcpStream,
@@ -121,7 +124,7 @@ impl<'a> Lane<'a> {
             match self.fill(pace.portion()) {
                 Ok(0) => {
                     self.has_ended = true;
-                    let _ = self.to.shutdown(Shutdown::Write);
+                    self.to.shutdown(Shutdown::Write).or_log("pass on the end of a connection");
                 }
                 Ok(length) => pace.pay(length),
                 Err(Fault::Broken(cause)) if cause.kind() == io::ErrorKind::WouldBlock => {}

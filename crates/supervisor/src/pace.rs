@@ -9,7 +9,7 @@ const BURST: Duration = Duration::from_millis(50);
 
 #[derive(Default)]
 pub struct Pace {
-    /// The rate, and the moment up to which it is spent.
+    /// Bytes a second, and the moment at which the bytes so far will have been paid for.
     budget: Mutex<Option<(u64, Instant)>>,
 }
 
@@ -26,7 +26,7 @@ impl Pace {
         self.budget.lock().map_or(usize::MAX, |(rate, _)| (rate / 50).max(1) as usize)
     }
 
-    /// Returns once these bytes are paid for.
+    /// Sleeps for as long as these bytes take at the rate.
     pub fn pay(&self, bytes: usize) {
         let due = self.budget.lock().as_mut().map(|(rate, spent)| {
             let earliest = Instant::now().checked_sub(BURST).unwrap_or(*spent);

@@ -5,6 +5,7 @@ use std::path::Path;
 use std::process::Stdio;
 use std::time::{Duration, Instant};
 
+use holdpen_model::OrLog;
 use holdpen_model::command::Caller;
 use holdpen_model::policy::{Hook, Permissions};
 use holdpen_sys::{child, host};
@@ -29,7 +30,9 @@ pub fn run(
     hook.current_dir(if folder.is_dir() { folder } else { Path::new("/") });
     hook.env("HOME", &caller.home).env("PATH", search_path.map_err(io::Error::other)?);
     let mut hook = child::keep_apart(&mut hook).stdin(Stdio::piped()).stdout(io::stderr()).spawn()?;
-    let _ = hook.stdin.take().map(|mut input| writeln!(input, "{alert}"));
+    if let Some(mut input) = hook.stdin.take() {
+        writeln!(input, "{alert}").or_log("pass the alert to --on-alert");
+    }
     if !host::ends_by(&mut hook, Instant::now() + PATIENCE)? {
         child::kill_group(&mut hook)?;
         return hook.wait().and(Err(io::Error::other("it took more than 30 s")));

@@ -1,4 +1,4 @@
-//! Says whose a file is, just before a command deletes it.
+//! Says whether a file is the user's, build output or the sandbox's own, just before a command deletes it.
 
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
@@ -26,10 +26,10 @@ const MOST_MOVED: usize = 1024;
 pub struct Origins {
     /// When commands ran. One that runs still has no end.
     spans: Vec<(Timestamp, Option<Timestamp>)>,
-    /// As they were before the running commands changed them.
+    /// Each folder's ignore rules, as they were before the running commands could change them.
     folders: HashMap<PathBuf, Folder>,
     ignore_bytes: usize,
-    /// Where the user's files were moved that would pass for output there.
+    /// Where a command has moved the user's files, if they would count as build output there.
     moved: Vec<PathBuf>,
 }
 

@@ -1,0 +1,89 @@
+//! The state of one command, which every thread that serves it shares. It knows nothing of its sandbox.
+
+mod alerts;
+mod answers;
+mod tally;
+
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, OnceLock};
+
+use holdpen_model::RawPath;
+use holdpen_model::command::Invocation;
+use holdpen_model::link::{Control, Process};
+use holdpen_model::policy::Policy;
+use holdpen_model::text::encode;
+use holdpen_monitor::Scene;
+use parking_lot::Mutex;
+
+use crate::prepared::Prepared;
+use alerts::Alerts;
+use answers::Answers;
+pub use tally::{Overrun, Tally};
+
+pub struct CommandState {
+    pub id: u64,
+    /// As it was when the command started, which is what its wall was built from.
+    pub policy: Policy,
+    pub invocation: Invocation,
+    pub process: Arc<dyn Process>,
+    /// The folders against which the monitor judges its events.
+    pub scene: Scene,
+    pub answers: Mutex<Answers>,
+    pub tally: Mutex<Tally>,
+    pub alerts: Mutex<Alerts>,
+    end_reason: OnceLock<String>,
+    is_finished: AtomicBool,
+}
+
+impl CommandState {
+    pub fn new(prepared: Prepared, workspace: &RawPath) -> Self {
+        let Prepared { id, policy, invocation, approved, process } = prepared;
+        let files = &policy.permissions.file_system;
+        let scene = Scene {
+            workspace: encode(workspace),
+            home: encode(&invocation.caller.home),
+            grants: files.read.iter().chain(&files.write).map(encode).collect(),
+        };
+        Self {
+            id,
+            policy,
+            invocation,
+            process,
+            scene,
+            answers: Mutex::new(Answers::new(approved)),
+            tally: Mutex::default(),
+            alerts: Mutex::default(),
+            end_reason: OnceLock::new(),
+            is_finished: AtomicBool::new(false),
+        }
+    }
+
+    /// Kills every process of the command. The reason becomes the error in its result.
+    pub fn end(&self, reason: &str) {
+        self.set_end_reason(reason);
+        self.process.control(Control::Kill);
+    }
+
+    /// The first reason wins.
+    pub fn set_end_reason(&self, reason: &str) {
+        self.end_reason.get_or_init(|| reason.to_owned());
+    }
+
+    /// Why holdpen ended the command, if it did.
+    pub fn end_reason(&self) -> Option<&str> {
+        self.end_reason.get().map(String::as_str)
+    }
+
+    pub fn is_ending(&self) -> bool {
+        self.end_reason().is_some()
+    }
+
+    pub fn mark_finished(&self) {
+        self.is_finished.store(true, Ordering::Release);
+    }
+
+    /// Whether it has its result. Processes that it started may still run.
+    pub fn is_finished(&self) -> bool {
+        self.is_finished.load(Ordering::Acquire)
+    }
+}

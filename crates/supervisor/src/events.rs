@@ -1,0 +1,66 @@
+//! Takes each event of one command through the monitor and into the log, before its call goes on.
+
+use std::sync::Arc;
+
+use holdpen_model::audit::{Action, Event};
+use holdpen_model::policy::AuditLevel;
+use holdpen_model::risk::EXCEEDED;
+use holdpen_model::rules::Refusal;
+
+use crate::behaviour::Behaviour;
+use crate::command::CommandState;
+use crate::sandbox::SandboxState;
+
+#[derive(Clone)]
+pub struct CommandEvents {
+    pub sandbox: Arc<SandboxState>,
+    pub command: Arc<CommandState>,
+    pub behaviour: Arc<Behaviour>,
+}
+
+impl CommandEvents {
+    /// A call with an effect waits here while the sandbox is suspended. `false` means that it must not go on.
+    pub fn record(&self, mut event: Event) -> bool {
+        let Self { sandbox, command, behaviour } = self;
+        let alert = behaviour.score(command, &mut event);
+        sandbox.secrets.read().hide_in(&mut event);
+        if let Some(refusal) = event.details.refusal.as_deref().filter(|_| !event.details.probe) {
+            command.tally.lock().add_denial(refusal);
+        }
+        let push =
+            |event| command.policy.permissions.audit == AuditLevel::Off || sandbox.recorder.push(event);
+        let is_suspended =
+            sandbox.suspension.is_suspended() || alert.as_ref().is_some_and(|alert| alert.suspended);
+        let held = (is_suspended && has_effect(&event)).then(|| event.clone());
+        let is_recorded = push(event);
+        if let Some(alert) = alert {
+            behaviour.raise(command, alert);
+        }
+        match held.filter(|_| !sandbox.await_resumption(command)) {
+            Some(event) => {
+                let refusal = never_resumed(&event);
+                push(event.refused(refusal));
+                false
+            }
+            None => is_recorded,
+        }
+    }
+}
+
+/// Whether the event's call would change something, or reach outside.
+fn has_effect(event: &Event) -> bool {
+    event.details.outbound
+        || matches!(event.action, Action::FileWrite | Action::FileDelete | Action::FileRename | Action::Spawn)
+        || (event.action == Action::Connect && event.target.starts_with('/'))
+}
+
+/// Corrects the log for a call that was logged as allowed, but whose command ended while the call was held.
+fn never_resumed(event: &Event) -> Refusal {
+    Refusal {
+        kind: "monitor".into(),
+        target: event.target.clone(),
+        message: EXCEEDED.into(),
+        reason: "the command ended while the sandbox was suspended".into(),
+        hint: "--monitor alert".into(),
+    }
+}

@@ -1,0 +1,70 @@
+//! The state that all commands of one live sandbox share.
+
+use std::sync::Arc;
+
+use holdpen_model::link::Engine;
+use holdpen_model::policy::Permissions;
+use holdpen_model::sandbox::{Sandbox, Status};
+use holdpen_model::{RawPath, Result};
+use holdpen_store::{StateHome, Store};
+use parking_lot::RwLock;
+
+use crate::command::CommandState;
+use crate::recorder::Recorder;
+use crate::registry::Registry;
+use crate::scoring::Scorer;
+use crate::secrets::Secrets;
+use crate::suspension::Suspension;
+
+pub struct SandboxState {
+    pub id: String,
+    pub name: String,
+    pub one_off: bool,
+    pub workspace: RawPath,
+    pub home: StateHome,
+    pub engine: Box<dyn Engine>,
+    pub recorder: Recorder,
+    pub scorer: Arc<Scorer>,
+    pub suspension: Suspension,
+    pub secrets: RwLock<Secrets>,
+    /// As they are now, not as they were when a command started. Only the gateway replaces them.
+    pub permissions: RwLock<Arc<Permissions>>,
+    pub commands: Registry,
+}
+
+impl SandboxState {
+    pub fn new(sandbox: &Sandbox, store: Store, engine: Box<dyn Engine>) -> Result<Self> {
+        let trails = if sandbox.one_off { Default::default() } else { store.trails(&sandbox.id)? };
+        let scorer = Arc::new(Scorer::new(sandbox, trails));
+        Ok(Self {
+            id: sandbox.id.clone(),
+            name: sandbox.name.clone(),
+            one_off: sandbox.one_off,
+            workspace: sandbox.root_path.clone(),
+            home: store.home().clone(),
+            engine,
+            recorder: Recorder::new(&sandbox.id, store, Arc::clone(&scorer)),
+            commands: Registry::new(Arc::clone(&scorer)),
+            scorer,
+            suspension: Suspension::new(sandbox.status == Status::Suspended),
+            secrets: RwLock::default(),
+            permissions: RwLock::default(),
+        })
+    }
+
+    pub fn current_permissions(&self) -> Arc<Permissions> {
+        // Admitting a connection holds the lock, and may raise an alert whose hook comes here. A plain `read`
+        // would then queue behind a waiting writer for ever.
+        self.permissions.read_recursive().clone()
+    }
+
+    /// The sandbox as the database has it now.
+    pub fn stored(&self) -> Result<Sandbox> {
+        self.recorder.store().sandbox(&self.id)
+    }
+
+    /// Blocks while the sandbox is suspended. `false` if the command ended meanwhile: its call must not go on.
+    pub fn await_resumption(&self, command: &CommandState) -> bool {
+        self.suspension.await_resumption(|| command.is_ending() || self.commands.get(command.id).is_none())
+    }
+}

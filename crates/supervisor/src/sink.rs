@@ -1,0 +1,53 @@
+//! What the engine calls for one command. Each call goes to the type whose job it is.
+
+use std::sync::Arc;
+
+use holdpen_model::audit::{Details, Event};
+use holdpen_model::link::{Admission, EventSink};
+use holdpen_model::policy::{Approval, Host, HostName};
+
+use crate::approvals::Approvals;
+use crate::command::CommandState;
+use crate::events::CommandEvents;
+use crate::network::Egress;
+use crate::services::Services;
+
+pub struct CommandSink {
+    events: CommandEvents,
+    pub approvals: Approvals,
+    egress: Egress,
+}
+
+impl CommandSink {
+    pub fn new(services: &Services, command: &Arc<CommandState>) -> Self {
+        let Services { sandbox, behaviour, quotas, gateway } = services.clone();
+        let command = Arc::clone(command);
+        let events =
+            CommandEvents { sandbox: Arc::clone(&sandbox), command: Arc::clone(&command), behaviour };
+        let approvals = Approvals {
+            sandbox: Arc::clone(&sandbox),
+            command: Arc::clone(&command),
+            events: events.clone(),
+        };
+        let egress = Egress { sandbox, command, events: events.clone(), quotas, gateway };
+        Self { events, approvals, egress }
+    }
+}
+
+impl EventSink for CommandSink {
+    fn record(&self, event: Event) -> bool {
+        self.events.record(event)
+    }
+
+    fn ask(&self, wanted: &Approval, reason: &str, is_wanted: &dyn Fn() -> bool) -> bool {
+        self.approvals.ask(wanted, reason, is_wanted)
+    }
+
+    fn look_up(&self, name: &str, details: Details) -> Option<HostName> {
+        self.egress.look_up(name, details)
+    }
+
+    fn admit(self: Arc<Self>, host: &Host, port: u16, details: Details) -> Admission {
+        self.egress.admit(host, port, details)
+    }
+}
