@@ -32,6 +32,7 @@ pub mod logs;
 mod making;
 mod placement;
 mod profiles;
+mod records;
 mod registries;
 mod repository;
 mod requests;
@@ -45,7 +46,7 @@ mod why;
 
 use std::path::Path;
 
-use holdpen_store::{StateHome, Store};
+use holdpen_store::Store;
 
 pub use cleanup::Cleaned;
 pub use copy::Direction;
@@ -59,6 +60,8 @@ pub use holdpen_model::sandbox::{Sandbox, Status, Usage};
 pub use holdpen_model::{Error, ErrorCode, Result};
 pub use holdpen_monitor::{Alert, Report};
 pub use holdpen_snapshot::{Difference, Kept, Kind as ChangeKind, Taken as Snapshot, Undo, Undone};
+#[doc(hidden)]
+pub use holdpen_store::{Exported, Filter, Keep, StateHome, Verification, verify_export};
 pub use lifecycle::Change;
 pub use sources::Sources;
 pub use surroundings::Job;
@@ -68,8 +71,7 @@ pub use {execution::Captured, layout::Folders as WorkspaceFolders, run::OneOff, 
 
 /// One caller's access to a state folder.
 pub struct Manager {
-    #[doc(hidden)]
-    pub store: Store,
+    store: Store,
     #[doc(hidden)]
     pub surroundings: Surroundings,
     owner: Option<String>,

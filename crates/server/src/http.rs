@@ -17,7 +17,8 @@ use serde_json::Value;
 use subtle::ConstantTimeEq;
 use tokio::task::spawn_blocking;
 
-use crate::envelope::{self, Fault, LONGEST_MESSAGE};
+use crate::dispatch;
+use crate::envelope::{Fault, LONGEST_MESSAGE};
 use crate::service::Service;
 
 #[derive(Clone)]
@@ -78,7 +79,7 @@ pub fn run(listener: TcpListener, routes: Router) -> Result<()> {
     let listener =
         runtime.block_on(async { tokio::net::TcpListener::from_std(listener) }).cannot("start the server")?;
     let listener = axum::serve::ListenerExt::tap_io(listener, |stream| drop(stream.set_nodelay(true)));
-    crate::spawn(move || drop(runtime.block_on(async { axum::serve(listener, routes).await })))
+    crate::threads::spawn(move || drop(runtime.block_on(async { axum::serve(listener, routes).await })))
 }
 
 fn reply(status: StatusCode, json: String) -> Response {
@@ -126,7 +127,7 @@ async fn call(State(service): State<Arc<Service>>, body: Body) -> Response {
     let Ok(message) = to_bytes(body, LONGEST_MESSAGE).await else {
         return reply(StatusCode::PAYLOAD_TOO_LARGE, Fault::too_long().reply(&Value::Null));
     };
-    match spawn_blocking(move || envelope::answer(&service, None, &message)).await {
+    match spawn_blocking(move || dispatch::answer(&service, None, &message)).await {
         Ok(Some(json)) => reply(StatusCode::OK, json),
         Ok(None) => StatusCode::NO_CONTENT.into_response(),
         Err(_) => StatusCode::INTERNAL_SERVER_ERROR.into_response(),
@@ -150,7 +151,7 @@ async fn converse(service: Arc<Service>, mut socket: WebSocket) {
     );
     spawn_blocking(move || {
         std::iter::from_fn(|| unread.blocking_recv())
-            .for_each(|message| reader.receive(&own_service, message))
+            .for_each(|message| dispatch::receive(&own_service, &reader, message))
     });
     // A message is read only when there is room for it, and replies go out meanwhile.
     let mut room = None;

@@ -1,30 +1,35 @@
 //! JSON-RPC, MCP and the console. They translate to and from the manager, and decide nothing.
 
 mod console;
+mod counters;
+mod dispatch;
 mod envelope;
+mod events;
 mod http;
 mod lines;
+mod macros;
 mod mcp;
 mod methods;
 mod metrics;
-mod news;
 mod service;
 mod session;
+mod signals;
 #[cfg_attr(not(target_os = "linux"), path = "socket_elsewhere.rs")]
 mod socket;
+mod threads;
+mod workspace;
 
 use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::sync::{Arc, mpsc};
 
 use holdpen_manager::Sources;
-use holdpen_model::{Context, Result};
-use holdpen_sys::signals::{SIGHUP, SIGINT, SIGTERM, SignalReader};
-use rustix::fd::AsFd;
+use holdpen_model::Result;
 
 pub use mcp::{McpSandbox, mcp};
 pub use methods::schema;
 use service::Service;
+use signals::on_signal;
 
 pub struct Transports {
     pub stdio: bool,
@@ -69,19 +74,4 @@ pub fn console(address: SocketAddr, show: &dyn Fn(&str) -> Result<()>) -> Result
     let _ = finished.recv();
     service.close();
     Ok(())
-}
-
-/// Call it before this process has a second thread.
-fn on_signal(finish: mpsc::Sender<()>) -> Result<()> {
-    let mut wanted = vec![SIGINT, SIGTERM, SIGHUP];
-    wanted.retain(|signal| !holdpen_sys::signals::is_ignored(*signal));
-    let signals = SignalReader::new(&wanted).cannot("take over the signals")?;
-    spawn(move || {
-        let _ = holdpen_sys::wait::readable([signals.as_fd()], None);
-        let _ = finish.send(());
-    })
-}
-
-fn spawn(work: impl FnOnce() + Send + 'static) -> Result<()> {
-    std::thread::Builder::new().spawn(work).map(drop).cannot("start a thread")
 }

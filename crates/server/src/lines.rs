@@ -6,10 +6,11 @@ use std::sync::{Arc, mpsc};
 use holdpen_model::Result;
 use holdpen_sys::stdio::{self, Borrowed};
 
+use crate::dispatch;
 use crate::envelope::{Fault, LONGEST_MESSAGE};
 use crate::service::Service;
 use crate::session::Session;
-use crate::spawn;
+use crate::threads::spawn;
 
 /// Returns once the client has gone altogether, or has had every reply.
 pub fn read(service: &Arc<Service>, session: &Arc<Session>, input: impl Read, output: Borrowed<'_>) {
@@ -23,7 +24,7 @@ pub fn read(service: &Arc<Service>, session: &Arc<Session>, input: impl Read, ou
                 let _ = input.skip_until(b'\n');
             }
             Ok(_) if line.trim_ascii().is_empty() => {}
-            Ok(_) => session.receive(service, line),
+            Ok(_) => dispatch::receive(service, session, line),
         }
     }
     session.finish();

@@ -2,10 +2,9 @@
 
 use std::sync::{Arc, mpsc};
 
-use holdpen_manager::{Finished, Job, Manager, Sandbox, Sources, Within};
+use holdpen_manager::{Filter, Finished, Job, Manager, Sandbox, Sources, Within};
 use holdpen_model::policy::Defaults;
 use holdpen_model::{Context, Error, Result, line};
-use holdpen_store::Filter;
 use rmcp::model::{
     CallToolRequestParams, CallToolResponse, CallToolResult, ContentBlock, Implementation, ListToolsResult,
     PaginatedRequestParams, ServerCapabilities, ServerConfig, Tool, ToolAnnotations,
@@ -18,7 +17,8 @@ use serde_json::{Value, json};
 use tokio::sync::oneshot;
 use tokio::task::spawn_blocking;
 
-use crate::methods::{ReadDir, ReadFile, WriteFile, params};
+use crate::macros::params;
+use crate::methods::{ReadDir, ReadFile, WriteFile};
 use crate::service::Service;
 
 /// A model's context is small, so a longer text keeps its start and its end.
@@ -58,7 +58,7 @@ struct Tools {
 
 pub fn mcp(wanted: McpSandbox) -> Result<()> {
     let (finish, finished) = mpsc::channel();
-    crate::on_signal(finish.clone())?;
+    crate::signals::on_signal(finish.clone())?;
     let (manager, service) = (Manager::open()?, Service::start("*", Sources::default())?);
     let is_temporary = matches!(wanted, McpSandbox::New { name: None, .. });
     let sandbox = match wanted {
@@ -76,7 +76,7 @@ pub fn mcp(wanted: McpSandbox) -> Result<()> {
         .build()
         .cannot("start the server")
         .and_then(|runtime| {
-            crate::spawn(move || {
+            crate::threads::spawn(move || {
                 runtime.block_on(async {
                     if let Ok(running) = tools.serve(rmcp::transport::stdio()).await {
                         let _ = running.waiting().await;
@@ -195,7 +195,7 @@ impl Tools {
                     let (sandbox_id, limit) = (Some(sandbox.id), Some(limit.unwrap_or(50).min(1000).into()));
                     let filter =
                         Filter { sandbox_id, limit, denied_only: denied == Some(true), ..Filter::default() };
-                    CallToolResult::structured(json!({ "entries": manager.store.entries(filter)? }))
+                    CallToolResult::structured(json!({ "entries": manager.log_entries(filter)? }))
                 }
                 _ => return Ok(None),
             }))

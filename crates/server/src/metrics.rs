@@ -1,10 +1,8 @@
 //! A health check, and figures in Prometheus's text format. Neither names a sandbox, so neither needs a token.
 
-use std::collections::BTreeMap;
 use std::fmt::{Display, Write};
 use std::net::SocketAddr;
 use std::sync::Arc;
-use std::time::Duration;
 
 use axum::extract::State;
 use axum::http::{StatusCode, header};
@@ -12,28 +10,15 @@ use axum::response::{IntoResponse, Response};
 use axum::routing::get;
 use holdpen_manager::{Manager, Status, Usage};
 use holdpen_model::{Context, Result};
-use parking_lot::Mutex;
 
 use crate::http;
 use crate::service::Service;
-
-/// For each method: its calls, those that failed, and the time that all took.
-#[derive(Default)]
-pub struct Calls(Mutex<BTreeMap<&'static str, (u64, u64, Duration)>>);
-
-impl Calls {
-    pub fn count(&self, method: &'static str, has_failed: bool, time: Duration) {
-        let mut all = self.0.lock();
-        let own = all.entry(method).or_default();
-        *own = (own.0 + 1, own.1 + u64::from(has_failed), own.2 + time);
-    }
-}
 
 pub fn listen(service: &Arc<Service>, address: SocketAddr) -> Result<SocketAddr> {
     let (listener, address) = http::bind(address)?;
     // Without its database the server can do nothing. A cluster that is down is no reason to restart it.
     let health =
-        |State(service)| answer(service, |_, manager| manager.store.pending(None).map(|_| "ok\n".into()));
+        |State(service)| answer(service, |_, manager| manager.check_database().map(|()| "ok\n".into()));
     let routes = axum::Router::new()
         .route("/healthz", get(health))
         .route("/metrics", get(|State(service)| answer(service, figures)));
@@ -98,18 +83,18 @@ fn figures(service: &Service, manager: &Manager) -> Result<String> {
         manager.home().database().metadata().map_or(0, |facts| facts.len()),
     );
 
-    let calls = service.calls.0.lock().clone();
+    let calls = service.calls.by_method();
     let each = || calls.iter().map(|(method, own)| (format!("{{method=\"{method}\"}}"), own));
-    page.add("calls_total", "Calls that were answered.", each().map(|(label, own)| (label, own.0)));
+    page.add("calls_total", "Calls that were answered.", each().map(|(label, own)| (label, own.calls)));
     page.add(
         "failed_calls_total",
         "Calls that were answered with an error.",
-        each().map(|(label, own)| (label, own.1)),
+        each().map(|(label, own)| (label, own.failures)),
     );
     page.add(
         "call_seconds_total",
         "The time that calls took.",
-        each().map(|(label, own)| (label, own.2.as_secs_f64())),
+        each().map(|(label, own)| (label, own.time.as_secs_f64())),
     );
     Ok(page.0)
 }

@@ -7,6 +7,7 @@ use holdpen_model::Result;
 use parking_lot::{Mutex, RwLock};
 use serde::Serialize;
 
+use crate::counters::CallCounters;
 use crate::envelope::notification;
 use crate::session::Session;
 
@@ -24,7 +25,7 @@ pub struct Service {
     pub exit: RwLock<()>,
     /// Where new sandboxes run, unless a call says otherwise. Its backend, if it has one, is the only one.
     pub placement: Sources,
-    pub calls: crate::metrics::Calls,
+    pub calls: CallCounters,
 }
 
 impl Service {

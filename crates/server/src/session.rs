@@ -1,13 +1,8 @@
 //! One client's connection. What it has not read yet waits here, so that it stalls no other client.
 
 use std::collections::VecDeque;
-use std::sync::Arc;
 
 use parking_lot::{Condvar, Mutex};
-use serde_json::Value;
-
-use crate::envelope::{self, Fault};
-use crate::service::Service;
 
 /// Past this much unread, the client's own calls wait.
 const COMFORTABLE: usize = 4 << 20;
@@ -39,21 +34,15 @@ struct State {
 }
 
 impl Session {
-    /// Answers the message on a thread of its own. It waits only while this client is far behind.
-    pub fn receive(self: &Arc<Self>, service: &Arc<Service>, message: Vec<u8>) {
-        let (mut state, length) = (self.state.lock(), message.len());
+    /// Counts a call of this many bytes. It blocks while the client has too many calls open.
+    pub fn begin_call(&self, length: usize) {
+        let mut state = self.state.lock();
         let is_full = |state: &mut State| state.calls >= MOST_CALLS || state.call_bytes > MOST_CALL_BYTES;
         self.changed.wait_while(&mut state, |state| is_full(state) && !state.is_closed);
         (state.calls, state.call_bytes) = (state.calls + 1, state.call_bytes + length);
-        drop(state);
-        let (session, service) = (Arc::clone(self), Arc::clone(service));
-        let answer = move || session.conclude(envelope::answer(&service, Some(&session), &message), length);
-        if let Err(error) = crate::spawn(answer) {
-            self.conclude(Some(Fault::from(error).reply(&Value::Null)), length);
-        }
     }
 
-    fn conclude(&self, reply: Option<String>, length: usize) {
+    pub fn end_call(&self, reply: Option<String>, length: usize) {
         reply.into_iter().for_each(|reply| self.send(reply));
         let mut state = self.state.lock();
         (state.calls, state.call_bytes) = (state.calls - 1, state.call_bytes - length);
@@ -67,7 +56,7 @@ impl Session {
         self.push(&mut state, message, false);
     }
 
-    /// It never waits.
+    /// For a notification that others caused. It never waits, and drops a client that is too far behind.
     pub fn offer(&self, message: String) {
         let mut state = self.state.lock();
         state.is_closed |= state.unsent_bytes[1] > HOPELESS;

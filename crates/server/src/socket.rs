@@ -14,7 +14,7 @@ use rustix::net::{self, AddressFamily, SocketAddrUnix, SocketFlags, SocketType};
 
 use crate::lines::{read, write};
 use crate::service::Service;
-use crate::spawn;
+use crate::threads::spawn;
 
 /// Dropping it removes the file.
 pub struct Socket {

@@ -130,16 +130,17 @@ impl Store {
     }
 
     /// The entries of all sandboxes that others may want to hear of, since the one with the id `seen`.
-    pub fn news(&self, seen: &mut i64) -> Result<Vec<Entry>> {
+    pub fn events_since(&self, seen: &mut i64) -> Result<Vec<Entry>> {
         let newest = self.newest_entry_id()?;
         let query = format!(
             "SELECT {COLUMNS} FROM sandbox_audit WHERE id > ? AND id <= ? \
              AND action IN ('create', 'destroy', 'approval', 'alert') ORDER BY id"
         );
         let mut query = self.connection.prepare_cached(&query).in_store(self)?;
-        let news = query.query_map([*seen, newest], from_row).and_then(Iterator::collect).in_store(self)?;
+        let entries =
+            query.query_map([*seen, newest], from_row).and_then(Iterator::collect).in_store(self)?;
         *seen = newest;
-        Ok(news)
+        Ok(entries)
     }
 
     /// As [`Store::read_entries`]. Where the filter leaves nothing out, each chain gets its seal.

@@ -55,7 +55,7 @@ impl Desk {
     fn attend(&self, ticket: &str) {
         let mut told = HashSet::new();
         while self.alive.recv_timeout(GLANCE) == Err(RecvTimeoutError::Timeout) {
-            let pending = self.manager.store.pending_for(ticket).unwrap_or_default();
+            let pending = self.manager.pending_for_ticket(ticket).unwrap_or_default();
             let in_front = |terminal: &&File| question::is_in_front(terminal);
             if let Some((terminal, request)) = self.terminal.as_ref().filter(in_front).zip(pending.first()) {
                 let decision = self
@@ -90,7 +90,7 @@ impl Desk {
         let text = format!("{kind} {target}\n  {reason}\n  Allow it? [y]es, [o]nce for this command, [N]o: ");
         let settled = || {
             let status =
-                self.manager.store.request(id).map_or(RequestStatus::Denied, |request| request.status);
+                self.manager.request_by_id(id).map_or(RequestStatus::Denied, |request| request.status);
             (status != RequestStatus::Pending || self.alive.try_recv() == Err(TryRecvError::Disconnected))
                 .then(|| status.to_string())
         };

@@ -5,12 +5,11 @@ use std::io::{self, BufReader, BufWriter, Write};
 use std::path::Path;
 use std::time::Duration;
 
-use holdpen_manager::Manager;
+use holdpen_manager::{Exported, Filter, Keep, Manager, Verification, verify_export};
 use holdpen_model::audit::Entry;
 use holdpen_model::sandbox::Status;
 use holdpen_model::text::{command_line, printable, printable_json, show};
 use holdpen_model::{Context, Result};
-use holdpen_store::{Exported, Filter, Keep, Verification, verify_export};
 use serde_json::{Value, json};
 
 use crate::args::{AuditArgs, AuditCommand, AuditFormat, AuditQuery};
@@ -26,7 +25,7 @@ pub fn audit(args: AuditArgs, printer: Printer) -> Result<i32> {
     match args.command {
         None => print_entries(&Manager::open()?, args.query, printer),
         Some(AuditCommand::Key) => {
-            let key = Manager::open()?.store.public_key()?.to_string();
+            let key = Manager::open()?.log_public_key()?.to_string();
             printer.result(&json!({ "publicKey": key }), || key.clone())
         }
         Some(AuditCommand::Verify { file: Some(file), key, .. }) => {
@@ -34,23 +33,23 @@ pub fn audit(args: AuditArgs, printer: Printer) -> Result<i32> {
         }
         Some(AuditCommand::Verify { id, .. }) => {
             let manager = Manager::open()?;
-            report(&manager.store.verify(find(&manager, id)?.as_deref())?, printer)
+            report(&manager.verify_log(find(&manager, id)?.as_deref())?, printer)
         }
         Some(AuditCommand::Prune { id, keep, before }) => {
             let manager = Manager::open()?;
             let keep = before.map_or(Keep::Last(keep.unwrap_or(u64::MAX)), Keep::Since);
             let ids = match find(&manager, id)? {
                 Some(id) => vec![id],
-                None => manager.store.sandboxes(true)?.into_iter().map(|sandbox| sandbox.id).collect(),
+                None => manager.all_sandboxes()?.into_iter().map(|sandbox| sandbox.id).collect(),
             };
-            let pruned: u64 = ids.iter().map(|id| manager.store.prune(id, keep)).sum::<Result<_>>()?;
+            let pruned: u64 = ids.iter().map(|id| manager.prune_log(id, keep)).sum::<Result<_>>()?;
             printer.result(&json!({ "pruned": pruned }), || format!("Removed {pruned} entries"))
         }
     }
 }
 
 fn verify_file(file: &Path, key: Option<String>) -> Result<Verification> {
-    let key = key.map_or_else(|| Manager::open()?.store.public_key(), |key| key.parse())?;
+    let key = key.map_or_else(|| Manager::open()?.log_public_key(), |key| key.parse())?;
     let export = File::open(file).cannot(format_args!("open {}", show(file)))?;
     verify_export(BufReader::new(export), &key)
 }
@@ -88,11 +87,11 @@ fn print_entries(manager: &Manager, query: AuditQuery, printer: Printer) -> Resu
     loop {
         let has_ended = match &sandbox_id {
             Some(id) if follow => {
-                manager.store.sandbox(id)?.status == Status::Destroyed && !manager.is_busy(id)?
+                manager.sandbox_by_id(id)?.status == Status::Destroyed && !manager.is_busy(id)?
             }
             _ => !follow,
         };
-        manager.store.export_entries(&mut filter, |exported| {
+        manager.export_log(&mut filter, |exported| {
             let text = match format {
                 Some(AuditFormat::Jsonl) => json_line(&exported)? + "\n",
                 Some(AuditFormat::Csv) => csv_line(&exported.entry)?,
@@ -110,7 +109,7 @@ fn print_entries(manager: &Manager, query: AuditQuery, printer: Printer) -> Resu
         }
         put("", true)?;
         std::thread::sleep(GLANCE);
-        manager.store.repair_all()?;
+        manager.repair()?;
     }
 }
 

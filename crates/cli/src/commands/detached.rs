@@ -17,7 +17,7 @@ use crate::print::{Printer, table, warn, written};
 const GLANCE: Duration = Duration::from_millis(50);
 
 pub fn ps(manager: &Manager, id: &str, printer: Printer) -> Result<i32> {
-    let commands = manager.store.commands(&manager.find(id)?.id)?;
+    let commands = manager.commands(&manager.find(id)?.id)?;
     printer.result(&commands, || {
         let rows = commands.iter().map(|one| {
             let code = one.exit_code.map(|code| code.to_string()).unwrap_or_default();
@@ -49,15 +49,15 @@ pub fn logs(manager: &Manager, of: &CommandId, follow: bool, printer: Printer) -
     let id = manager.find_usable(&of.id)?.id;
     let mut tails =
         ["out", "tty", "err"].map(|name| Tail::new(manager.home().command_log(&id, of.command, name)));
-    if !manager.store.command(&id, of.command)?.detached {
+    if !manager.command(&id, of.command)?.detached {
         warn("this command was not detached, so its output went to its caller");
     }
     if tails.iter().any(Tail::is_cut) {
         warn("the start of this output is gone; only its last 8 to 16 MiB are kept");
     }
     loop {
-        manager.store.repair_all()?;
-        let status = manager.store.command(&id, of.command)?.status;
+        manager.repair()?;
+        let status = manager.command(&id, of.command)?.status;
         if !printer.json {
             let streams = [stdio::stdout(), stdio::stdout(), stdio::stderr()];
             for (tail, stream) in tails.iter_mut().zip(streams) {

@@ -7,11 +7,10 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use holdpen_manager::{Job, Manager, OneOff, Sandbox, Sources};
+use holdpen_manager::{Job, Manager, OneOff, Sandbox, Sources, StateHome};
 
 use holdpen_model::text::show;
 use holdpen_model::{Context, Result, line};
-use holdpen_store::StateHome;
 use holdpen_supervisor::CommandHandle;
 use serde_json::json;
 

@@ -10,13 +10,13 @@ use serde_json::{Value, json};
 use crate::print::{Printer, table};
 
 pub fn status(manager: &Manager, printer: Printer) -> Result<i32> {
-    let (home, all) = (manager.home(), manager.store.sandboxes(true)?);
+    let (home, all) = (manager.home(), manager.all_sandboxes()?);
     let count = |status| all.iter().filter(|sandbox| !sandbox.one_off && sandbox.status == status).count();
     let facts = json!({
         "version": env!("CARGO_PKG_VERSION"),
         "home": encode(home.root()),
         "database": encode(home.database()),
-        "schemaVersion": manager.store.schema_version()?,
+        "schemaVersion": manager.schema_version()?,
         "active": count(Status::Active),
         "suspended": count(Status::Suspended),
         "destroyed": count(Status::Destroyed),
@@ -34,7 +34,7 @@ pub fn status(manager: &Manager, printer: Printer) -> Result<i32> {
 
 pub fn init_database(manager: &Manager, printer: Printer) -> Result<i32> {
     let path = manager.home().database();
-    let facts = json!({ "database": encode(&path), "schemaVersion": manager.store.schema_version()? });
+    let facts = json!({ "database": encode(&path), "schemaVersion": manager.schema_version()? });
     printer.result(&facts, || format!("The database is ready: {}", show(&path)))
 }
 

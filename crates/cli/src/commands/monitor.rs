@@ -35,7 +35,7 @@ pub fn monitor(manager: &Manager, id: &str, follow: bool, printer: Printer) -> R
             return Ok(0);
         }
         std::thread::sleep(GLANCE);
-        manager.store.repair_all()?;
+        manager.repair()?;
         sandbox = manager.find(&sandbox.id)?;
     }
 }

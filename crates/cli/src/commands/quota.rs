@@ -23,7 +23,7 @@ pub fn quota(manager: &Manager, args: &QuotaCommand, printer: Printer) -> Result
     }
     let (holders, sandbox) = (manager.quota_holders(&id)?, manager.measured(&id)?);
     let (quota, usage) = (sandbox.policy.quota, sandbox.resource_usage);
-    let log_size = manager.store.head(&id)?.map(|head| head.bytes);
+    let log_size = manager.log_size(&id)?;
     printer.result(
         &json!({ "id": id, "quota": quota, "resourceUsage": usage, "quotaHeldBy": holders }),
         || {

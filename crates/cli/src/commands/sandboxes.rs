@@ -69,7 +69,7 @@ pub fn destroy(manager: &Manager, id: &str, printer: Printer) -> Result<i32> {
 }
 
 fn report(manager: &Manager, id: &str, verb: &str, printer: Printer) -> Result<i32> {
-    let sandbox = manager.store.sandbox(id)?;
+    let sandbox = manager.sandbox_by_id(id)?;
     if !printer.json && sandbox.status != Status::Destroyed {
         tell_ports(&sandbox);
     }

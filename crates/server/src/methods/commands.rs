@@ -8,8 +8,9 @@ use holdpen_model::{Error, RawPath, Result};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Call, Named, SUCCESS, Success, params, results};
+use super::call::{Call, Named, SUCCESS, Success};
 use crate::envelope::notification;
+use crate::macros::{params, results};
 
 #[derive(Clone, Copy, PartialEq, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
@@ -165,14 +166,14 @@ pub fn spawn(call: &Call<'_>, mut asked: Execute) -> Result<Running> {
 
 pub fn ps(call: &Call<'_>, Named { session_id }: Named) -> Result<Vec<CommandRecord>> {
     call.service.with_manager(|manager| {
-        manager.store.repair_all()?;
-        manager.store.commands(&manager.find(&session_id)?.id)
+        manager.repair()?;
+        manager.commands(&manager.find(&session_id)?.id)
     })
 }
 
 pub fn logs(call: &Call<'_>, Numbered { session_id, command_id }: Numbered) -> Result<Logs> {
     call.on(&session_id, |manager, Sandbox { id, .. }| {
-        manager.store.command(&id, command_id)?;
+        manager.command(&id, command_id)?;
         let [output, errors] = logs::collect(manager, &id, command_id)?;
         Ok(Logs { stdout: output.text(), stderr: errors.text(), truncated: output.is_cut || errors.is_cut })
     })

@@ -7,7 +7,8 @@ use holdpen_model::{Error, RawPath, Result};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::{Call, SUCCESS, Success, params, results};
+use super::call::{Call, SUCCESS, Success};
+use crate::macros::{params, results};
 
 #[derive(Clone, Copy, PartialEq, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]

@@ -1,11 +1,12 @@
 //! The audit log, and what the monitor makes of it.
 
+use holdpen_manager::{Filter, Keep, Verification};
 use holdpen_model::Result;
 use holdpen_model::audit::{Action, Entry};
 use holdpen_model::time::Timestamp;
-use holdpen_store::{Filter, Keep, Verification};
 
-use super::{Call, Named, Nothing, params, results};
+use super::call::{Call, Named, Nothing};
+use crate::macros::{params, results};
 
 const MOST_ENTRIES: u64 = 10_000;
 
@@ -41,7 +42,7 @@ results! {
 
 pub fn audit(call: &Call<'_>, asked: Audit) -> Result<Vec<Entry>> {
     call.service.with_manager(|manager| {
-        manager.store.entries(Filter {
+        manager.log_entries(Filter {
             sandbox_id: Some(manager.find(&asked.session_id)?.id),
             actions: asked.actions.unwrap_or_default(),
             denied_only: asked.denied == Some(true),
@@ -60,17 +61,17 @@ pub fn monitor(call: &Call<'_>, Named { session_id }: Named) -> Result<holdpen_m
 }
 
 pub fn verify(call: &Call<'_>, Named { session_id }: Named) -> Result<Verification> {
-    call.service.with_manager(|manager| manager.store.verify(Some(&manager.find(&session_id)?.id)))
+    call.service.with_manager(|manager| manager.verify_log(Some(&manager.find(&session_id)?.id)))
 }
 
 pub fn prune(call: &Call<'_>, Prune { session_id, keep }: Prune) -> Result<Pruned> {
     call.service
-        .with_manager(|manager| manager.store.prune(&manager.find(&session_id)?.id, Keep::Last(keep)))
+        .with_manager(|manager| manager.prune_log(&manager.find(&session_id)?.id, Keep::Last(keep)))
         .map(|pruned| Pruned { pruned })
 }
 
 pub fn key(call: &Call<'_>, _: Nothing) -> Result<Key> {
     call.service
-        .with_manager(|manager| manager.store.public_key())
+        .with_manager(|manager| manager.log_public_key())
         .map(|key| Key { public_key: key.to_string() })
 }

@@ -1,108 +1,29 @@
 //! The methods. Each is a function from its params to its result, and the schema comes from those types.
 
+mod call;
 mod commands;
 mod files;
 mod log;
 mod permissions;
 mod snapshots;
+mod subscriptions;
 mod workspaces;
 
-use std::sync::Arc;
-
-use holdpen_manager::{Manager, Request, Sandbox};
+use holdpen_manager::Request;
 use holdpen_model::error::did_you_mean;
-use holdpen_model::{Context, Error, Result};
+use holdpen_model::{Context, Result};
 use schemars::generate::SchemaSettings;
 use schemars::{JsonSchema, SchemaGenerator};
+use serde::Serialize;
 use serde::de::DeserializeOwned;
-use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
+pub use call::Call;
 pub use files::{ReadDir, ReadFile, WriteFile};
-pub use workspaces::Workspace;
 
 use crate::envelope::Fault;
-use crate::news::EVENTS;
-use crate::service::Service;
-use crate::session::Session;
-
-pub struct Call<'a> {
-    pub service: &'a Arc<Service>,
-    pub session: Option<&'a Arc<Session>>,
-}
-
-impl Call<'_> {
-    /// For a sandbox that is not destroyed.
-    fn on<T>(&self, session_id: &str, work: impl FnOnce(&Manager, Sandbox) -> Result<T>) -> Result<T> {
-        self.service.with_manager(|manager| work(manager, manager.find_usable(session_id)?))
-    }
-
-    fn lasting_session(&self, purpose: &str) -> Result<&Arc<Session>> {
-        self.session
-            .ok_or_else(|| Error::invalid(format!("{purpose} needs a connection that lasts; use WebSocket")))
-    }
-}
-
-/// Declares params. A key that is not known is an error, since it may be a rule that was misspelt.
-macro_rules! params {
-    ($($(#[$note:meta])* pub struct $name:ident { $($fields:tt)* })+) => {$(
-        $(#[$note])*
-        #[derive(serde::Deserialize, schemars::JsonSchema)]
-        #[serde(rename_all = "camelCase", deny_unknown_fields)]
-        pub struct $name { $($fields)* }
-    )+};
-}
-
-macro_rules! results {
-    ($($(#[$note:meta])* pub struct $name:ident { $($fields:tt)* })+) => {$(
-        $(#[$note])*
-        #[derive(serde::Serialize, schemars::JsonSchema)]
-        #[serde(rename_all = "camelCase")]
-        pub struct $name { $($fields)* }
-    )+};
-}
-pub(crate) use {params, results};
-
-#[derive(Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
-pub struct Nothing {}
-
-params! {
-    pub struct Named {
-        /// A sandbox's name or id.
-        session_id: String,
-    }
-    pub struct Subscribe {
-        /// By default, all.
-        events: Option<Vec<String>>,
-    }
-}
-
-#[derive(Serialize, JsonSchema)]
-pub struct Success {
-    success: bool,
-}
-
-const SUCCESS: Success = Success { success: true };
-
-fn subscribe(call: &Call<'_>, Subscribe { events }: Subscribe) -> Result<Success> {
-    let events = events.unwrap_or_else(|| EVENTS.map(String::from).to_vec());
-    if let Some(unknown) = events.iter().find(|event| !EVENTS.contains(&event.as_str())) {
-        return Err(Error::invalid(format!(
-            "there is no notification `{unknown}`; choose from {}",
-            EVENTS.join(", ")
-        )));
-    }
-    let session = call.lasting_session("a subscription")?;
-    call.service.follow_log()?;
-    call.service.tell_news();
-    *session.events.lock() = events;
-    Ok(SUCCESS)
-}
-
-fn unsubscribe(call: &Call<'_>, _: Nothing) -> Result<Success> {
-    subscribe(call, Subscribe { events: Some(Vec::new()) })
-}
+use crate::events::{self, EVENTS};
+use crate::workspace::Workspace;
 
 type Method<P, R> = fn(&Call<'_>, P) -> Result<R>;
 
@@ -122,7 +43,7 @@ fn run<P: DeserializeOwned, R: Serialize>(
         .map_err(|error| Fault::params(format!("bad params: {error}")))?;
     let outcome = method(call, params);
     // So a client hears of what its call did before the call returns.
-    call.service.tell_news();
+    events::announce_new(call.service);
     Ok(serde_json::to_string(&outcome?).cannot("write JSON")?)
 }
 
@@ -195,8 +116,8 @@ methods! {
     "sandbox:verifyAudit" => log::verify,
     "sandbox:pruneAudit" => log::prune,
     "sandbox:auditKey" => log::key,
-    "sandbox:subscribe" => subscribe,
-    "sandbox:unsubscribe" => unsubscribe,
+    "sandbox:subscribe" => subscriptions::subscribe,
+    "sandbox:unsubscribe" => subscriptions::unsubscribe,
 }
 
 pub fn schema() -> Value {

@@ -6,7 +6,8 @@ use holdpen_model::{Context, Error, ErrorCode, Result};
 use schemars::JsonSchema;
 use serde::Serialize;
 
-use super::{Call, SUCCESS, Success, params, results};
+use super::call::{Call, SUCCESS, Success};
+use crate::macros::{params, results};
 
 params! {
     pub struct Why {
@@ -120,7 +121,7 @@ pub fn request(call: &Call<'_>, Ask { session_id, kind, target, reason, wait }: 
 
 pub fn pending(call: &Call<'_>, Pending { session_id }: Pending) -> Result<Vec<Request>> {
     call.service.with_manager(|manager| {
-        manager.store.repair_all()?;
+        manager.repair()?;
         let id = session_id.map(|word| manager.find(&word).map(|sandbox| sandbox.id)).transpose()?;
         manager.pending(id.as_deref())
     })

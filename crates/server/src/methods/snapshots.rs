@@ -3,7 +3,8 @@
 use holdpen_manager::{Difference, Snapshot, Undo, Undone};
 use holdpen_model::{RawPath, Result};
 
-use super::{Call, Named, params};
+use super::call::{Call, Named};
+use crate::macros::params;
 
 params! {
     pub struct Diff {

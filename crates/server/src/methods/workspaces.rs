@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use holdpen_manager::{Change, Sandbox, Sources, Status, Usage, WorkspaceFolders, doctor};
+use holdpen_manager::{Change, Sandbox, Sources, Status, Usage, doctor};
 use holdpen_model::policy::{
     Ask, Holder, Layer, PermissionsLayer, Profile, Quota, QuotaKind, QuotaLayer, switch_or_types,
 };
@@ -13,7 +13,10 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::{Call, Named, Nothing, params, results};
+use super::call::{Call, Named, Nothing};
+use crate::events;
+use crate::macros::{params, results};
+use crate::workspace::Workspace;
 
 const WEEK: Duration = Duration::from_secs(7 * 24 * 3600);
 
@@ -33,17 +36,17 @@ params! {
         #[serde(rename = "platform")]
         _platform: Option<Platform>,
         /// The backend: `native`, `docker`, `kubernetes`, `firejail`, `wsl` or `none`.
-sandbox_type: Option<String>,
-/// `auto`, `namespaces` or `landlock`.
-isolation: Option<String>,
-/// For `docker` and `kubernetes`.
+        sandbox_type: Option<String>,
+        /// `auto`, `namespaces` or `landlock`.
+        isolation: Option<String>,
+        /// For `docker` and `kubernetes`.
         image: Option<String>,
         /// For `kubernetes`, as are the next two.
         namespace: Option<String>,
         storage_class: Option<String>,
         runtime_class_name: Option<String>,
-/// For `wsl`.
-distribution: Option<String>,
+        /// For `wsl`.
+        distribution: Option<String>,
         /// Such as `2g`.
         memory_limit: Option<String>,
         disk_quota: Option<String>,
@@ -87,17 +90,6 @@ distribution: Option<String>,
 }
 
 results! {
-    pub struct Workspace {
-        #[serde(flatten)]
-        sandbox: Sandbox,
-        session_id: String,
-        sandbox_type: &'static str,
-/// Of the backend `docker`, from `sandbox:create` and `sandbox:info`.
-#[serde(skip_serializing_if = "Option::is_none")]
-container_id: Option<String>,
-        #[serde(flatten)]
-        folders: WorkspaceFolders,
-    }
     pub struct Destroyed {
         success: bool,
         freed_space: String,
@@ -125,21 +117,6 @@ container_id: Option<String>,
         quota: Quota,
         resource_usage: Usage,
         quota_held_by: BTreeMap<QuotaKind, Holder>,
-    }
-}
-
-impl Workspace {
-    fn detailed(manager: &holdpen_manager::Manager, sandbox: Sandbox) -> Self {
-        Self { container_id: manager.container_id(&sandbox), ..Self::new(sandbox) }
-    }
-    pub fn new(sandbox: Sandbox) -> Self {
-        Self {
-            session_id: sandbox.name.clone(),
-            sandbox_type: sandbox.backend().word(),
-            container_id: None,
-            folders: WorkspaceFolders::of(&sandbox.root_path),
-            sandbox,
-        }
     }
 }
 
@@ -197,7 +174,7 @@ pub fn create(call: &Call<'_>, asked: Create) -> Result<Workspace> {
 
 pub fn destroy(call: &Call<'_>, Destroy { session_id, force }: Destroy) -> Result<Destroyed> {
     call.on(&session_id, |manager, sandbox| {
-        manager.store.repair_all()?;
+        manager.repair()?;
         if force != Some(true) && manager.is_busy(&sandbox.id)? {
             return Err(Error::new(
                 ErrorCode::CleanupFailed,
@@ -214,7 +191,7 @@ pub fn destroy(call: &Call<'_>, Destroy { session_id, force }: Destroy) -> Resul
 
 fn current(call: &Call<'_>, all: bool) -> Result<Vec<Sandbox>> {
     call.service.with_manager(|manager| {
-        manager.store.repair_all()?;
+        manager.repair()?;
         let mut sandboxes = manager.list_measured(all)?;
         sandboxes.retain(|sandbox| all || sandbox.status != Status::Destroyed);
         Ok(sandboxes)
@@ -236,7 +213,7 @@ pub fn info(call: &Call<'_>, Named { session_id }: Named) -> Result<Option<Works
 
 pub fn cleanup(call: &Call<'_>, Cleanup { all }: Cleanup) -> Result<Cleaned> {
     let done = call.service.with_manager(|manager| {
-        manager.store.repair_all()?;
+        manager.repair()?;
         manager.cleanup(if all == Some(true) { Duration::ZERO } else { WEEK })
     })?;
     let cleaned = Cleaned {
@@ -245,7 +222,7 @@ pub fn cleanup(call: &Call<'_>, Cleanup { all }: Cleanup) -> Result<Cleaned> {
         freed_bytes: done.freed_bytes,
         errors: done.errors,
     };
-    call.service.tell_news();
+    events::announce_new(call.service);
     call.service.announce("cleanup:complete", &cleaned, None);
     Ok(cleaned)
 }
@@ -268,7 +245,7 @@ pub fn status(call: &Call<'_>, _: Nothing) -> Result<State> {
 
 pub fn stop(call: &Call<'_>, Named { session_id }: Named) -> Result<Workspace> {
     call.on(&session_id, |manager, Sandbox { id, .. }| {
-        manager.stop(&id).and_then(|()| manager.store.sandbox(&id))
+        manager.stop(&id).and_then(|()| manager.sandbox_by_id(&id))
     })
     .map(Workspace::new)
 }

@@ -8,10 +8,10 @@ use holdpen_model::Result;
 use holdpen_model::audit::Entry;
 use serde_json::{Value, json};
 
-use crate::methods::Workspace;
 use crate::service::Service;
+use crate::workspace::Workspace;
 
-const GLANCE: Duration = Duration::from_millis(25);
+const POLL_INTERVAL: Duration = Duration::from_millis(25);
 
 pub const EVENTS: [&str; 10] = [
     "workspace:created",
@@ -26,45 +26,44 @@ pub const EVENTS: [&str; 10] = [
     "monitor:alert",
 ];
 
-impl Service {
-    /// Follows the log from now on, unless it does already.
-    pub fn follow_log(self: &Arc<Self>) -> Result<()> {
-        let mut seen = self.seen.lock();
-        if seen.is_none() {
-            *seen = Some(self.with_manager(|manager| manager.store.newest_entry_id())?);
-            let service = Arc::clone(self);
-            crate::spawn(move || {
-                loop {
-                    std::thread::sleep(GLANCE);
-                    service.tell_news();
-                }
-            })?;
+/// Follows the log from now on, unless it does already.
+pub fn follow_log(service: &Arc<Service>) -> Result<()> {
+    let mut seen = service.seen.lock();
+    if seen.is_none() {
+        *seen = Some(service.with_manager(|manager| manager.newest_entry_id())?);
+        let service = Arc::clone(service);
+        crate::threads::spawn(move || {
+            loop {
+                std::thread::sleep(POLL_INTERVAL);
+                announce_new(&service);
+            }
+        })?;
+    }
+    Ok(())
+}
+
+/// Notifies subscribers of the entries since the last call.
+pub fn announce_new(service: &Service) {
+    let Some(seen) = &mut *service.seen.lock() else { return };
+    // After a failure, the same entries are read next time.
+    let _ = service.with_manager(|manager| {
+        for entry in manager.events_since(seen)? {
+            if let Some((event, params)) = translate(manager, &entry) {
+                service.announce(event, &params, None);
+            }
         }
         Ok(())
-    }
-
-    pub fn tell_news(&self) {
-        let Some(seen) = &mut *self.seen.lock() else { return };
-        // After a failure, the same entries are read next time.
-        let _ = self.with_manager(|manager| {
-            for entry in manager.store.news(seen)? {
-                if let Some((event, params)) = translate(manager, &entry) {
-                    self.announce(event, &params, None);
-                }
-            }
-            Ok(())
-        });
-    }
+    });
 }
 
 fn translate(manager: &Manager, entry: &Entry) -> Option<(&'static str, Value)> {
-    let sandbox = manager.store.sandbox(&entry.sandbox_id).ok().filter(|sandbox| manager.sees(sandbox))?;
+    let sandbox = manager.sandbox_by_id(&entry.sandbox_id).ok().filter(|sandbox| manager.sees(sandbox))?;
     let mut details: Value = serde_json::from_str(entry.details.get()).ok()?;
     Some(match entry.action.as_str() {
         "create" => ("workspace:created", json!(Workspace::new(sandbox))),
         "destroy" => ("workspace:destroyed", json!(Workspace::new(sandbox))),
         "approval" => {
-            let mut request = manager.store.request(details["requestId"].as_str()?).ok()?;
+            let mut request = manager.request_by_id(details["requestId"].as_str()?).ok()?;
             request.status = details["status"].as_str()?.parse().ok()?;
             let event = match request.status {
                 RequestStatus::Pending => "permission:requested",

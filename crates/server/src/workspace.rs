@@ -1,0 +1,35 @@
+//! A sandbox as results and notifications show it.
+
+use holdpen_manager::{Manager, Sandbox, WorkspaceFolders};
+
+use crate::macros::results;
+
+results! {
+    pub struct Workspace {
+        #[serde(flatten)]
+        sandbox: Sandbox,
+        session_id: String,
+        sandbox_type: &'static str,
+        /// Of the backend `docker`, from `sandbox:create` and `sandbox:info`.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        container_id: Option<String>,
+        #[serde(flatten)]
+        folders: WorkspaceFolders,
+    }
+}
+
+impl Workspace {
+    pub fn detailed(manager: &Manager, sandbox: Sandbox) -> Self {
+        Self { container_id: manager.container_id(&sandbox), ..Self::new(sandbox) }
+    }
+
+    pub fn new(sandbox: Sandbox) -> Self {
+        Self {
+            session_id: sandbox.name.clone(),
+            sandbox_type: sandbox.backend().word(),
+            container_id: None,
+            folders: WorkspaceFolders::of(&sandbox.root_path),
+            sandbox,
+        }
+    }
+}
