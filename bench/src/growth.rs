@@ -6,7 +6,7 @@ use anyhow::Result;
 use serde_json::json;
 
 use crate::scene::{Scene, median};
-use crate::server::Server;
+use crate::server::RpcServer;
 
 /// Makes a scene of this size, and returns the words of holdpen that are measured in it.
 type SetUp = fn(&Scene, usize) -> Result<&'static str>;
@@ -56,7 +56,7 @@ fn files(scene: &Scene, count: usize) -> Result<&'static str> {
 }
 
 fn sandboxes(scene: &Scene, count: usize) -> Result<()> {
-    let mut server = Server::start(scene, "")?;
+    let mut server = RpcServer::start(scene, "")?;
     (0..count).try_for_each(|number| {
         server.call_all("create", [json!({ "sessionId": number.to_string() })]).map(drop)
     })?;

@@ -64,11 +64,11 @@ fn copy_sources(project: &Path) -> Result<usize> {
     while let Some(path) = waiting.pop().filter(|_| files < FILES) {
         let copy = project.join(path.strip_prefix("/")?);
         match path.symlink_metadata() {
-            Ok(facts) if facts.is_dir() && !path.ends_with("__pycache__") => {
+            Ok(metadata) if metadata.is_dir() && !path.ends_with("__pycache__") => {
                 fs::create_dir_all(copy)?;
                 waiting.extend(fs::read_dir(path)?.flatten().map(|entry| entry.path()));
             }
-            Ok(facts) if facts.is_file() => files += fs::copy(path, copy).map(|_| 1)?,
+            Ok(metadata) if metadata.is_file() => files += fs::copy(path, copy).map(|_| 1)?,
             _ => {}
         }
     }

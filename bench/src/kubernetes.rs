@@ -6,7 +6,7 @@ use anyhow::{Context, Result};
 use serde_json::{Value, json};
 
 use crate::scene::{Scene, median};
-use crate::server::{Server, many, milliseconds};
+use crate::server::{RpcServer, many, milliseconds};
 
 const STARTS: usize = 5;
 const ROUNDS: usize = 100;
@@ -34,7 +34,7 @@ pub fn measure(scene: &Scene) -> Result<()> {
         println!("  {name:28}{:9.0} ms", median((0..STARTS).map(once).collect::<Result<_>>()?));
     }
     warm(scene)?;
-    let mut server = Server::start(scene, &format!("{PLACE} {from_an_image}"))?;
+    let mut server = RpcServer::start(scene, &format!("{PLACE} {from_an_image}"))?;
     let measured = many(scene, &mut server, AT_ONCE).and_then(|()| {
         server.call_all("destroy", (0..AT_ONCE).map(|number| json!({ "sessionId": number.to_string() })))
     });

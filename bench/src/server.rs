@@ -11,12 +11,12 @@ use crate::scene::{Scene, proportional_memory, supervisors};
 
 const COMMANDS_EACH: usize = 10;
 
-pub struct Server {
+pub struct RpcServer {
     pub process: Child,
     replies: Lines<BufReader<ChildStdout>>,
 }
 
-impl Server {
+impl RpcServer {
     pub fn start(scene: &Scene, flags: &str) -> Result<Self> {
         let mut command = scene.command(&format!("holdpen serve --stdio {flags}"), &[]);
         let mut process = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn()?;
@@ -60,13 +60,13 @@ pub fn milliseconds<T>(work: impl FnOnce() -> Result<T>) -> Result<f64> {
 pub fn measure(scene: &Scene) -> Result<()> {
     [10, 100, 500].into_iter().try_for_each(|count| {
         let own = Scene::new(&scene.holdpen)?;
-        let mut server = Server::start(&own, "")?;
+        let mut server = RpcServer::start(&own, "")?;
         let measured = many(&own, &mut server, count);
         server.finish().and(measured)
     })
 }
 
-pub fn many(scene: &Scene, server: &mut Server, count: usize) -> Result<()> {
+pub fn many(scene: &Scene, server: &mut RpcServer, count: usize) -> Result<()> {
     let each = |params: Value| {
         (0..count).map(move |number| {
             let mut params = params.clone();
@@ -75,7 +75,7 @@ pub fn many(scene: &Scene, server: &mut Server, count: usize) -> Result<()> {
         })
     };
     let work = json!({ "command": "sh", "args": ["-c", "echo $HOLDPEN_SANDBOX >>notes && tail -n1 notes"] });
-    let round = |server: &mut Server| {
+    let round = |server: &mut RpcServer| {
         let results = server.call_all("execute", each(work.clone()))?;
         ensure!(results.iter().all(|one| one["stdout"].as_str().map(str::trim) == one["sandboxId"].as_str()));
         Ok(())

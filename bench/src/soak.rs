@@ -8,7 +8,7 @@ use anyhow::{Result, ensure};
 use serde_json::{Value, json};
 
 use crate::scene::{Scene, proportional_memory, supervisors};
-use crate::server::Server;
+use crate::server::RpcServer;
 
 const RUNS: usize = 10_000;
 const SANDBOXES: usize = 200;
@@ -83,7 +83,7 @@ fn runs(scene: &Scene) -> Result<()> {
 }
 
 fn live(scene: &Scene) -> Result<()> {
-    let mut server = Server::start(scene, "")?;
+    let mut server = RpcServer::start(scene, "")?;
     let each = |params: &dyn Fn(usize) -> Value| {
         let named = |number: usize| {
             let mut params = params(number);

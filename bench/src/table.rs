@@ -4,7 +4,7 @@ use anyhow::Result;
 use serde_json::json;
 
 use crate::scene::{Scene, median};
-use crate::server::{Server, memory_of_each, milliseconds};
+use crate::server::{RpcServer, memory_of_each, milliseconds};
 use crate::{jobs, scene};
 
 const SIDES: [(&str, &str); 6] = [
@@ -61,7 +61,7 @@ pub fn measure_monitor(scene: &Scene) -> Result<()> {
 }
 
 fn warm(scene: &Scene) -> Result<()> {
-    let mut server = Server::start(scene, "")?;
+    let mut server = RpcServer::start(scene, "")?;
     server.call_all("create", [json!({ "sessionId": "one", "temporary": true })])?;
     let (mut bare, mut inside) = (Vec::new(), Vec::new());
     for _ in 0..500 {

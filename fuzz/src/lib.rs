@@ -7,8 +7,8 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::str::FromStr;
 
-use holdpen_backends::errand::{End, Errand, Runner, Unpacked};
-use holdpen_backends::wire::messages::{Order, Report};
+use holdpen_backends::file_ops::{End, FileOperation, Runner, Unpacked};
+use holdpen_backends::wire::messages::{EngineRequest, Report};
 use holdpen_backends::wire::{Side, Wire};
 use holdpen_engine::proc_text::{self, Stat};
 use holdpen_model::command::Proxies;
@@ -81,8 +81,10 @@ pub fn settings(bytes: &[u8]) {
             .and_then(|()| std::fs::write(file, bytes))
             .expect("a file");
     }
-    let user =
-        holdpen_manager::Surroundings::without_variables(Folders { home: home.path().into(), ..folders() });
+    let user = holdpen_manager::HostEnvironment::without_variables(Folders {
+        home: home.path().into(),
+        ..folders()
+    });
     for profile in
         ["npm", "pypi", "crates", "go", "own"].into_iter().filter_map(|name| user.profile(name).ok())
     {
@@ -152,19 +154,19 @@ pub fn traffic(bytes: &[u8]) {
 pub fn wire(bytes: &[u8]) {
     for side in [Side::Supervisor, Side::Engine] {
         let wire = Wire::new(std::io::sink(), side);
-        let (lane, call) = (wire.open_lane(), wire.begin(&Order::Beat));
+        let (stream, call) = (wire.open_stream(), wire.begin(&EngineRequest::Beat));
         match side {
             Side::Supervisor => wire.listen(bytes, |_, _: (u64, Report)| {}),
-            Side::Engine => wire.listen(bytes, |_, _: Order| {}),
+            Side::Engine => wire.listen(bytes, |_, _: EngineRequest| {}),
         }
         // Whoever waits is let go.
-        let _ = (lane.drain_into(std::io::sink()), call.wait::<bool>());
+        let _ = (stream.drain_into(std::io::sink()), call.wait::<bool>());
         assert!(!wire.is_open());
     }
     let _ = (
-        serde_json::from_slice::<Order>(bytes),
+        serde_json::from_slice::<EngineRequest>(bytes),
         serde_json::from_slice::<Report>(bytes),
-        serde_json::from_slice::<Errand>(bytes),
+        serde_json::from_slice::<FileOperation>(bytes),
     );
 }
 
@@ -172,7 +174,7 @@ pub fn wire(bytes: &[u8]) {
 pub fn transfer(mut bytes: &[u8]) {
     let top = tempfile::tempdir().expect("a folder");
     std::fs::create_dir(top.path().join("beside")).expect("a folder");
-    let unpack = Errand::Unpack {
+    let unpack = FileOperation::Unpack {
         destination: End { root: None, path: RawPath(top.path().join("copy")) },
         name: None,
     };

@@ -1,4 +1,4 @@
-//! What brings an engine to life elsewhere: a program of the host whose standard streams lead to it.
+//! Starts an engine elsewhere through a program of the host, such as `docker`, whose standard streams lead to it.
 
 use std::env::consts::EXE_SUFFIX;
 use std::ffi::{OsStr, OsString};
@@ -41,8 +41,9 @@ pub trait Launcher: Send + Sync {
     fn part(&self) {}
 }
 
-/// A container's own limit kills the engine too, after which nobody can name the cause. So it lies well above ours.
-pub fn memory_backstop(limit: u64) -> u64 {
+/// The limit to give a container whose sandbox has this quota. Reaching it kills the engine too, and then nobody
+/// can report the cause, so it lies well above the quota.
+pub fn container_memory_limit(limit: u64) -> u64 {
     limit.saturating_mul(2).clamp(256 * MIB, 1 << 49) + GIB
 }
 

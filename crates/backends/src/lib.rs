@@ -4,7 +4,7 @@
 #[cfg(target_os = "linux")]
 pub mod agent;
 mod docker;
-pub mod errand;
+pub mod file_ops;
 mod firejail;
 mod kubernetes;
 mod launcher;
@@ -18,14 +18,14 @@ use std::sync::OnceLock;
 
 use holdpen_engine::Init;
 use holdpen_model::Result;
-use holdpen_model::backend::{Backend, Isolation, Placement};
+use holdpen_model::backend::{Backend, Isolation, Placement, WorkspaceKind};
 use holdpen_model::command::Invocation;
 use holdpen_model::link::{Engine, Launch, Setup};
 use holdpen_model::policy::{Defaults, Policy, QuotaKind};
 use holdpen_model::sandbox::{Sandbox, SandboxPaths, Status};
 
 use docker::Docker;
-use errand::Runner;
+use file_ops::Runner;
 pub use kubernetes::{Wanted, no_snapshots, sweep};
 use launcher::Launcher;
 pub use launcher::Tool;
@@ -114,7 +114,7 @@ impl Place<'_> {
                 .and_then(|()| furnish(&Runner::Here));
         };
         let mut runner = Runner::Here;
-        if self.sandbox.backend().is_afar() {
+        if self.sandbox.backend().workspace_kind() == WorkspaceKind::Pod {
             kubernetes::Pod::new(self)?.make_claim()?;
             runner = Runner::Engine(Box::new(|| Ok((engine.open_file_channel()?.into(), Box::new(())))));
         }
@@ -159,12 +159,16 @@ pub fn settle(policy: &mut Policy) -> Result<()> {
 
 /// Refuses the rules that its backend cannot have.
 pub fn check_rules(policy: &Policy) -> Result<()> {
-    if policy.settings.placement.backend.is_afar() { kubernetes::check_rules(policy) } else { Ok(()) }
+    if policy.settings.placement.backend.workspace_kind() == WorkspaceKind::Pod {
+        kubernetes::check_rules(policy)
+    } else {
+        Ok(())
+    }
 }
 
 /// Whether or not it runs now.
 pub fn pod_name(sandbox: &Sandbox) -> Option<String> {
-    sandbox.backend().is_afar().then(|| kubernetes::pod_name(&sandbox.id))
+    (sandbox.backend().workspace_kind() == WorkspaceKind::Pod).then(|| kubernetes::pod_name(&sandbox.id))
 }
 
 fn docker_of(sandbox: &Sandbox) -> Result<Option<Docker>> {
@@ -178,7 +182,7 @@ pub fn container_id(sandbox: &Sandbox) -> Option<String> {
 
 /// Removes the sandbox's container or pod, if it has one, and the claim of a destroyed one.
 pub fn release(sandbox: &Sandbox) -> Result<()> {
-    if sandbox.backend().is_afar() {
+    if sandbox.backend().workspace_kind() == WorkspaceKind::Pod {
         return kubernetes::release(sandbox, sandbox.status != Status::Destroyed);
     }
     docker_of(sandbox)?.map_or(Ok(()), |docker| docker.remove(&sandbox.id))

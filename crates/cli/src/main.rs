@@ -12,7 +12,7 @@ use holdpen_backends::agent;
 use holdpen_manager::daemon;
 use holdpen_model::command::FAILED_BY_HOLDPEN;
 
-use args::{Cli, Command};
+use args::{Cli, CliCommand};
 use print::Printer;
 
 fn main() {
@@ -34,7 +34,8 @@ fn main() {
     }
     let Cli { json, command } = Cli::read(words);
     // These two leave the low statuses to their command.
-    let passes_status = !json && matches!(command, Command::Run(_) | Command::Exec(_) | Command::Wait(_));
+    let passes_status =
+        !json && matches!(command, CliCommand::Run(_) | CliCommand::Exec(_) | CliCommand::Wait(_));
     let printer = Printer { json };
     let status = commands::dispatch(command, printer).unwrap_or_else(|error| {
         printer.failure(&error);

@@ -57,7 +57,7 @@ impl Manager {
             ["points", "links", "packages"]
                 .iter()
                 .for_each(|note| drop(std::fs::remove_file(folder.with_extension(note))));
-            // A `destroy` may have failed for want of its daemon.
+            // A `destroy` may have failed because its daemon was down.
             let owner = folder.file_name().and_then(|id| self.store.sandbox(&id.to_string_lossy()).ok());
             if let Some(Err(error)) = owner.as_ref().map(holdpen_backends::release) {
                 cleaned.errors.push(error.message);
@@ -68,7 +68,7 @@ impl Manager {
                 Err(cause) => cleaned.errors.push(format!("cannot remove {}: {cause}", show(&folder))),
             }
         }
-        self.remove_strays(&mut cleaned);
+        self.sweep_backends(&mut cleaned);
         let is_needed = |id: &str| match self.store.sandbox(id) {
             Ok(sandbox) => sandbox.one_off || sandbox.status != Status::Destroyed,
             Err(error) => error.code != ErrorCode::WorkspaceNotFound,
@@ -82,7 +82,7 @@ impl Manager {
     }
 
     /// The pods and claims that no sandbox needs, and whatever a killed `create` has left.
-    fn remove_strays(&self, cleaned: &mut Cleaned) {
+    fn sweep_backends(&self, cleaned: &mut Cleaned) {
         let (home, abandoned) = (self.home(), Making::abandoned(self.home()));
         let is_unknown =
             |id: &str| self.store.sandbox(id).is_err_and(|error| error.code == ErrorCode::WorkspaceNotFound);
@@ -119,7 +119,7 @@ impl Manager {
         let is_old = |folder: &PathBuf| {
             folder
                 .metadata()
-                .and_then(|facts| facts.modified())
+                .and_then(|metadata| metadata.modified())
                 .is_ok_and(|time| Timestamp::from(time) <= cutoff && folder.is_dir())
         };
 

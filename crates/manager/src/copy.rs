@@ -3,7 +3,7 @@
 use std::io::{self, BufReader, BufWriter, ErrorKind};
 use std::path::Path;
 
-use holdpen_backends::errand::{End, Errand, Runner, Unpacked};
+use holdpen_backends::file_ops::{End, FileOperation, Runner, Unpacked};
 use holdpen_model::audit::{Action, Draft};
 use holdpen_model::sandbox::Sandbox;
 use holdpen_model::text::{encode, show};
@@ -88,10 +88,14 @@ pub(crate) fn transfer(
         if direction == Direction::In { (outside, inside) } else { (inside, outside) };
     let ((input, output), is_whole) = (io::pipe().cannot("make a pipe")?, name.is_some());
     let pack = move |by: &Runner<'_>| {
-        by.run_with::<()>(Errand::Pack { source, is_whole }, &mut io::empty(), &mut BufWriter::new(output))
+        by.run_with::<()>(
+            FileOperation::Pack { source, is_whole },
+            &mut io::empty(),
+            &mut BufWriter::new(output),
+        )
     };
     let unpack = move |by: &Runner<'_>| {
-        by.run_with(Errand::Unpack { destination, name }, &mut BufReader::new(input), &mut io::sink())
+        by.run_with(FileOperation::Unpack { destination, name }, &mut BufReader::new(input), &mut io::sink())
     };
     let (packed, unpacked) = match direction {
         Direction::In => beside(pack, || unpack(runner))?,

@@ -3,6 +3,7 @@
 use std::process::{Command, Stdio};
 use std::sync::Arc;
 
+use holdpen_model::backend::WorkspaceKind;
 use holdpen_model::command::SANDBOX_VARIABLE;
 use holdpen_model::{Context, Error, ErrorCode, Result};
 use holdpen_store::{Lease, StateHome, Store};
@@ -27,25 +28,26 @@ pub(crate) fn program() -> Result<std::path::PathBuf> {
         return host::own_program().cannot("find holdpen's own file");
     }
     let name = std::env::var_os("HOLDPEN_BIN").unwrap_or_else(|| "holdpen".into());
-    let found = crate::Surroundings::of_this_process()?.find_program(&name);
+    let found = crate::HostEnvironment::of_this_process()?.find_program(&name);
     found.ok_or_else(|| {
         Error::unavailable("`holdpen` is not on PATH; install it, or set HOLDPEN_BIN to its path")
     })
 }
 
 /// holdpen's file, and the path by which it was started, which may be a link.
-pub(crate) fn names_of_program(surroundings: &crate::Surroundings) -> Vec<std::path::PathBuf> {
+pub(crate) fn names_of_program(host_env: &crate::HostEnvironment) -> Vec<std::path::PathBuf> {
     if IS_HOLDPEN.get().is_none() {
         return program().into_iter().collect();
     }
-    let started_as = std::env::args_os().next().and_then(|name| surroundings.find_program(&name));
+    let started_as = std::env::args_os().next().and_then(|name| host_env.find_program(&name));
     std::env::current_exe().into_iter().chain(started_as).collect()
 }
 
 /// Returns once it answers, or with `false` if another process holds the sandbox.
 pub(crate) fn spawn(home: &StateHome, sandbox: &crate::Sandbox) -> Result<bool> {
     // A cluster's login may need any variable, and no command of a pod runs on this machine.
-    let for_kubectl = std::env::vars_os().filter(|_| sandbox.backend().is_afar());
+    let for_kubectl =
+        std::env::vars_os().filter(|_| sandbox.backend().workspace_kind() == WorkspaceKind::Pod);
     let started = child::keep_apart(&mut Command::new(program()?))
         .args([WORD, &sandbox.id])
         .env_clear()

@@ -4,7 +4,7 @@
 use std::io;
 use std::path::{Path, PathBuf};
 
-use holdpen_backends::errand::{Errand, Listed};
+use holdpen_backends::file_ops::{FileOperation, Listed};
 use holdpen_model::audit::{Action, Draft};
 use holdpen_model::policy::QuotaKind;
 use holdpen_model::request::RequestStatus;
@@ -48,14 +48,14 @@ impl Manager {
     pub fn read_file(&self, sandbox: &Sandbox, within: Within, path: &Path) -> Result<Vec<u8>> {
         let real = self.clear(sandbox, within, Access::Read, path, "readFile")?;
         let mut bytes = Vec::new();
-        let read = self.runner(sandbox).run_with(Errand::Read(real), &mut io::empty(), &mut bytes)?;
-        read.map(|()| bytes).map_err(|cause| trouble(ErrorCode::FileNotFound, "read", path, &cause))
+        let read = self.runner(sandbox).run_with(FileOperation::Read(real), &mut io::empty(), &mut bytes)?;
+        read.map(|()| bytes).map_err(|cause| file_error(ErrorCode::FileNotFound, "read", path, &cause))
     }
 
     /// By name.
     pub fn read_dir(&self, sandbox: &Sandbox, within: Within, path: &Path) -> Result<Vec<FileInfo>> {
         let real = self.clear(sandbox, within, Access::Read, path, "readDir")?;
-        let listed = self.runner(sandbox).run::<Vec<Listed>>(Errand::List(real))?;
+        let listed = self.runner(sandbox).run::<Vec<Listed>>(FileOperation::List(real))?;
         let info = |Listed { name, is_folder, size, modified_at }| FileInfo {
             name,
             is_directory: is_folder,
@@ -63,7 +63,7 @@ impl Manager {
             modified_at: modified_at.into(),
         };
         Ok(listed
-            .map_err(|cause| trouble(ErrorCode::FileNotFound, "list", path, &cause))?
+            .map_err(|cause| file_error(ErrorCode::FileNotFound, "list", path, &cause))?
             .into_iter()
             .map(info)
             .collect())
@@ -76,7 +76,7 @@ impl Manager {
         // It may have waited for an approval meanwhile.
         self.store.sandbox(&sandbox.id)?.check_active()?;
         let runner = self.runner(sandbox);
-        let old: u64 = runner.run(Errand::Length(real.clone()))?.unwrap_or(0);
+        let old: u64 = runner.run(FileOperation::Length(real.clone()))?.unwrap_or(0);
         let used = (sandbox.resource_usage.storage + bytes.len() as u64).saturating_sub(old);
         if let Some(limit) = sandbox
             .policy
@@ -90,25 +90,26 @@ impl Manager {
             })?;
             return Err(Error::new(ErrorCode::QuotaExceeded, QuotaKind::Storage.breach(limit, used)));
         }
-        let replace = Errand::Replace { path: real, length: bytes.len() as u64, mode: 0o644 };
+        let replace = FileOperation::Replace { path: real, length: bytes.len() as u64, mode: 0o644 };
         let growth = runner
             .run_with(replace, &mut &*bytes, &mut io::sink())?
-            .map_err(|cause| trouble(ErrorCode::FileWriteFailed, "write", path, &cause))?;
+            .map_err(|cause| file_error(ErrorCode::FileWriteFailed, "write", path, &cause))?;
         self.charge_storage(&sandbox.id, growth)
     }
 
     /// A folder of the workspace for a command to start in. It is made if it is missing.
     pub fn working_folder(&self, sandbox: &Sandbox, path: &Path) -> Result<PathBuf> {
         let (runner, question) = (self.runner(sandbox), self.question(sandbox, Access::Write, path));
-        let found: Result<Option<RawPath>> = runner.run(Errand::FindFolder(question))?.unwrap_or(Ok(None));
+        let found: Result<Option<RawPath>> =
+            runner.run(FileOperation::FindFolder(question))?.unwrap_or(Ok(None));
         if let Some(real) = found?.filter(|real| real.starts_with(&sandbox.root_path)) {
             return Ok(real.0);
         }
         let real = self.clear(sandbox, Within::Workspace, Access::Write, path, "mkdir")?;
         runner
-            .run(Errand::MakeFolder(real.clone()))?
+            .run(FileOperation::MakeFolder(real.clone()))?
             .map(|()| real.0)
-            .map_err(|cause| trouble(ErrorCode::FileWriteFailed, "make", path, &cause))
+            .map_err(|cause| file_error(ErrorCode::FileWriteFailed, "make", path, &cause))
     }
 
     /// Judges and logs the operation, and returns the resolved path. Under `ask` it waits for an answer.
@@ -175,6 +176,6 @@ impl Manager {
     }
 }
 
-fn trouble(code: ErrorCode, verb: &str, path: &Path, cause: &io::Error) -> Error {
+fn file_error(code: ErrorCode, verb: &str, path: &Path, cause: &io::Error) -> Error {
     Error::new(code, format!("cannot {verb} {}: {cause}", show(path)))
 }

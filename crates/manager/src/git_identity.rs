@@ -5,9 +5,10 @@ use std::io::{self, Write};
 use std::path::Path;
 
 use globset::GlobBuilder;
+use holdpen_model::backend::WorkspaceKind;
 use holdpen_model::git_config;
 
-use crate::{Sandbox, Surroundings};
+use crate::{HostEnvironment, Sandbox};
 
 const BEGIN: &str = "# holdpen keeps the next lines\n";
 const END: &str = "# end of holdpen's lines\n";
@@ -22,21 +23,21 @@ struct Identity {
 }
 
 /// The block comes first in the file, so that a name set inside the sandbox wins.
-pub fn seed(home_store: &Path, sandbox: &Sandbox, surroundings: &Surroundings) {
-    if !sandbox.backend().is_afar()
-        && let Some(block) = settings(&sandbox.origin, surroundings)
+pub fn seed(home_store: &Path, sandbox: &Sandbox, host_env: &HostEnvironment) {
+    if sandbox.backend().workspace_kind() == WorkspaceKind::InPlace
+        && let Some(block) = settings(&sandbox.origin, host_env)
     {
         // Where a command has put something else in the file's place, git says that it lacks a name.
         let _ = put_first(&home_store.join(".gitconfig"), &block);
     }
 }
 
-pub fn settings(project: &Path, surroundings: &Surroundings) -> Option<String> {
-    let home = &surroundings.folders.home;
+pub fn settings(project: &Path, host_env: &HostEnvironment) -> Option<String> {
+    let home = &host_env.folders.home;
 
-    let files = match surroundings.variable("GIT_CONFIG_GLOBAL") {
+    let files = match host_env.variable("GIT_CONFIG_GLOBAL") {
         Some(file) => vec![file.into()],
-        None => vec![surroundings.config_folder().join("git/config"), home.join(".gitconfig")],
+        None => vec![host_env.config_folder().join("git/config"), home.join(".gitconfig")],
     };
     let mut identity = Identity::default();
     for file in files {

@@ -9,7 +9,7 @@ use std::collections::BTreeMap;
 use std::sync::{Mutex, PoisonError};
 
 use holdpen_backends::Tool;
-use holdpen_backends::errand::{Errand, Runner};
+use holdpen_backends::file_ops::{FileOperation, Runner};
 use holdpen_model::RawPath;
 use holdpen_model::backend::Machine;
 use holdpen_model::policy::{Layout, Policy};
@@ -97,7 +97,9 @@ impl Python {
             serde_json::from_slice(said).ok().map(|(program, version)| Self { program, version })
         };
         if let Runner::Engine(_) = runner {
-            return read(runner.run::<String>(Errand::AskPython(ASK_PYTHON.into())).ok()?.ok()?.as_bytes());
+            return read(
+                runner.run::<String>(FileOperation::AskPython(ASK_PYTHON.into())).ok()?.ok()?.as_bytes(),
+            );
         } else if policy.settings.placement.backend.machine() != Machine::Host {
             return read(&holdpen_backends::ask_guest_python(policy, ASK_PYTHON)?);
         }

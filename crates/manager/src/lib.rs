@@ -12,8 +12,8 @@
 //! gain fields and an enum variants, so build them with `..Default::default()`, and match with a `_` arm.
 #![warn(missing_docs)]
 
+mod behaviour;
 mod cleanup;
-mod conduct;
 mod copy;
 #[doc(hidden)]
 pub mod daemon;
@@ -24,6 +24,7 @@ pub mod drafts;
 mod execution;
 mod files;
 mod git_identity;
+mod host_environment;
 mod layout;
 mod lifecycle;
 mod live;
@@ -40,7 +41,6 @@ mod run;
 mod script;
 mod snapshots;
 mod sources;
-mod surroundings;
 
 mod why;
 
@@ -62,18 +62,20 @@ pub use holdpen_monitor::{Alert, Report};
 pub use holdpen_snapshot::{Difference, Kept, Kind as ChangeKind, Taken as Snapshot, Undo, Undone};
 #[doc(hidden)]
 pub use holdpen_store::{Exported, Filter, Keep, StateHome, Verification, verify_export};
+pub use host_environment::Job;
 pub use lifecycle::Change;
 pub use sources::Sources;
-pub use surroundings::Job;
 pub use why::{Answer, Authority};
 #[doc(hidden)]
-pub use {execution::Captured, layout::Folders as WorkspaceFolders, run::OneOff, surroundings::Surroundings};
+pub use {
+    execution::Captured, host_environment::HostEnvironment, layout::Folders as WorkspaceFolders, run::OneOff,
+};
 
 /// One caller's access to a state folder.
 pub struct Manager {
     store: Store,
     #[doc(hidden)]
-    pub surroundings: Surroundings,
+    pub host_env: HostEnvironment,
     owner: Option<String>,
 }
 
@@ -91,14 +93,14 @@ impl Manager {
     fn open_home(home: &StateHome) -> Result<Self> {
         let store = Store::open(home)?;
         store.repair_all()?;
-        Ok(Self { store, surroundings: Surroundings::of_this_process()?, owner: None })
+        Ok(Self { store, host_env: HostEnvironment::of_this_process()?, owner: None })
     }
 
     /// Another like this one, for another thread.
     pub fn try_clone(&self) -> Result<Self> {
         Ok(Self {
             store: Store::open(self.home())?,
-            surroundings: self.surroundings.clone(),
+            host_env: self.host_env.clone(),
             owner: self.owner.clone(),
         })
     }
@@ -128,7 +130,7 @@ impl Manager {
     pub fn find(&self, word: &str) -> Result<Sandbox> {
         match &self.owner {
             Some(owner) => self.store.find_owned(word, owner),
-            None => self.store.find(word, &self.surroundings.folders.current),
+            None => self.store.find(word, &self.host_env.folders.current),
         }
     }
 

@@ -3,9 +3,9 @@
 use std::fs;
 use std::io::{ErrorKind, Write};
 
-use holdpen_backends::errand::{Errand, Runner};
+use holdpen_backends::file_ops::{FileOperation, Runner};
 use holdpen_model::audit::{Action, Draft};
-use holdpen_model::backend::POD_FILES;
+use holdpen_model::backend::{POD_FILES, WorkspaceKind};
 use holdpen_model::policy::{Defaults, EnvValues, Layout, PolicyBuilder, QuotaLayer};
 use holdpen_model::sandbox::{Sandbox, Status, Usage};
 use holdpen_model::text::show;
@@ -55,14 +55,18 @@ impl Manager {
         }
         let (id, backend) =
             (uuid::Uuid::new_v4().to_string(), sources.backend.unwrap_or(Backend::OF_THIS_HOST));
-        let (own, folders) = (self.home().sandbox(&id), self.surroundings.folders_under(backend));
-        let workspace = if backend.is_afar() { folders.current.clone() } else { own.join("workspace") };
+        let (own, folders) = (self.home().sandbox(&id), self.host_env.folders_under(backend));
+        let workspace = if backend.workspace_kind() == WorkspaceKind::Pod {
+            folders.current.clone()
+        } else {
+            own.join("workspace")
+        };
         let mut builder = PolicyBuilder::new(defaults, &workspace, folders);
-        sources.build(&mut builder, &self.surroundings)?;
+        sources.build(&mut builder, &self.host_env)?;
         let (mut policy, values) = builder.finish()?;
         holdpen_backends::settle(&mut policy)?;
         let mut sandbox =
-            Sandbox::new(id, name.to_owned(), policy, &workspace, &self.surroundings.folders.current);
+            Sandbox::new(id, name.to_owned(), policy, &workspace, &self.host_env.folders.current);
         sandbox.owner = self.owner.clone().unwrap_or(sandbox.owner);
         reserve_ports(&mut sandbox)?;
 
@@ -92,15 +96,15 @@ impl Manager {
     /// Makes all that a new sandbox has besides its record.
     fn furnish(&self, sandbox: &Sandbox, has_layout: bool, values: &EnvValues) -> Result<Option<Layout>> {
         let own = self.home().sandbox(&sandbox.id);
-        let folders: &[&str] =
-            if sandbox.backend().is_afar() { &["logs"] } else { &["workspace", "home", "tmp", "logs"] };
+        let folders: &[&str] = if sandbox.backend().workspace_kind() == WorkspaceKind::Pod {
+            &["logs"]
+        } else {
+            &["workspace", "home", "tmp", "logs"]
+        };
         folders.iter().try_for_each(|name| self.home().make(&own.join(name)))?;
         self.save_values(&sandbox.id, values)?;
-        let trial = self.surroundings.invocation(
-            sandbox,
-            values,
-            Job { argv: vec!["/bin/sh".into()], ..Job::default() },
-        );
+        let trial =
+            self.host_env.invocation(sandbox, values, Job { argv: vec!["/bin/sh".into()], ..Job::default() });
         place(self.home(), sandbox)
             .provide(&trial, |runner| has_layout.then(|| self.lay_out(sandbox, runner)).transpose())
     }
@@ -109,11 +113,11 @@ impl Manager {
         let python = Python::find(&sandbox.policy, runner);
         let here = self.home().sandbox(&sandbox.id).join("workspace");
         self.home().make(&here)?;
-        Folders::of(&here).make(python.as_ref()).map_err(|cause| self.home().trouble(cause))?;
-        if sandbox.backend().is_afar() {
+        Folders::of(&here).make(python.as_ref()).map_err(|cause| self.home().write_error(cause))?;
+        if sandbox.backend().workspace_kind() == WorkspaceKind::Pod {
             transfer(runner, &sandbox.root_path, Direction::In, ".".as_ref(), &here.join("."))?
                 .cannot("lay out the workspace")?;
-            tree::remove(&here).map_err(|cause| self.home().trouble(cause))?;
+            tree::remove(&here).map_err(|cause| self.home().write_error(cause))?;
         }
         Ok(Layout { python: python.as_ref().map(Python::folder) })
     }
@@ -121,12 +125,11 @@ impl Manager {
     /// Takes effect at once. A running command that has lost a path or a system call is ended.
     pub fn change(&self, id: &str, change: Change, sources: Sources) -> Result<Sandbox> {
         self.edit(id, |sandbox| {
-            let (policy, folders) =
-                (sandbox.policy.clone(), self.surroundings.folders_under(sandbox.backend()));
+            let (policy, folders) = (sandbox.policy.clone(), self.host_env.folders_under(sandbox.backend()));
             let mut builder = PolicyBuilder::from_stored(policy, self.values(id)?, folders);
             match change {
-                Change::Allow => sources.allow(&mut builder, &self.surroundings)?,
-                Change::Revoke => sources.revoke(&mut builder, &self.surroundings)?,
+                Change::Allow => sources.allow(&mut builder, &self.host_env)?,
+                Change::Revoke => sources.revoke(&mut builder, &self.host_env)?,
             }
             let values;
             (sandbox.policy, values) = builder.finish()?;
@@ -140,9 +143,16 @@ impl Manager {
     #[doc(hidden)]
     pub fn set_quota(&self, id: &str, changes: &QuotaLayer, reset: bool) -> Result<Sandbox> {
         let sandbox = self.measured(id)?;
-        let own = if sandbox.backend().is_afar() { POD_FILES.into() } else { self.home().sandbox(id) };
-        let own_files: u64 =
-            if reset { self.runner(&sandbox).run(Errand::Size(RawPath(own)))?.unwrap_or(0) } else { 0 };
+        let own = if sandbox.backend().workspace_kind() == WorkspaceKind::Pod {
+            POD_FILES.into()
+        } else {
+            self.home().sandbox(id)
+        };
+        let own_files: u64 = if reset {
+            self.runner(&sandbox).run(FileOperation::Size(RawPath(own)))?.unwrap_or(0)
+        } else {
+            0
+        };
         self.edit(id, |sandbox| {
             sandbox.policy.quota.apply(changes);
             if reset {
@@ -234,6 +244,6 @@ impl Manager {
             file.write_all(&serde_json::to_vec(values)?)?;
             file.sync_all().and_then(|()| fs::rename(&draft, &path))
         };
-        write().map_err(|cause| self.home().trouble(cause))
+        write().map_err(|cause| self.home().write_error(cause))
     }
 }

@@ -5,8 +5,8 @@ use std::path::Path;
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
-use holdpen_backends::errand::{Errand, Runner};
-use holdpen_model::backend::POD_LENT;
+use holdpen_backends::file_ops::{FileOperation, Runner};
+use holdpen_model::backend::{POD_LENT, WorkspaceKind};
 use holdpen_model::command::{CommandResult, CommandStatus};
 use holdpen_model::link::Streams;
 use holdpen_model::policy::{Holder, QuotaKind};
@@ -34,20 +34,24 @@ impl Manager {
         }
         // A program named by its path may be any host file, and whoever wrote the line may not be the user.
         let on_path = job.argv.first().filter(|name| !name.as_encoded_bytes().contains(&b'/'));
-        job.programs.extend(on_path.and_then(|name| self.surroundings.program_to_lend(sandbox, name)));
-        if sandbox.backend().is_afar() {
+        job.programs.extend(on_path.and_then(|name| self.host_env.program_to_lend(sandbox, name)));
+        if sandbox.backend().workspace_kind() == WorkspaceKind::Pod {
             self.send_programs(sandbox, &mut job)?;
         }
         let client = self.wake(sandbox)?;
-        git_identity::seed(&self.home().paths(sandbox).home_store, sandbox, &self.surroundings);
-        client.start(self.surroundings.invocation(sandbox, &self.values(&sandbox.id)?, job), detached)
+        git_identity::seed(&self.home().paths(sandbox).home_store, sandbox, &self.host_env);
+        client.start(self.host_env.invocation(sandbox, &self.values(&sandbox.id)?, job), detached)
     }
 
     /// Who works on the sandbox's files.
     pub(crate) fn runner<'a>(&'a self, sandbox: &'a Sandbox) -> Runner<'a> {
         let connect =
             || self.wake(sandbox).and_then(|client| Ok((client.open_file_channel()?, Box::new(client) as _)));
-        if sandbox.backend().is_afar() { Runner::Engine(Box::new(connect)) } else { Runner::Here }
+        if sandbox.backend().workspace_kind() == WorkspaceKind::Pod {
+            Runner::Engine(Box::new(connect))
+        } else {
+            Runner::Here
+        }
     }
 
     /// A pod gets copies of the host files that are lent to a command.
@@ -58,7 +62,7 @@ impl Manager {
             let folder = format!("{POD_LENT}/{}", hex::encode(&Sha256::digest(&bytes)[..16]));
             let copy = Path::new(&folder).join(program.file_name().unwrap_or_default());
             let replace =
-                Errand::Replace { path: RawPath::new(&copy), length: bytes.len() as u64, mode: 0o755 };
+                FileOperation::Replace { path: RawPath::new(&copy), length: bytes.len() as u64, mode: 0o755 };
             self.runner(sandbox)
                 .run_with::<i64>(replace, &mut &*bytes, &mut std::io::sink())?
                 .cannot(&step)?;

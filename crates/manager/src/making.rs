@@ -24,7 +24,7 @@ impl Making {
         loop {
             let lock = File::create(&path)
                 .and_then(|file| file.lock().map(|()| file))
-                .map_err(|cause| home.trouble(cause))?;
+                .map_err(|cause| home.write_error(cause))?;
             // A clean-up may have come between the two steps.
             if !holdpen_sys::disk::is_removed(&lock) {
                 return Ok(Self { id: id.into(), path, _lock: lock });

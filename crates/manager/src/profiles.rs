@@ -8,10 +8,10 @@ use holdpen_model::policy::{EnvRule, FilesLayer, Format, Layer, PermissionsLayer
 use holdpen_model::text::{printable, show};
 use holdpen_model::{Error, RawPath, Result};
 
-use crate::Surroundings;
+use crate::HostEnvironment;
 use crate::sources::read_document;
 
-impl Surroundings {
+impl HostEnvironment {
     pub(crate) fn own_settings(&self) -> PathBuf {
         self.config_folder().join("holdpen")
     }

@@ -8,7 +8,7 @@ use holdpen_model::RawPath;
 use holdpen_model::policy::{Host, HostRule};
 use url::Url;
 
-use crate::Surroundings;
+use crate::HostEnvironment;
 
 const LARGEST_FILE: u64 = 1 << 20;
 
@@ -44,7 +44,7 @@ impl Registries {
     }
 }
 
-impl Surroundings {
+impl HostEnvironment {
     pub(crate) fn registries(&self, profiles: &[impl AsRef<str>]) -> Registries {
         let mut found = Registries::default();
         for profile in profiles {

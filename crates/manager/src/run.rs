@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use holdpen_engine::Init;
+use holdpen_model::backend::WorkspaceKind;
 
 use holdpen_model::policy::{Defaults, EnvValues, Policy, PolicyBuilder};
 use holdpen_model::sandbox::Sandbox;
@@ -13,7 +14,7 @@ use holdpen_supervisor::{Prepared, SocketServer, SupervisedCommand, Supervisor, 
 
 use crate::placement::place;
 use crate::repository::Repository;
-use crate::{Backend, Isolation, Job, Snapshot, Sources, Surroundings, git_identity, snapshots};
+use crate::{Backend, HostEnvironment, Isolation, Job, Snapshot, Sources, git_identity, snapshots};
 
 #[doc(hidden)]
 pub struct OneOff {
@@ -44,14 +45,14 @@ impl OneOff {
         mut job: Job,
         init: Option<Result<Init>>,
     ) -> Result<Self> {
-        let surroundings = Surroundings::of_this_process()?;
-        let current = &surroundings.folders.current;
+        let host_env = HostEnvironment::of_this_process()?;
+        let current = &host_env.folders.current;
         let backend = sources.backend.unwrap_or(Backend::OF_THIS_HOST);
-        let workspace = surroundings.folders_under(backend).current;
-        let (mut policy, values) = policy(sources, &surroundings)?;
+        let workspace = host_env.folders_under(backend).current;
+        let (mut policy, values) = policy(sources, &host_env)?;
         holdpen_backends::settle(&mut policy)?;
         if job.argv.is_empty() {
-            job.argv = surroundings.program_of(&policy.settings.profiles)?;
+            job.argv = host_env.program_of(&policy.settings.profiles)?;
         }
         let id = uuid::Uuid::new_v4().to_string();
         let name = format!("run-{}", &id[..8]);
@@ -61,16 +62,16 @@ impl OneOff {
         let (place, paths) = (place(home, &sandbox), home.paths(&sandbox));
         // Its cgroup is noted beside the lease, which is how a repair finds it after a kill.
         // And only its lease keeps `cleanup` from a pod that has no record yet.
-        let early_lease = (place.wants_cgroup() || backend.is_afar())
+        let early_lease = (place.wants_cgroup() || backend.workspace_kind() == WorkspaceKind::Pod)
             .then(|| Lease::take_new(home, &sandbox.id))
             .transpose()?;
         let mut engine = place.start(init)?;
-        if !backend.is_afar() {
+        if backend.workspace_kind() == WorkspaceKind::InPlace {
             home.make(&paths.home_store)?;
         }
-        git_identity::seed(&paths.home_store, &sandbox, &surroundings);
-        job.programs.extend(job.argv.first().and_then(|name| surroundings.program_to_lend(&sandbox, name)));
-        let invocation = surroundings.invocation(&sandbox, &values, job);
+        git_identity::seed(&paths.home_store, &sandbox, &host_env);
+        job.programs.extend(job.argv.first().and_then(|name| host_env.program_to_lend(&sandbox, name)));
+        let invocation = host_env.invocation(&sandbox, &values, job);
         let prepared = Prepared::first(&*engine, &sandbox.policy, invocation.clone());
         let store = Store::open(home);
         // Only now, so that init has had its time while we had other work.
@@ -91,7 +92,7 @@ impl OneOff {
             server,
             lease,
             serving: std::sync::Once::new(),
-            user_home: surroundings.folders.home,
+            user_home: host_env.folders.home,
             has_snapshot: false.into(),
         })
     }
@@ -137,12 +138,12 @@ impl OneOff {
     }
 }
 
-fn policy(sources: Sources, surroundings: &Surroundings) -> Result<(Policy, EnvValues)> {
+fn policy(sources: Sources, host_env: &HostEnvironment) -> Result<(Policy, EnvValues)> {
     let backend = sources.backend.unwrap_or(Backend::OF_THIS_HOST);
-    let folders = &surroundings.folders_under(backend);
+    let folders = &host_env.folders_under(backend);
     let mut builder = PolicyBuilder::new(Defaults::Run, &folders.current, folders.clone());
-    sources.build(&mut builder, surroundings)?;
-    if backend.is_afar() {
+    sources.build(&mut builder, host_env)?;
+    if backend.workspace_kind() == WorkspaceKind::Pod {
         return builder.finish();
     }
     let keeps_default = builder.keeps_default_grant;

@@ -9,7 +9,7 @@ use holdpen_model::backend::Machine;
 use holdpen_model::text::show;
 use holdpen_model::{Error, ErrorCode, Result};
 
-use crate::{Job, Sandbox, Surroundings};
+use crate::{HostEnvironment, Job, Sandbox};
 
 const INTERPRETERS: [(&str, &str); 7] = [
     ("js mjs cjs ts mts cts", "node"),
@@ -21,7 +21,7 @@ const INTERPRETERS: [(&str, &str); 7] = [
     ("php", "php"),
 ];
 
-impl Surroundings {
+impl HostEnvironment {
     pub fn code_job(&self, sandbox: &Sandbox, code: &OsStr) -> Result<Job> {
         if sandbox.backend().machine() == Machine::Host && self.find_program("node".as_ref()).is_none() {
             return Err(Error::failed(

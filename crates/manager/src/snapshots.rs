@@ -4,6 +4,7 @@ use std::path::{Component, Path, PathBuf};
 
 use holdpen_engine::Survey;
 use holdpen_model::audit::{Action, Draft};
+use holdpen_model::backend::WorkspaceKind;
 use holdpen_model::command::Caller;
 use holdpen_model::{Error, RawPath, Result};
 use holdpen_snapshot::{Difference, History, Taken, Undo, Undone};
@@ -64,7 +65,11 @@ fn resolve_all(history: &History<'_>, workspace: &Path, paths: &[PathBuf]) -> Re
 }
 
 fn require_near(sandbox: &Sandbox) -> Result<()> {
-    if sandbox.backend().is_afar() { Err(holdpen_backends::no_snapshots()) } else { Ok(()) }
+    if sandbox.backend().workspace_kind() == WorkspaceKind::Pod {
+        Err(holdpen_backends::no_snapshots())
+    } else {
+        Ok(())
+    }
 }
 
 impl Manager {
@@ -73,7 +78,7 @@ impl Manager {
         require_near(sandbox)?;
         sandbox.check_not_destroyed()?;
         self.require_rest(sandbox)?;
-        take(&self.store, sandbox, &self.surroundings.folders.home)
+        take(&self.store, sandbox, &self.host_env.folders.home)
     }
 
     /// What is not as its snapshot has it: beneath these paths, which start in the workspace, or anywhere.

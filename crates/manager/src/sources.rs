@@ -9,7 +9,7 @@ use holdpen_model::policy::{Format, Hook, Layer, MAX_POLICY_BYTES, PolicyBuilder
 use holdpen_model::text::show;
 use holdpen_model::{Error, RawPath, Result};
 
-use crate::Surroundings;
+use crate::HostEnvironment;
 
 /// The rules for a sandbox, as `docs/policy.md` gives them. Later fields win.
 #[derive(Clone, Debug, Default)]
@@ -62,52 +62,52 @@ pub struct Sources {
 
 impl Sources {
     /// For a new sandbox: a list in a file or in JSON replaces the default one.
-    pub(crate) fn build(self, builder: &mut PolicyBuilder, surroundings: &Surroundings) -> Result<()> {
-        builder.policy.settings.placement = self.placement(&surroundings.folders.current)?;
-        let documents = self.begin(builder, surroundings)?;
+    pub(crate) fn build(self, builder: &mut PolicyBuilder, host_env: &HostEnvironment) -> Result<()> {
+        builder.policy.settings.placement = self.placement(&host_env.folders.current)?;
+        let documents = self.begin(builder, host_env)?;
         for layer in documents {
             let profiles = layer.profiles.clone();
             builder.replace(layer)?;
             // A file's lists do not take away what its own profiles bring.
-            profiles.iter().try_for_each(|name| surroundings.add_profile(builder, name))?;
+            profiles.iter().try_for_each(|name| host_env.add_profile(builder, name))?;
         }
         builder.policy.settings.snapshot = self.snapshot.unwrap_or(builder.policy.settings.snapshot);
-        builder.add(self.flags).map(|()| protect_own_settings(builder, surroundings))
+        builder.add(self.flags).map(|()| protect_own_settings(builder, host_env))
     }
 
     /// For `allow`: every source adds.
-    pub(crate) fn allow(self, builder: &mut PolicyBuilder, surroundings: &Surroundings) -> Result<()> {
+    pub(crate) fn allow(self, builder: &mut PolicyBuilder, host_env: &HostEnvironment) -> Result<()> {
         self.check_stays(&builder.policy.settings.placement)?;
-        let documents = self.begin(builder, surroundings)?;
+        let documents = self.begin(builder, host_env)?;
         documents.into_iter().chain([self.flags]).try_for_each(|layer| builder.allow(layer))?;
-        protect_own_settings(builder, surroundings);
+        protect_own_settings(builder, host_env);
         Ok(())
     }
 
-    pub(crate) fn revoke(self, builder: &mut PolicyBuilder, surroundings: &Surroundings) -> Result<()> {
+    pub(crate) fn revoke(self, builder: &mut PolicyBuilder, host_env: &HostEnvironment) -> Result<()> {
         if self.timeout.is_some() || self.ask_timeout.is_some() || self.on_alert.is_some() {
             return Err(Error::invalid("a timeout or a hook cannot be revoked; set a new one with `allow`"));
         }
         self.check_stays(&builder.policy.settings.placement)?;
         builder.policy.settings.strict &= !self.strict;
         for layer in self.documents()?.into_iter().chain([self.flags]) {
-            layer.profiles.iter().try_for_each(|name| surroundings.remove_profile(builder, name))?;
+            layer.profiles.iter().try_for_each(|name| host_env.remove_profile(builder, name))?;
             builder.revoke(layer)?;
         }
         Ok(())
     }
 
     /// Applies the settings and the profiles, and returns the layers that come next.
-    fn begin(&self, builder: &mut PolicyBuilder, surroundings: &Surroundings) -> Result<Vec<Layer>> {
+    fn begin(&self, builder: &mut PolicyBuilder, host_env: &HostEnvironment) -> Result<Vec<Layer>> {
         let documents = self.documents()?;
         if builder.policy.settings.placement.backend == Backend::None {
             self.check_needs_no_wall(documents.iter().chain([&self.flags]))?;
         }
         for name in documents.iter().chain([&self.flags]).flat_map(|layer| &layer.profiles) {
-            surroundings.add_profile(builder, name)?;
+            host_env.add_profile(builder, name)?;
         }
         let settings = &mut builder.policy.settings;
-        let folders = &surroundings.folders;
+        let folders = &host_env.folders;
         let hook = self.on_alert.clone().map(|line| Hook { line, folder: RawPath::new(&folders.current) });
         // A hook runs on the host, so what it runs or writes to must be out of the command's reach.
         let named = hook.iter().flat_map(|hook| hook.named_paths(&folders.home));
@@ -122,7 +122,7 @@ impl Sources {
             .chain(&self.firejail_profile)
             .filter(|file| file.is_file())
             .chain(&of_the_hook);
-        for file in file.map(|file| RawPath(surroundings.folders.current.join(file))) {
+        for file in file.map(|file| RawPath(host_env.folders.current.join(file))) {
             if !settings.own_files.contains(&file) {
                 settings.own_files.push(file);
             }
@@ -155,13 +155,13 @@ impl Sources {
 
 /// A command that could write the user's profiles would choose its next policy. One that could replace holdpen,
 /// as a project's own `.venv` or `node_modules` allows, would have none.
-fn protect_own_settings(builder: &mut PolicyBuilder, surroundings: &Surroundings) {
+fn protect_own_settings(builder: &mut PolicyBuilder, host_env: &HostEnvironment) {
     let policy = &mut builder.policy;
     let grants = policy.permissions.file_system.write.iter();
     let grants: Vec<PathBuf> =
         grants.flat_map(|grant| grant.canonicalize().into_iter().chain([grant.0.clone()])).collect();
-    let own = crate::daemon::names_of_program(surroundings);
-    for path in [surroundings.own_settings()].into_iter().chain(own).map(RawPath) {
+    let own = crate::daemon::names_of_program(host_env);
+    for path in [host_env.own_settings()].into_iter().chain(own).map(RawPath) {
         let nearest =
             path.ancestors().find_map(|up| Some(up.canonicalize().ok()?.join(path.strip_prefix(up).ok()?)));
         let is_in_reach =

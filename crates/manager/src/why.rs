@@ -2,10 +2,10 @@
 
 use std::path::{Path, PathBuf};
 
-use holdpen_backends::errand::{Errand, Finding, Question, Ruling};
+use holdpen_backends::file_ops::{FileOperation, Finding, Question, Ruling};
 use holdpen_engine::Survey;
 use holdpen_model::audit::{Action, Draft};
-use holdpen_model::backend::Machine;
+use holdpen_model::backend::{Machine, WorkspaceKind};
 use holdpen_model::policy::{Approval, Call, CallName, Host, PermissionType, Permissions};
 use holdpen_model::rules::{Access, Operation, Verdict};
 use holdpen_model::sandbox::Sandbox;
@@ -93,7 +93,7 @@ impl Manager {
     #[doc(hidden)]
     pub fn survey(&self, sandbox: &Sandbox) -> Result<Survey> {
         let question = self.question(sandbox, Access::Read, ".".as_ref());
-        if !sandbox.backend().is_afar() {
+        if sandbox.backend().workspace_kind() == WorkspaceKind::InPlace {
             return question.survey();
         }
         // To look at a pod's files would start it, so this has only what its last command found.
@@ -110,9 +110,7 @@ impl Manager {
         policy.permissions.approved.append(&mut policy.settings.approved_once);
         let is_exposed = matches!(self.isolation(sandbox), Some(Isolation::Landlock | Isolation::Container));
         Box::new(Question {
-            caller: self
-                .surroundings
-                .caller(sandbox, self.surroundings.registries(&policy.settings.profiles)),
+            caller: self.host_env.caller(sandbox, self.host_env.registries(&policy.settings.profiles)),
             paths: self.home().paths(sandbox),
             exposed_on: is_exposed.then(|| sandbox.backend().machine()),
             path: RawPath::new(path),
@@ -169,7 +167,7 @@ impl Manager {
             let path = PathBuf::from(decode(target));
             let path = path
                 .strip_prefix("~")
-                .map_or_else(|_| path.clone(), |rest| self.surroundings.folders.home.join(rest));
+                .map_or_else(|_| path.clone(), |rest| self.host_env.folders.home.join(rest));
             Ok(self.judge_file(sandbox, access, &path)?.2)
         } else if kind.is_network() {
             let (host, port) = Host::parse_address(target)?;
@@ -198,7 +196,7 @@ impl Manager {
         let question = self.question(sandbox, access, path);
         let permissions = question.policy.permissions.clone();
         let found: Result<Finding> =
-            self.runner(sandbox).run(Errand::Judge(question))?.cannot("judge the path")?;
+            self.runner(sandbox).run(FileOperation::Judge(question))?.cannot("judge the path")?;
         let Finding { real, ruling, is_granted, opening } = found?;
         let answer = Answer::ruled(ruling);
         let answer = match opening {
@@ -217,7 +215,7 @@ impl Manager {
         let program = match name.as_encoded_bytes().contains(&b'/') {
             true => Some(name.clone().into()),
             false => self
-                .surroundings
+                .host_env
                 .search_path(sandbox, &sandbox.root_path)
                 .map(|folder| folder.join(&name))
                 .find(|path| path.is_file()),

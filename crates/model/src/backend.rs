@@ -38,10 +38,27 @@ impl Backend {
         }
     }
 
-    /// Whether its workspace is on another machine.
-    pub fn is_afar(self) -> bool {
-        self == Self::Kubernetes
+    #[doc(hidden)]
+    pub fn workspace_kind(self) -> WorkspaceKind {
+        match self {
+            Self::Native | Self::Docker | Self::Firejail | Self::Wsl | Self::None => WorkspaceKind::InPlace,
+            Self::Kubernetes => WorkspaceKind::Pod,
+        }
     }
+
+    #[doc(hidden)]
+    pub fn is_afar(self) -> bool {
+        self.workspace_kind() == WorkspaceKind::Pod
+    }
+}
+
+/// Where a sandbox's files are.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum WorkspaceKind {
+    /// In a folder of this machine, which commands change directly.
+    InPlace,
+    /// On a pod's volume, which only the pod's engine can reach.
+    Pod,
 }
 
 keywords!(#[non_exhaustive] Isolation, "an isolation" {

@@ -1,4 +1,5 @@
-//! All that a supervisor knows of an engine, and an engine of its supervisor.
+//! The interface between a supervisor and its engine. The supervisor calls [`Engine`] and [`Process`] to run
+//! commands, and the engine calls [`EventSink`] to have their calls recorded and decided.
 
 use std::io;
 use std::net::TcpStream;
@@ -24,14 +25,14 @@ pub struct Setup {
     pub id: String,
     pub paths: SandboxPaths,
     pub machine: Machine,
-    /// Without one, the strongest that works.
+    /// If `None`, the engine uses the strongest that works.
     pub isolation: Option<Isolation>,
     pub wants_cgroup: bool,
 }
 
 pub trait Engine: Send + Sync {
-    /// Waits until its isolation is certain. `false` means that it has had to begin again with another, and
-    /// that what was prepared is void. Call it before this process has a second thread.
+    /// Waits until the engine knows that its isolation works. `false` means that it fell back to another, so
+    /// each command must be prepared again. It may fork, so call it before this process has a second thread.
     fn confirm(&mut self) -> Result<bool> {
         Ok(true)
     }
@@ -42,6 +43,7 @@ pub trait Engine: Send + Sync {
 
     fn set_limits(&self, limits: Limits) -> Result<()>;
 
+    /// What enforces this quota here.
     fn holder(&self, kind: QuotaKind) -> Holder;
 
     /// Returns when the next reading is due.
@@ -50,20 +52,22 @@ pub trait Engine: Send + Sync {
     /// `is_empty` says that no command has a process.
     fn measure(&self, is_empty: bool) -> Reading;
 
-    /// Stops every process where it stands, or lets them all go on.
+    /// Freezes every process of the sandbox, or thaws them.
     fn set_frozen(&self, is_frozen: bool);
-    /// Connects to a server inside.
+
+    /// Connects to a port on the sandbox's loopback.
     fn reach(&self, port: u16) -> io::Result<TcpStream>;
 
-    /// A connection for one errand, to an engine whose files are on another machine.
+    /// Opens a socket that carries one file operation, for an engine whose files are on another machine.
     fn open_file_channel(&self) -> Result<OwnedFd> {
         Err(crate::Error::failed("this sandbox's files are on this machine"))
     }
+
     /// Ends every process, and returns once none is left.
     fn stop(&self);
 }
 
-/// The limits that an engine holds, in the terms of its own [`Reading`].
+/// The limits that an engine enforces. CPU time and storage count from its start, as in a [`Reading`].
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Limits {
     pub cpu_time: Option<u64>,
@@ -108,36 +112,38 @@ pub struct Launch<'a> {
 
 /// One command, with every process that it starts.
 pub trait Process: Send + Sync {
-    /// What its user should hear before it starts.
+    /// Warnings to show before the command starts.
     fn warnings(&self) -> Vec<String>;
 
-    /// Calls `meanwhile` when it would otherwise wait for the program to be loaded.
+    /// Starts the program. While the kernel loads it, `meanwhile` is called, so the caller can use that time.
     fn start(&self, sink: Arc<dyn EventSink>, meanwhile: &dyn Fn()) -> Result<Streams>;
 
-    /// Waits this long at most for its end, and leaves that to be read. A stop meanwhile is not told.
+    /// Whether it exits within this time. [`Process::next`] still reports the exit, but not a stop during the wait.
     fn ends_within(&self, time: Duration) -> bool;
 
-    /// Waits for news. [`Progress::Exited`] comes once, and [`Progress::Gone`] comes last.
+    /// Waits for its next change of state. [`Progress::Exited`] comes once, and [`Progress::Gone`] comes last.
     fn next(&self) -> Progress;
 
     fn control(&self, control: Control);
 }
 
-/// Takes a command's events down, and decides what may leave the sandbox.
+/// Records a command's events, and decides what may leave the sandbox.
 pub trait EventSink: Send + Sync {
     /// Waits while the log is behind, or the sandbox is suspended. `false` means that the operation must not go ahead.
     fn record(&self, event: Event) -> bool;
 
-    /// For an engine in a container, which cannot see that.
+    /// Whether the path exists on the host. An engine in a container cannot look for itself.
     fn host_has(&self, path: &std::path::Path) -> bool {
         path.symlink_metadata().map_or_else(|cause| cause.kind() == io::ErrorKind::PermissionDenied, |_| true)
     }
+
     /// Records a look-up, and returns the name if it is allowed.
     fn look_up(&self, name: &str, details: Details) -> Option<HostName>;
 
     /// Decides on a TCP connection, and records it unless it stays inside.
     fn admit(self: Arc<Self>, host: &Host, port: u16, details: Details) -> Admission;
-    /// Waits for a person's answer, for as long as `is_wanted`. One that was given before comes at once.
+
+    /// Asks a person, and waits while `is_wanted` returns true. An earlier answer is returned at once.
     fn ask(&self, wanted: &Approval, reason: &str, is_wanted: &dyn Fn() -> bool) -> bool;
 }
 
@@ -145,12 +151,12 @@ pub enum Admission {
     /// It is for the sandbox's own loopback.
     Inside,
     Refused,
-    /// It is decided again once this has been asked for.
+    /// It needs this approval. The engine calls [`EventSink::ask`], and then [`EventSink::admit`] again.
     Held(Approval),
     Outside(Box<dyn Upstream>),
 }
 
-/// The way out for one connection. Both calls block.
+/// The host's side of one allowed connection. Both calls block.
 pub trait Upstream: Send {
     fn dial(&mut self) -> io::Result<()>;
 
@@ -158,7 +164,7 @@ pub trait Upstream: Send {
     fn relay(&mut self, inner: TcpStream);
 }
 
-/// The outer ends of a command's standard streams.
+/// The caller's ends of a command's standard streams.
 #[derive(Debug, Default)]
 pub struct Streams {
     pub input: Option<OwnedFd>,
@@ -208,9 +214,9 @@ pub struct Exit {
     pub code: i32,
     pub signal: Option<i32>,
     pub timed_out: bool,
-    /// Whether processes that it started live on.
+    /// Whether processes that it started are still running.
     pub leaves_processes: bool,
-    /// Of the processes that have been reaped. `None` if it was killed before it could tell.
+    /// Of the processes that have been reaped. `None` if the stub was killed before it could report.
     pub cpu_time: Option<u64>,
     /// The peak resident bytes of one of them.
     pub largest_process: u64,

@@ -49,17 +49,17 @@ impl Monitor {
         let score = report::score(&self.trails, thresholds, now);
         let stage = [thresholds.alert(), thresholds.suspend()]
             .map(|least| least.is_some_and(|least| u64::from(score) >= least));
-        let (suspends, mut news) = (stage[1] && self.may_suspend, None);
+        let (suspends, mut worst) = (stage[1] && self.may_suspend, None);
         for (pattern, trail) in self.trails.iter_mut().filter(|(pattern, _)| moved.contains(pattern)) {
             trail.peak_risk = trail.peak_risk.max(score);
             // Each pattern is told of once as an alert, and once more as past the threshold.
             let told = if stage[1] { 2 } else { u8::from(stage[0]) };
             if told > trail.told || suspends {
                 trail.told = told;
-                news = news.max(Some((trail.peak, *pattern)));
+                worst = worst.max(Some((trail.peak, *pattern)));
             }
         }
-        news.map(|(_, pattern)| Alert {
+        worst.map(|(_, pattern)| Alert {
             suspended: suspends,
             ..Alert::new(pattern, &self.trails[&pattern], score, stage[1])
         })

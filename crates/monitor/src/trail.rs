@@ -91,7 +91,7 @@ impl Trail {
     pub(crate) fn add(&mut self, sign: &Sign, scale: &Scale, now: Timestamp) -> bool {
         let tally = decayed(self.tally, scale.memory, now.since(self.last_at));
         let points = self.points(scale.half_life, now);
-        // It has died down since it was told of, so it is news again.
+        // Its score has decayed since its alert, so a new rise raises another.
         if points < scale.points(scale.threshold) / 2.0 {
             self.told = 0;
         }

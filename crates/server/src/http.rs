@@ -22,7 +22,7 @@ use crate::envelope::{Fault, LONGEST_MESSAGE};
 use crate::service::Service;
 
 #[derive(Clone)]
-pub struct Door {
+pub struct Endpoint {
     pub address: SocketAddr,
     pub token: String,
     pub made_token: bool,
@@ -35,7 +35,7 @@ pub fn listen(
     address: SocketAddr,
     cleartext: bool,
     pages: Router<Arc<Service>>,
-) -> Result<Door> {
+) -> Result<Endpoint> {
     let given = std::env::var("HOLDPEN_TOKEN").ok().filter(|token| !token.trim().is_empty());
     let is_exposed = !address.ip().is_loopback();
     if is_exposed && !cleartext {
@@ -49,7 +49,7 @@ pub fn listen(
     }
     let (listener, address) = bind(address)?;
     let random = u128::from_ne_bytes(holdpen_sys::random().cannot("draw a token")?);
-    let door = Door {
+    let endpoint = Endpoint {
         address,
         made_token: given.is_none(),
         is_exposed,
@@ -57,9 +57,9 @@ pub fn listen(
     };
     let routes = pages
         .route("/rpc", post(call).get(upgrade))
-        .layer(middleware::from_fn_with_state(door.clone(), guard))
+        .layer(middleware::from_fn_with_state(endpoint.clone(), guard))
         .with_state(Arc::clone(service));
-    run(listener, routes).map(|()| door)
+    run(listener, routes).map(|()| endpoint)
 }
 
 /// Also returns the address with the port that it got.
@@ -87,14 +87,14 @@ fn reply(status: StatusCode, json: String) -> Response {
         .into_response()
 }
 
-async fn guard(State(door): State<Door>, request: Request, next: Next) -> Response {
+async fn guard(State(endpoint): State<Endpoint>, request: Request, next: Next) -> Response {
     let refusal = {
         let header =
             |name: HeaderName| request.headers().get(name).map(|value| value.to_str().unwrap_or("?"));
         let host = header(header::HOST).unwrap_or_default();
-        let is_ours = door.is_exposed
-            || host == door.address.to_string()
-            || host == format!("localhost:{}", door.address.port());
+        let is_ours = endpoint.is_exposed
+            || host == endpoint.address.to_string()
+            || host == format!("localhost:{}", endpoint.address.port());
         let token = header(header::AUTHORIZATION)
             .and_then(|value| value.split_once(' '))
             .filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"))
@@ -105,8 +105,11 @@ async fn guard(State(door): State<Door>, request: Request, next: Next) -> Respon
         let in_address = || url::form_urlencoded::parse(query.as_bytes()).find(|(key, _)| key == "token");
         let token = token.or_else(|| in_address().map(|(_, token)| token));
         if !is_ours || header(header::ORIGIN).is_some_and(|origin| origin != format!("http://{host}")) {
-            Some((StatusCode::FORBIDDEN, format!("Host and Origin must name this server, {}", door.address)))
-        } else if !token.is_some_and(|token| token.as_bytes().ct_eq(door.token.as_bytes()).into()) {
+            Some((
+                StatusCode::FORBIDDEN,
+                format!("Host and Origin must name this server, {}", endpoint.address),
+            ))
+        } else if !token.is_some_and(|token| token.as_bytes().ct_eq(endpoint.token.as_bytes()).into()) {
             Some((
                 StatusCode::UNAUTHORIZED,
                 "send the server's token as `Authorization: Bearer TOKEN`, or open the whole address that was printed".into(),

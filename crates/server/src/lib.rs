@@ -51,9 +51,10 @@ pub fn serve(owner: &str, placement: Sources, transports: Transports, say: &dyn 
     let socket = transports.socket.map(|path| socket::Socket::listen(&service, &path)).transpose()?;
     socket.iter().for_each(|socket| say(&format!("listening on {}", socket.path.display())));
     if let Some(address) = transports.listen {
-        let door = http::listen(&service, address, transports.cleartext, axum::Router::new())?;
-        let token = if door.made_token { format!(" with the token {}", door.token) } else { String::new() };
-        say(&format!("listening on http://{}/rpc{token}", door.address));
+        let endpoint = http::listen(&service, address, transports.cleartext, axum::Router::new())?;
+        let token =
+            if endpoint.made_token { format!(" with the token {}", endpoint.token) } else { String::new() };
+        say(&format!("listening on http://{}/rpc{token}", endpoint.address));
     }
     if transports.stdio {
         lines::serve_stdio(Arc::clone(&service), finish)?;
@@ -68,9 +69,9 @@ pub fn console(address: SocketAddr, show: &dyn Fn(&str) -> Result<()>) -> Result
     let (finish, finished) = mpsc::channel();
     on_signal(finish)?;
     let service = Service::start("*", Sources::default())?;
-    let door = http::listen(&service, address, false, console::routes()?)?;
-    let token: String = url::form_urlencoded::byte_serialize(door.token.as_bytes()).collect();
-    show(&format!("http://{}/?token={token}", door.address))?;
+    let endpoint = http::listen(&service, address, false, console::routes()?)?;
+    let token: String = url::form_urlencoded::byte_serialize(endpoint.token.as_bytes()).collect();
+    show(&format!("http://{}/?token={token}", endpoint.address))?;
     let _ = finished.recv();
     service.close();
     Ok(())

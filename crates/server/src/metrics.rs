@@ -80,7 +80,7 @@ fn figures(service: &Service, manager: &Manager) -> Result<String> {
     page.add_one(
         "database_bytes",
         "The size of the database.",
-        manager.home().database().metadata().map_or(0, |facts| facts.len()),
+        manager.home().database().metadata().map_or(0, |metadata| metadata.len()),
     );
 
     let calls = service.calls.by_method();

@@ -45,8 +45,8 @@ impl Folder {
     }
 
     fn unlock(self: &Arc<Self>, name: &Path, rights: u32) -> io::Result<Option<Unlocked>> {
-        let facts = self.dir.symlink_metadata(name)?;
-        let mode = platform::mode(&facts);
+        let metadata = self.dir.symlink_metadata(name)?;
+        let mode = platform::mode(&metadata);
         let unlock = || {
             platform::set_mode(&self.dir, name, mode | rights).map(|()| Unlocked {
                 folder: Arc::clone(self),
@@ -54,7 +54,7 @@ impl Folder {
                 mode,
             })
         };
-        (!facts.is_symlink() && platform::is_locked(&facts, rights)).then(unlock).transpose()
+        (!metadata.is_symlink() && platform::is_locked(&metadata, rights)).then(unlock).transpose()
     }
 
     pub fn enter(self: &Arc<Self>, name: &Path, rights: u32) -> io::Result<Arc<Self>> {
@@ -80,10 +80,10 @@ impl Folder {
         };
         let file =
             open().or_else(|cause| self.unlock(name, 0o400)?.ok_or(cause).and_then(|_unlocked| open()))?;
-        let facts = file.metadata()?;
-        facts
+        let metadata = file.metadata()?;
+        metadata
             .is_file()
-            .then(|| (file.into_std(), facts.len()))
+            .then(|| (file.into_std(), metadata.len()))
             .ok_or_else(|| io::Error::other("it is no longer a plain file"))
     }
 }

@@ -83,7 +83,7 @@ impl<'a> History<'a> {
             let own = open(&record_file.with_extension("lock"))?;
             own.lock().map(|()| [all, own])
         };
-        let locks = lock().map_err(|cause| trouble("open the snapshots", &cause))?;
+        let locks = lock().map_err(|cause| snapshot_error("open the snapshots", &cause))?;
         Ok(Self {
             objects: Objects(folder.join("objects")),
             record_file,
@@ -103,7 +103,7 @@ impl<'a> History<'a> {
             new_bytes: 0,
             left_out: Vec::new(),
         };
-        self.take_into(taken).map_err(|cause| trouble("take the snapshot", &cause))
+        self.take_into(taken).map_err(|cause| snapshot_error("take the snapshot", &cause))
     }
 
     fn take_into(&self, mut taken: Taken) -> io::Result<Taken> {
@@ -166,7 +166,7 @@ impl<'a> History<'a> {
                 ErrorCode::FileNotFound,
                 "this sandbox has no snapshot; take one with `holdpen snapshot`, or use `run --snapshot`",
             ),
-            _ => trouble(format_args!("read {}", show(&self.record_file)), &cause),
+            _ => snapshot_error(format_args!("read {}", show(&self.record_file)), &cause),
         })
     }
 
@@ -206,7 +206,7 @@ impl<'a> History<'a> {
             root.changed_by_user.extend(after.changes_to(&now).into_iter().map(|change| change.path));
             root.changed_by_user.retain(|path| before.get(path) != now.get(path));
         }
-        record.write(&self.record_file).map_err(|cause| trouble("note the command's start", &cause))
+        record.write(&self.record_file).map_err(|cause| snapshot_error("note the command's start", &cause))
     }
 
     /// For when its last process has gone. Returns how many paths differ from the snapshot.
@@ -223,11 +223,11 @@ impl<'a> History<'a> {
             record.is_running = false;
             record.write(&self.record_file).map(|()| count)
         };
-        note().map_err(|cause| trouble("note what the command has changed", &cause))
+        note().map_err(|cause| snapshot_error("note what the command has changed", &cause))
     }
 }
 
-pub(crate) fn trouble(step: impl std::fmt::Display, cause: &io::Error) -> Error {
+pub(crate) fn snapshot_error(step: impl std::fmt::Display, cause: &io::Error) -> Error {
     let fix = match cause.kind() {
         ErrorKind::StorageFull | ErrorKind::QuotaExceeded => {
             "; it does not fit on the disk, so free some space, run `holdpen cleanup`, or set HOLDPEN_HOME to a larger one"

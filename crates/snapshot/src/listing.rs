@@ -11,7 +11,7 @@ use schemars::JsonSchema;
 use serde::Serialize;
 
 use crate::folder::{Folder, TO_READ};
-use crate::history::{History, Moments, trouble};
+use crate::history::{History, Moments, snapshot_error};
 use crate::record::Root;
 use crate::tree::{self, Change, Content, Node};
 
@@ -75,7 +75,7 @@ impl History<'_> {
         let (record, mut all) = (self.record()?, Vec::new());
         for root in &record.roots {
             let Moments { before, after, now } =
-                self.moments(root).map_err(|cause| trouble("compare with the snapshot", &cause))?;
+                self.moments(root).map_err(|cause| snapshot_error("compare with the snapshot", &cause))?;
             let (changes, name) =
                 (before.changes_to(&now), |path: &str| shown(&root.on_host(path), workspace));
             let mut deleted: HashMap<_, &str> = changes

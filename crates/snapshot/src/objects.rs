@@ -69,7 +69,7 @@ impl Intake<'_> {
     pub fn take(&self, mut source: impl Read + Seek, size: u64) -> io::Result<(u64, Hash)> {
         let (length, hash) = copy_hashing(source.by_ref().take(size), io::sink())?;
         if self.drafts.lock().contains_key(&hash)
-            || self.objects.path(&hash).metadata().is_ok_and(|facts| facts.len() == length)
+            || self.objects.path(&hash).metadata().is_ok_and(|metadata| metadata.len() == length)
         {
             return Ok((length, hash));
         }

@@ -11,23 +11,23 @@ mod own {
 
     use crate::tree::Stamp;
 
-    pub fn mode(facts: &Metadata) -> u32 {
-        facts.mode() & 0o7777
+    pub fn mode(metadata: &Metadata) -> u32 {
+        metadata.mode() & 0o7777
     }
 
-    pub fn owner(facts: &Metadata) -> (u32, u32) {
-        (facts.uid(), facts.gid())
+    pub fn owner(metadata: &Metadata) -> (u32, u32) {
+        (metadata.uid(), metadata.gid())
     }
 
-    pub fn stamp(facts: &Metadata) -> Option<Stamp> {
-        Some(Stamp { inode: facts.ino(), changed: (facts.ctime(), facts.ctime_nsec() as u32) })
+    pub fn stamp(metadata: &Metadata) -> Option<Stamp> {
+        Some(Stamp { inode: metadata.ino(), changed: (metadata.ctime(), metadata.ctime_nsec() as u32) })
     }
 
     /// Whether we lack these rights of the owner, and could give them to ourselves.
-    pub fn is_locked(facts: &Metadata, rights: u32) -> bool {
-        facts.mode() & rights != rights
-            && facts.uid() != 0
-            && facts.uid() == rustix::process::geteuid().as_raw()
+    pub fn is_locked(metadata: &Metadata, rights: u32) -> bool {
+        metadata.mode() & rights != rights
+            && metadata.uid() != 0
+            && metadata.uid() == rustix::process::geteuid().as_raw()
     }
 
     pub fn set_mode(folder: &Dir, name: &Path, mode: u32) -> io::Result<()> {
@@ -68,8 +68,8 @@ mod own {
 
     use crate::tree::Stamp;
 
-    pub fn mode(facts: &Metadata) -> u32 {
-        if facts.permissions().readonly() { 0o555 } else { 0o755 }
+    pub fn mode(metadata: &Metadata) -> u32 {
+        if metadata.permissions().readonly() { 0o555 } else { 0o755 }
     }
 
     pub fn owner(_: &Metadata) -> (u32, u32) {

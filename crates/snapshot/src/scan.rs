@@ -151,10 +151,10 @@ impl Walk<'_> {
         entries: impl Iterator<Item = (PathBuf, io::Result<Metadata>)>,
     ) -> io::Result<()> {
         let (earlier, mut items, mut jobs) = (self.scan.earlier.items(path), Vec::new(), Vec::new());
-        for (raw_name, facts) in entries {
+        for (raw_name, metadata) in entries {
             let name = encode(&raw_name);
-            let facts = match facts {
-                Ok(facts) => facts,
+            let metadata = match metadata {
+                Ok(metadata) => metadata,
                 Err(cause) if cause.kind() == ErrorKind::NotFound => continue,
                 Err(_) => {
                     items.push(Item {
@@ -165,20 +165,21 @@ impl Walk<'_> {
                     continue;
                 }
             };
-            let stamp = platform::stamp(&facts).filter(|stamp| facts.is_file() && self.is_settled(stamp));
+            let stamp =
+                platform::stamp(&metadata).filter(|stamp| metadata.is_file() && self.is_settled(stamp));
             let content =
                 match tree::find(earlier, &name).filter(|item| stamp.is_some() && item.stamp == stamp) {
                     Some(Item { node: Node { content: known @ Content::File { size, .. }, .. }, .. })
-                        if *size == facts.len() =>
+                        if *size == metadata.len() =>
                     {
                         known.clone()
                     }
-                    _ if facts.is_file() => self.read(folder, &raw_name, &facts)?,
-                    _ if facts.is_symlink() => folder
+                    _ if metadata.is_file() => self.read(folder, &raw_name, &metadata)?,
+                    _ if metadata.is_symlink() => folder
                         .dir
                         .read_link_contents(&raw_name)
                         .map_or(Content::Closed, |target| Content::Link(encode(target))),
-                    _ if facts.is_dir() => {
+                    _ if metadata.is_dir() => {
                         let path = tree::join(path, &name);
                         if self.left_out.as_ref() == Some(&path) {
                             continue;
@@ -190,7 +191,7 @@ impl Walk<'_> {
                 };
             items.push(Item {
                 name,
-                node: Node { content, mode: platform::mode(&facts), owner: platform::owner(&facts) },
+                node: Node { content, mode: platform::mode(&metadata), owner: platform::owner(&metadata) },
                 stamp,
             });
         }
@@ -217,10 +218,10 @@ impl Walk<'_> {
     }
 
     /// Only a failure to keep it is an error.
-    fn read(&self, folder: &Arc<Folder>, name: &Path, facts: &Metadata) -> io::Result<Content> {
+    fn read(&self, folder: &Arc<Folder>, name: &Path, metadata: &Metadata) -> io::Result<Content> {
         self.report(&mut self.state.lock(), 1);
         let Ok((file, size)) = folder.read(name) else { return Ok(Content::Closed) };
-        let (size, hash) = match (&self.scan.contents, platform::stamp(facts)) {
+        let (size, hash) = match (&self.scan.contents, platform::stamp(metadata)) {
             (Contents::Keep(intake), _) => intake.take(file, size)?,
             (Contents::Compare(sizes), Some(stamp)) if size > LARGE && !sizes.contains(&size) => {
                 (size, Sha256::digest(format!("{stamp:?}")).into())

@@ -7,7 +7,7 @@ use std::path::Path;
 
 use holdpen_model::Result;
 
-use crate::history::{folder_in, open_lock, trouble};
+use crate::history::{folder_in, open_lock, snapshot_error};
 use crate::objects::Objects;
 use crate::record::{Record, Steps};
 use crate::tree::{Content, Hash, Tree};
@@ -18,7 +18,7 @@ pub fn sweep(state: &Path, is_needed: &dyn Fn(&str) -> bool) -> Result<u64> {
     let Some(_alone) = open_lock(&folder.join("lock")).ok().filter(|lock| lock.try_lock().is_ok()) else {
         return Ok(0);
     };
-    remove_unused(&folder, is_needed).map_err(|cause| trouble("remove old snapshots", &cause))
+    remove_unused(&folder, is_needed).map_err(|cause| snapshot_error("remove old snapshots", &cause))
 }
 
 fn remove_unused(folder: &Path, is_needed: &dyn Fn(&str) -> bool) -> io::Result<u64> {

@@ -10,7 +10,7 @@ use schemars::JsonSchema;
 use serde::Serialize;
 
 use crate::folder::{Folder, TO_READ};
-use crate::history::{History, Moments, trouble};
+use crate::history::{History, Moments, snapshot_error};
 use crate::listing::{is_chosen, shown};
 use crate::objects::Intake;
 use crate::record::{Journal, Record, Root, Steps};
@@ -96,7 +96,7 @@ impl History<'_> {
             )));
         }
         self.take_back(&mut record, workspace, aside, asked)
-            .map_err(|cause| trouble("undo; nothing is lost, so run it again", &cause))
+            .map_err(|cause| snapshot_error("undo; nothing is lost, so run it again", &cause))
     }
 
     fn take_back(

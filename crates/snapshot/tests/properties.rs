@@ -76,13 +76,13 @@ fn look(root: &Path) -> BTreeMap<PathBuf, String> {
     let (mut seen, mut waiting) = (BTreeMap::new(), vec![root.to_owned()]);
     while let Some(folder) = waiting.pop() {
         for path in fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path()) {
-            let facts = path.symlink_metadata().unwrap();
-            let contents = facts.is_file().then(|| fs::read(&path).unwrap());
+            let metadata = path.symlink_metadata().unwrap();
+            let contents = metadata.is_file().then(|| fs::read(&path).unwrap());
             seen.insert(
                 path.strip_prefix(root).unwrap().into(),
-                format!("{:o} {contents:?} {:?}", facts.permissions().mode(), path.read_link().ok()),
+                format!("{:o} {contents:?} {:?}", metadata.permissions().mode(), path.read_link().ok()),
             );
-            waiting.extend(facts.is_dir().then_some(path));
+            waiting.extend(metadata.is_dir().then_some(path));
         }
     }
     seen

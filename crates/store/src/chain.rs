@@ -124,7 +124,7 @@ impl Store {
             Err(error) if error.kind() == ErrorKind::NotFound => self.make_key(&path),
             other => other,
         };
-        let seed = bytes.map_err(|cause| self.home.trouble(cause))?.try_into().map_err(|_| {
+        let seed = bytes.map_err(|cause| self.home.write_error(cause))?.try_into().map_err(|_| {
             Error::unavailable(format!("the key {} is damaged; restore it from a backup", show(&path)))
         })?;
         Ok(self.key.get_or_init(|| Key(SigningKey::from_bytes(&seed))))
@@ -147,7 +147,7 @@ impl Store {
             Ok(bytes) => bytes,
             // A passing fault, such as too many open files, must not be taken for tampering.
             Err(cause) if cause.kind() != ErrorKind::NotFound && cause.raw_os_error().is_some() => {
-                return Err(self.home.trouble(cause));
+                return Err(self.home.write_error(cause));
             }
             Err(_) => return Ok(None),
         };
@@ -166,7 +166,7 @@ impl Store {
         let path = self.home.heads().join(&head.sandbox_id);
         let file = holdpen_sys::files::private().write(true).create(true).truncate(false).open(path);
         file.and_then(|file| holdpen_sys::disk::overwrite(&file, &bytes))
-            .map_err(|cause| self.home.trouble(cause))?;
+            .map_err(|cause| self.home.write_error(cause))?;
         *self.last_head.borrow_mut() = bytes;
         Ok(())
     }

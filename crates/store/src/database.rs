@@ -45,7 +45,7 @@ impl Store {
     pub fn open(home: &StateHome) -> Result<Self> {
         // Windows locks no file that is only open for appending.
         let private = |path| holdpen_sys::files::private().read(true).append(true).create(true).open(path);
-        let turn = private(home.root().join("write.lock")).map_err(|cause| home.trouble(cause))?;
+        let turn = private(home.root().join("write.lock")).map_err(|cause| home.write_error(cause))?;
         if !home.database().exists() {
             // Closing any descriptor of the database would drop SQLite's locks, so it is only made here.
             let is_ours = |entry: std::fs::DirEntry| {
@@ -55,9 +55,9 @@ impl Store {
             if is_new {
                 let _ = holdpen_sys::disk::set_mode(home.root(), 0o700);
             }
-            private(home.database()).map_err(|cause| home.trouble(cause))?;
+            private(home.database()).map_err(|cause| home.write_error(cause))?;
         }
-        let connection = Connection::open(home.database()).map_err(|cause| home.trouble(cause))?;
+        let connection = Connection::open(home.database()).map_err(|cause| home.write_error(cause))?;
         let store = Self {
             home: home.clone(),
             connection,
@@ -83,7 +83,9 @@ impl Store {
         loop {
             match self.turn.lock() {
                 Err(cause) if cause.kind() == std::io::ErrorKind::Interrupted => {}
-                locked => return locked.map(|()| Turn(&self.turn)).map_err(|cause| self.home.trouble(cause)),
+                locked => {
+                    return locked.map(|()| Turn(&self.turn)).map_err(|cause| self.home.write_error(cause));
+                }
             }
         }
     }
@@ -101,7 +103,8 @@ impl Store {
 
     /// Folds a long write-ahead log into the database, unless others are using it.
     pub fn tidy(&self) {
-        let length = self.home.database().with_extension("db-wal").metadata().map_or(0, |facts| facts.len());
+        let length =
+            self.home.database().with_extension("db-wal").metadata().map_or(0, |metadata| metadata.len());
         if length > LONGEST_IDLE_LOG && self.turn.try_lock().is_ok() {
             let _turn = Turn(&self.turn);
             let _ = self.connection.busy_timeout(Duration::ZERO);
@@ -130,7 +133,7 @@ impl<T> Fallible<T> for rusqlite::Result<T> {
             let path = show(store.home.database());
             match cause.sqlite_error_code() {
                 Some(ErrorCode::DiskFull | ErrorCode::ReadOnly | ErrorCode::CannotOpen | ErrorCode::SystemIoFailure) => {
-                    store.home.trouble(cause)
+                    store.home.write_error(cause)
                 }
                 Some(ErrorCode::DatabaseBusy) => {
                     Error::unavailable(format!("another program keeps {path} locked; close it and try again"))

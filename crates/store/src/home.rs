@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use holdpen_model::backend::{Backend, POD_FILES, POD_OWN};
+use holdpen_model::backend::{Backend, POD_FILES, POD_OWN, WorkspaceKind};
 use holdpen_model::sandbox::{Sandbox, SandboxPaths};
 use holdpen_model::text::show;
 use holdpen_model::{Error, RawPath, Result};
@@ -39,7 +39,7 @@ impl StateHome {
             Ok(root) => root,
             Err(_) => home
                 .make(&home.named)
-                .and_then(|()| disk::real_path(&home.named).map_err(|cause| home.trouble(cause)))?,
+                .and_then(|()| disk::real_path(&home.named).map_err(|cause| home.write_error(cause)))?,
         };
         Ok(home)
     }
@@ -86,7 +86,7 @@ impl StateHome {
     pub fn paths(&self, sandbox: &Sandbox) -> SandboxPaths {
         let (workspace, state) = (sandbox.root_path.clone(), RawPath::new(&self.named));
         let cgroup_note = RawPath(self.live().join(&sandbox.id).with_extension(CGROUP_NOTE));
-        if sandbox.backend().is_afar() {
+        if sandbox.backend().workspace_kind() == WorkspaceKind::Pod {
             let (state, home_store) = (RawPath::new(POD_OWN), RawPath::new(format!("{POD_FILES}/home")));
             let tmp_store = (!sandbox.one_off).then(|| RawPath::new("/tmp"));
             return SandboxPaths { workspace, state, home_store, tmp_store, cgroup_note };
@@ -109,10 +109,10 @@ impl StateHome {
 
     /// Makes a folder, and those above it, for its user alone.
     pub fn make(&self, folder: &Path) -> Result<()> {
-        disk::make_private(folder).map_err(|cause| self.trouble(cause))
+        disk::make_private(folder).map_err(|cause| self.write_error(cause))
     }
 
-    pub fn trouble(&self, cause: impl std::fmt::Display) -> Error {
+    pub fn write_error(&self, cause: impl std::fmt::Display) -> Error {
         Error::unavailable(format!(
             "cannot write to the state folder {}: {cause}; make it writable, free some space, or set \
              HOLDPEN_HOME to another folder",

@@ -29,7 +29,7 @@ impl Lease {
                     home.make(&home.live())?;
                     continue;
                 }
-                Err(_) => (File::create(&lock_path).map_err(|cause| home.trouble(cause))?, true),
+                Err(_) => (File::create(&lock_path).map_err(|cause| home.write_error(cause))?, true),
             };
             match lock.try_lock() {
                 // Its last holder may have removed the file since we opened it.
@@ -43,7 +43,7 @@ impl Lease {
                     }));
                 }
                 Err(TryLockError::WouldBlock) => return Ok(None),
-                Err(TryLockError::Error(cause)) => return Err(home.trouble(cause)),
+                Err(TryLockError::Error(cause)) => return Err(home.write_error(cause)),
             }
         }
     }

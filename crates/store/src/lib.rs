@@ -1,6 +1,6 @@
 //! The state folder, its database, and the audit chain. Many processes may use one folder at once.
 
-mod behavior;
+mod behaviour;
 mod chain;
 mod commands;
 mod database;

@@ -38,8 +38,8 @@ impl SocketServer {
         let bind = |path: &Path| {
             local::listen(path).or_else(|_| std::fs::remove_file(path).and_then(|()| local::listen(path)))
         };
-        let secret = home.renew_secret(id).map_err(|cause| home.trouble(cause))?;
-        let listener = home.with_socket(id, bind).map_err(|cause| home.trouble(cause))?;
+        let secret = home.renew_secret(id).map_err(|cause| home.write_error(cause))?;
+        let listener = home.with_socket(id, bind).map_err(|cause| home.write_error(cause))?;
         Ok(Arc::new(Self {
             listener,
             secret,

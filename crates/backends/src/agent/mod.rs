@@ -1,4 +1,4 @@
-//! The far end of a launcher: an engine that takes its orders from standard input.
+//! The far end of a launcher: an engine that takes its requests from standard input.
 
 mod idle;
 mod sink;
@@ -21,7 +21,7 @@ use holdpen_model::{Context, Error, RawPath, RawString, Result};
 use parking_lot::Mutex;
 use rustix::process::DumpableBehavior;
 
-use crate::wire::messages::{GREETING, HEARTBEAT, Hello, LONGEST_SILENCE, Order, Report};
+use crate::wire::messages::{EngineRequest, GREETING, HEARTBEAT, Hello, LONGEST_SILENCE, Report};
 use crate::wire::{Side, Wire, spawn};
 use sink::Reporter;
 
@@ -57,7 +57,7 @@ pub fn main() -> i32 {
     });
     let own = Arc::clone(&agent);
     if spawn(move || own.leave_when_forgotten()).is_ok() {
-        agent.wire.listen(input, |number, order| agent.hear(number, order));
+        agent.wire.listen(input, |number, request| agent.hear(number, request));
     }
     agent.engine.stop();
     0
@@ -100,61 +100,63 @@ impl Agent {
         std::process::exit(1);
     }
 
-    fn hear(self: &Arc<Self>, number: u64, order: Order) {
-        match order {
-            Order::Beat => {}
-            Order::Control { command, control } => {
+    fn hear(self: &Arc<Self>, number: u64, request: EngineRequest) {
+        match request {
+            EngineRequest::Beat => {}
+            EngineRequest::Control { command, control } => {
                 self.commands.lock().get(&command).iter().for_each(|one| one.control(control))
             }
-            Order::Forget { command } => {
+            EngineRequest::Forget { command } => {
                 self.commands.lock().remove(&command).iter().for_each(|one| one.control(Control::Kill))
             }
-            order => {
+            request => {
                 let agent = Arc::clone(self);
                 // The supervisor would wait for ever, so it is better told that the engine is lost.
-                spawn(move || agent.obey(number, order)).unwrap_or_else(|_| std::process::exit(1));
+                spawn(move || agent.answer(number, request)).unwrap_or_else(|_| std::process::exit(1));
             }
         }
     }
 
-    fn obey(&self, number: u64, order: Order) {
+    fn answer(&self, number: u64, request: EngineRequest) {
         let (wire, engine) = (&self.wire, &self.engine);
-        match order {
-            Order::Prepare { command, policy, mut invocation } => {
+        match request {
+            EngineRequest::Prepare { command, policy, mut invocation } => {
                 self.take_own_programs(&mut invocation);
                 let prepared =
                     engine.prepare(&Launch { command_id: command, policy: &policy, invocation: &invocation });
                 self.commands.lock().extend(prepared.iter().map(|process| (command, Arc::clone(process))));
                 wire.reply(number, &prepared.map(|process| process.warnings()));
             }
-            Order::Start { command, lanes } => self.run(number, command, lanes),
-            Order::SetLimits(limits) => wire.reply(number, &engine.set_limits(limits)),
-            Order::AwaitReading => wire.reply(number, &engine.await_reading()),
-            Order::Measure { is_empty } => wire.reply(number, &engine.measure(is_empty)),
-            Order::SetFrozen(is_frozen) => wire.reply(number, &engine.set_frozen(is_frozen)),
-            Order::Reach { lane, port } => {
-                let (lane, server) = (wire.join_lane(lane), engine.reach(port));
+            EngineRequest::Start { command, streams } => self.run(number, command, streams),
+            EngineRequest::SetLimits(limits) => wire.reply(number, &engine.set_limits(limits)),
+            EngineRequest::AwaitReading => wire.reply(number, &engine.await_reading()),
+            EngineRequest::Measure { is_empty } => wire.reply(number, &engine.measure(is_empty)),
+            EngineRequest::SetFrozen(is_frozen) => wire.reply(number, &engine.set_frozen(is_frozen)),
+            EngineRequest::Reach { stream, port } => {
+                let (stream, server) = (wire.join_stream(stream), engine.reach(port));
                 wire.reply(number, &server.is_ok());
-                server.iter().for_each(|server| lane.carry(server));
+                server.iter().for_each(|server| stream.carry(server));
             }
-            Order::Errand { lane } => {
-                let socket = Arc::new(wire.join_lane(lane)).into_socket();
+            EngineRequest::OpenFileChannel { stream } => {
+                let socket = Arc::new(wire.join_stream(stream)).into_socket();
                 wire.reply(number, &socket.is_ok());
-                let _ = socket.and_then(|socket| crate::errand::serve(&socket));
+                let _ = socket.and_then(|socket| crate::file_ops::serve(&socket));
             }
-            Order::Control { .. } | Order::Forget { .. } | Order::Beat => {}
+            EngineRequest::Control { .. } | EngineRequest::Forget { .. } | EngineRequest::Beat => {}
         }
     }
 
-    fn run(&self, number: u64, command: u64, lanes: [u64; 4]) {
-        let (process, lanes) =
-            (self.commands.lock().get(&command).cloned(), lanes.map(|lane| self.wire.join_lane(lane)));
+    fn run(&self, number: u64, command: u64, streams: [u64; 4]) {
+        let (process, streams) = (
+            self.commands.lock().get(&command).cloned(),
+            streams.map(|stream| self.wire.join_stream(stream)),
+        );
         let Some(process) = process else {
             return self.wire.reply(number, &Err::<(), _>(Error::failed("the command was ended")));
         };
         let started = process.start(Arc::new(Reporter::new(&self.wire, command)), &|| {});
         let started =
-            started.and_then(|ends| streams::relay(ends, lanes).cannot("relay the standard streams"));
+            started.and_then(|ends| streams::relay(ends, streams).cannot("relay the standard streams"));
         self.wire.reply(number, &started.as_ref().map(|(in_use, _)| in_use));
         let Ok((_, outputs)) = started else { return };
         loop {

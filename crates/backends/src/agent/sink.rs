@@ -13,7 +13,7 @@ use holdpen_model::policy::{Approval, Host, HostName};
 use serde::de::DeserializeOwned;
 
 use crate::wire::messages::{Admitted, DIAL_FAILURES, Report};
-use crate::wire::{Lane, Wire};
+use crate::wire::{Wire, WireStream};
 
 /// An allowed read changes nothing, so only one in so many waits for the log to keep up.
 const READS_AHEAD: u64 = 256;
@@ -57,16 +57,16 @@ impl EventSink for Reporter {
     }
 
     fn admit(self: Arc<Self>, host: &Host, port: u16, details: Details) -> Admission {
-        let lane = self.wire.open_lane();
+        let stream = self.wire.open_stream();
         match self.call(Report::Admit {
             host: host.clone(),
             port,
             details: Box::new(details),
-            lane: lane.number,
+            stream: stream.number,
         }) {
             Some(Admitted::Inside) => Admission::Inside,
             Some(Admitted::Held(approval)) => Admission::Held(approval),
-            Some(Admitted::Outside) => Admission::Outside(Box::new(WayOut(lane))),
+            Some(Admitted::Outside) => Admission::Outside(Box::new(WayOut(stream))),
             Some(Admitted::Refused) | None => Admission::Refused,
         }
     }
@@ -81,7 +81,7 @@ impl EventSink for Reporter {
     }
 }
 
-struct WayOut(Lane);
+struct WayOut(WireStream);
 
 impl Upstream for WayOut {
     fn dial(&mut self) -> io::Result<()> {

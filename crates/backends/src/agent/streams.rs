@@ -1,4 +1,4 @@
-//! Joins a command's streams to their lanes.
+//! Joins a command's standard streams to streams of the wire.
 
 use std::fs::File;
 use std::io::{self, Read};
@@ -10,30 +10,32 @@ use holdpen_model::link::Streams;
 use holdpen_sys::wait;
 use parking_lot::Mutex;
 
-use crate::wire::{Lane, spawn};
+use crate::wire::{WireStream, spawn};
 
 /// A pipe holds no more than this many reads. What comes after is from processes left in the background.
 const LAST_READS: usize = 64;
 
 pub struct Output {
-    lane: Arc<Lane>,
+    stream: Arc<WireStream>,
     /// `None` once it has ended. Whoever holds it sends, so the bytes keep their order.
     source: Mutex<Option<(Arc<File>, Vec<u8>)>>,
 }
 
 /// Returns which streams the command has, and its outputs.
-pub fn relay(streams: Streams, lanes: [Lane; 4]) -> io::Result<([bool; 4], Vec<Arc<Output>>)> {
-    let ends = [streams.input, streams.output, streams.errors, streams.terminal];
+pub fn relay(stdio: Streams, streams: [WireStream; 4]) -> io::Result<([bool; 4], Vec<Arc<Output>>)> {
+    let ends = [stdio.input, stdio.output, stdio.errors, stdio.terminal];
     let (in_use, mut outputs) = (ends.each_ref().map(Option::is_some), Vec::new());
-    for (index, (end, lane)) in ends.into_iter().zip(lanes).enumerate() {
-        let Some((end, lane)) = end.map(|end| (Arc::new(File::from(end)), Arc::new(lane))) else { continue };
+    for (index, (end, stream)) in ends.into_iter().zip(streams).enumerate() {
+        let Some((end, stream)) = end.map(|end| (Arc::new(File::from(end)), Arc::new(stream))) else {
+            continue;
+        };
         if index == 0 || index == 3 {
-            let (end, lane) = (Arc::clone(&end), Arc::clone(&lane));
-            spawn(move || drop(lane.drain_into(end)))?;
+            let (end, stream) = (Arc::clone(&end), Arc::clone(&stream));
+            spawn(move || drop(stream.drain_into(end)))?;
         }
         if index > 0 {
             let output =
-                Arc::new(Output { lane, source: Mutex::new(Some((Arc::clone(&end), vec![0; 64 << 10]))) });
+                Arc::new(Output { stream, source: Mutex::new(Some((Arc::clone(&end), vec![0; 64 << 10]))) });
             outputs.push(Arc::clone(&output));
             spawn(
                 move || while wait::readable([end.as_fd()], None).is_ok() && output.pass_on().is_some() {},
@@ -52,8 +54,8 @@ impl Output {
             return Some(false);
         }
         match source.read(buffer) {
-            Ok(length @ 1..) if self.lane.send(&buffer[..length]).is_ok() => return Some(true),
-            _ => self.lane.end(),
+            Ok(length @ 1..) if self.stream.send(&buffer[..length]).is_ok() => return Some(true),
+            _ => self.stream.end(),
         }
         // Closing it gives the command the broken pipe that the far reader left.
         open.take().and(None)

@@ -24,7 +24,7 @@ use crate::Place;
 use crate::launcher::Launcher;
 
 const ENGINE: &str = "/.holdpen/holdpen";
-const SHAPE_LABEL: &str = "holdpen.shape";
+const SPEC_LABEL: &str = "holdpen.shape";
 
 pub struct Container {
     docker: Docker,
@@ -35,19 +35,19 @@ pub struct Container {
     engine: PathBuf,
     is_rootless: OnceLock<bool>,
     /// What the next engine's container must be like.
-    wanted: Mutex<Shape>,
-    /// The limit on memory, and the id of the container that has its backstop.
+    wanted: Mutex<ContainerSpec>,
+    /// The limit on memory, and the id of the container whose own limit follows it.
     memory: Mutex<(Option<u64>, Option<String>)>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-struct Shape {
+struct ContainerSpec {
     mounts: Vec<Mount>,
     packages: std::collections::BTreeSet<String>,
 }
 
-fn backstop(limit: Option<u64>) -> [String; 4] {
-    let bytes = limit.map_or(1 << 50, crate::launcher::memory_backstop).to_string();
+fn memory_flags(limit: Option<u64>) -> [String; 4] {
+    let bytes = limit.map_or(1 << 50, crate::launcher::container_memory_limit).to_string();
     ["--memory".into(), bytes.clone(), "--memory-swap".into(), bytes]
 }
 
@@ -92,12 +92,12 @@ impl Container {
     }
 
     /// The words of `docker run` up to the engine's own.
-    fn run(&self, shape: &Shape, how: &[&str]) -> Result<Vec<String>> {
+    fn run(&self, spec: &ContainerSpec, how: &[&str]) -> Result<Vec<String>> {
         let image =
-            self.docker.with_packages(&self.docker.image(self.image.as_deref())?, &shape.packages, None)?;
+            self.docker.with_packages(&self.docker.image(self.image.as_deref())?, &spec.packages, None)?;
         let labels = [
             format!("{LABEL}={}", self.sandbox_id),
-            format!("{SHAPE_LABEL}={}", serde_json::to_string(shape).cannot("write JSON")?),
+            format!("{SPEC_LABEL}={}", serde_json::to_string(spec).cannot("write JSON")?),
         ];
         let (name, user) = (name(&self.sandbox_id), self.user()?);
         let own = [
@@ -116,11 +116,11 @@ impl Container {
         let rest = ["--workdir", "/", "--shm-size", "1g", "--no-healthcheck"];
         let mut words: Vec<String> =
             [&own[..], &rest, &NO_PRIVILEGE, how].concat().into_iter().map(str::to_owned).collect();
-        words.extend(self.memory.lock().0.iter().flat_map(|limit| backstop(Some(*limit))));
-        for mount in &shape.mounts {
+        words.extend(self.memory.lock().0.iter().flat_map(|limit| memory_flags(Some(*limit))));
+        for mount in &spec.mounts {
             words.extend(["--mount".into(), mount.flag()?]);
         }
-        if shape.mounts.iter().all(|mount| !mount.target.starts_with("/tmp")) {
+        if spec.mounts.iter().all(|mount| !mount.target.starts_with("/tmp")) {
             words.extend(["--tmpfs", "/tmp:exec,mode=1777"].map(str::to_owned));
         }
         words.push(image);
@@ -141,7 +141,7 @@ impl Launcher for Container {
         let mut mounts = mounts::plan(policy, &self.paths, invocation)?;
         mounts.push(Mount::new(&self.engine, ENGINE.as_ref(), false));
         let (needed, mut present) =
-            (Shape { mounts, packages: Packages::of(&self.paths).read()? }, self.wanted.lock());
+            (ContainerSpec { mounts, packages: Packages::of(&self.paths).read()? }, self.wanted.lock());
         if !is_busy {
             return Ok(std::mem::replace(&mut *present, needed.clone()) == needed);
         }
@@ -154,26 +154,26 @@ impl Launcher for Container {
     }
 
     fn command(&self) -> Result<Command> {
-        let (docker, shape) = (&self.docker, self.wanted.lock().clone());
+        let (docker, spec) = (&self.docker, self.wanted.lock().clone());
         if self.one_off {
-            let words = self.run(&shape, &["--interactive", "--rm", "--log-driver", "none"])?;
+            let words = self.run(&spec, &["--interactive", "--rm", "--log-driver", "none"])?;
             return Ok(docker.command(words.into_iter().chain([crate::WORD.into()])));
         }
-        let fits = |label: &String| serde_json::from_str(label).is_ok_and(|own: Shape| own == shape);
+        let fits = |label: &String| serde_json::from_str(label).is_ok_and(|own: ContainerSpec| own == spec);
         let id = match docker.find(&self.sandbox_id)? {
-            Some(found) if found.running && found.labels.get(SHAPE_LABEL).is_some_and(fits) => {
+            Some(found) if found.running && found.labels.get(SPEC_LABEL).is_some_and(fits) => {
                 // The limit may have changed while no supervisor was there.
                 let _ = docker.ask(
                     ["update".into()]
                         .into_iter()
-                        .chain(backstop(self.memory.lock().0))
+                        .chain(memory_flags(self.memory.lock().0))
                         .chain([found.id.clone()]),
                 );
                 found.id
             }
             _ => {
                 docker.remove(&self.sandbox_id)?;
-                docker.ask(self.run(&shape, &["--detach"])?.into_iter().chain([crate::IDLE_WORD.into()]))?
+                docker.ask(self.run(&spec, &["--detach"])?.into_iter().chain([crate::IDLE_WORD.into()]))?
             }
         };
         self.memory.lock().1 = Some(id.clone());
@@ -194,17 +194,19 @@ impl Launcher for Container {
         let (limit, container) = &mut *self.memory.lock();
         if let (true, Some(id)) = (std::mem::replace(limit, limits.memory) != limits.memory, container) {
             // The meter holds the limit either way.
-            let _ =
-                self.docker.ask(["update".into()].into_iter().chain(backstop(*limit)).chain([id.clone()]));
+            let _ = self
+                .docker
+                .ask(["update".into()].into_iter().chain(memory_flags(*limit)).chain([id.clone()]));
         }
     }
 }
 
 /// A copy in the state folder, which every kind of Docker can mount, and which no upgrade changes under a container.
 fn keep_engine(engine: &Path, state: &Path) -> std::io::Result<PathBuf> {
-    let (facts, folder) = (engine.metadata()?, disk::real_path(state)?.join("engines"));
-    let age = facts.modified()?.duration_since(std::time::UNIX_EPOCH).unwrap_or_default();
-    let kept = folder.join(format!("holdpen-{:x}-{:x}{:x}", facts.len(), age.as_secs(), age.subsec_nanos()));
+    let (metadata, folder) = (engine.metadata()?, disk::real_path(state)?.join("engines"));
+    let age = metadata.modified()?.duration_since(std::time::UNIX_EPOCH).unwrap_or_default();
+    let kept =
+        folder.join(format!("holdpen-{:x}-{:x}{:x}", metadata.len(), age.as_secs(), age.subsec_nanos()));
     if !kept.exists() {
         fs::create_dir_all(&folder)?;
         let draft = kept.with_extension(std::process::id().to_string());

@@ -109,8 +109,8 @@ impl Docker {
 
     /// A copy that someone has committed and started inherits the label, but not the name.
     pub fn find(&self, sandbox_id: &str) -> Result<Option<Found>> {
-        let facts = r#"{"id":"{{.Id}}","running":{{.State.Running}},"labels":{{json .Config.Labels}}}"#;
-        match self.ask(["container", "inspect", "--format", facts, &name(sandbox_id)]) {
+        let format = r#"{"id":"{{.Id}}","running":{{.State.Running}},"labels":{{json .Config.Labels}}}"#;
+        match self.ask(["container", "inspect", "--format", format, &name(sandbox_id)]) {
             Ok(said) => {
                 let found: Found =
                     serde_json::from_str(&said).cannot("read what docker says of the container")?;

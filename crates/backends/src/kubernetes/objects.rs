@@ -84,11 +84,11 @@ impl Objects<'_> {
         }
     }
 
-    pub fn pod(&self, memory_backstop: Option<u64>) -> Value {
+    pub fn pod(&self, container_memory_limit: Option<u64>) -> Value {
         let image = self.sandbox.policy.settings.placement.image.as_deref().unwrap_or(DEFAULT_IMAGE);
         let (engine, user) = (engine_path(), self.cluster.user.unwrap_or(DEFAULT_USER));
         let mut resources = json!({ "requests": { "cpu": "50m", "memory": "128Mi" } });
-        if let Some(bytes) = memory_backstop {
+        if let Some(bytes) = container_memory_limit {
             resources["limits"] = json!({ "memory": bytes.to_string() });
         }
         let container = |name: &str, image: &str, command: Value, mounts: Value| {
@@ -132,7 +132,7 @@ impl Objects<'_> {
             "kind": "Pod",
             "metadata": {
                 "name": pod_name(&self.sandbox.id), "labels": self.labels(),
-                "annotations": { MEMORY_NOTE: memory_backstop.map(|bytes| bytes.to_string()).unwrap_or_default() },
+                "annotations": { MEMORY_NOTE: container_memory_limit.map(|bytes| bytes.to_string()).unwrap_or_default() },
             },
             "spec": {
                 "restartPolicy": "Never", "terminationGracePeriodSeconds": 2, "hostname": "sandbox",

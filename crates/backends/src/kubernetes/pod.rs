@@ -22,7 +22,7 @@ use super::objects::{self, FIRST, MAIN, MEMORY_NOTE, Objects};
 use super::readiness::{self, Stage};
 use super::{Registry, await_removal, find_own};
 use crate::Place;
-use crate::launcher::{Launcher, memory_backstop};
+use crate::launcher::{Launcher, container_memory_limit};
 
 /// A large image may have to be pulled, or a node added.
 const START_TIME: Duration = Duration::from_secs(600);
@@ -34,7 +34,7 @@ pub struct Pod {
     sandbox: Sandbox,
     state_id: String,
     engine_file: fn() -> Result<PathBuf>,
-    /// The backstop that the quota calls for, and the one that the pod has.
+    /// The memory limit that the quota calls for, and the one that the pod has.
     memory: Mutex<(Option<u64>, Option<u64>)>,
     has_started: AtomicBool,
 }
@@ -44,7 +44,10 @@ impl Pod {
         let (sandbox, api) = (place.sandbox.clone(), super::api_of(&place.sandbox.policy)?);
         Ok(Self {
             state_id: Registry::of(&place.state).enter(&api.cluster)?,
-            memory: Mutex::new((sandbox.policy.quota.get(QuotaKind::Memory).map(memory_backstop), None)),
+            memory: Mutex::new((
+                sandbox.policy.quota.get(QuotaKind::Memory).map(container_memory_limit),
+                None,
+            )),
             engine_file: place.engine_file,
             has_started: AtomicBool::new(false),
             api,
@@ -65,7 +68,8 @@ impl Pod {
         let (id, wanted) = (&self.sandbox.id, self.memory.lock().0);
         if !self.sandbox.one_off {
             if let Some(pod) = find_own(&self.api, PODS, id)? {
-                if !matches!(readiness::stage(&pod), Stage::Failed(_)) && has_room(backstop_of(&pod), wanted)
+                if !matches!(readiness::stage(&pod), Stage::Failed(_))
+                    && has_room(memory_limit_of(&pod), wanted)
                 {
                     return Ok(pod);
                 }
@@ -149,7 +153,7 @@ impl Pod {
     }
 }
 
-fn backstop_of(pod: &Value) -> Option<u64> {
+fn memory_limit_of(pod: &Value) -> Option<u64> {
     text(&pod["metadata"]["annotations"][MEMORY_NOTE]).parse().ok()
 }
 
@@ -174,13 +178,13 @@ impl Launcher for Pod {
 
     fn command(&self) -> Result<Command> {
         let pod = self.find_or_make()?;
-        self.memory.lock().1 = backstop_of(&pod);
+        self.memory.lock().1 = memory_limit_of(&pod);
         self.await_start(pod).inspect_err(|_| self.remove())?;
         Ok(self.api.exec(&objects::pod_name(&self.sandbox.id), MAIN, &[&objects::engine_path(), crate::WORD]))
     }
 
     fn set_limits(&self, limits: &Limits) {
-        self.memory.lock().0 = limits.memory.map(memory_backstop);
+        self.memory.lock().0 = limits.memory.map(container_memory_limit);
     }
 
     fn part(&self) {

@@ -27,8 +27,8 @@ fn items(list: &Value) -> impl Iterator<Item = &Value> {
     list.as_array().into_iter().flatten()
 }
 
-fn reason(facts: &Value) -> String {
-    format!("{}: {}", text(&facts["reason"]), text(&facts["message"]).trim())
+fn reason(state: &Value) -> String {
+    format!("{}: {}", text(&state["reason"]), text(&state["message"]).trim())
 }
 
 pub fn stage(pod: &Value) -> Stage {

@@ -13,7 +13,7 @@ use holdpen_model::text::{printable, show};
 use holdpen_model::{Context, Error, ErrorCode, Result};
 use parking_lot::Mutex;
 
-use crate::wire::messages::{GREETING, HEARTBEAT, Hello, Order, Report};
+use crate::wire::messages::{EngineRequest, GREETING, HEARTBEAT, Hello, Report};
 use crate::wire::{Side, Wire, spawn};
 
 /// A virtual machine may have to boot first.
@@ -65,7 +65,7 @@ impl Link {
         let beat = move || {
             while wire.is_open() {
                 std::thread::sleep(HEARTBEAT);
-                wire.tell(&Order::Beat);
+                wire.tell(&EngineRequest::Beat);
             }
         };
         let threads = spawn(move || own.listen(BufReader::with_capacity(128 << 10, output), &greet));
@@ -113,7 +113,7 @@ impl Link {
 
     pub fn forget(&self, command: u64) {
         if self.commands.lock().remove(&command).is_some() {
-            self.wire.tell(&Order::Forget { command });
+            self.wire.tell(&EngineRequest::Forget { command });
         }
     }
 

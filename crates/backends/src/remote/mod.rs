@@ -18,7 +18,7 @@ use parking_lot::Mutex;
 use rustix::fd::OwnedFd;
 
 use crate::launcher::Launcher;
-use crate::wire::messages::{Hello, Order};
+use crate::wire::messages::{EngineRequest, Hello};
 use crate::wire::spawn;
 use link::Link;
 use process::RemoteProcess;
@@ -78,19 +78,19 @@ impl RemoteEngine {
         let (mut policy, mut invocation) = (launch.policy.clone(), launch.invocation.clone());
         let suits = self.launcher.suits(&mut policy, &mut invocation, self.is_busy())?;
         self.translate(&mut policy, &mut invocation)?;
-        let order = Order::Prepare {
+        let request = EngineRequest::Prepare {
             command: launch.command_id,
             policy: Box::new(policy),
             invocation: Box::new(invocation),
         };
         // An engine that was lost a moment ago may still look alive. Nothing has run, so another can try.
         if let Some(link) = self.link().filter(|_| suits)
-            && let Some(prepared) = RemoteProcess::prepare(&link, launch.command_id, &order)
+            && let Some(prepared) = RemoteProcess::prepare(&link, launch.command_id, &request)
         {
             return prepared;
         }
         let link = self.renew()?;
-        RemoteProcess::prepare(&link, launch.command_id, &order).unwrap_or_else(|| Err(link.loss()))
+        RemoteProcess::prepare(&link, launch.command_id, &request).unwrap_or_else(|| Err(link.loss()))
     }
 
     /// The caller has its turn at connecting.
@@ -101,7 +101,7 @@ impl RemoteEngine {
         (state.link, state.hello, state.before) =
             (Some(Arc::clone(&link)), Some(hello), state.latest.clone());
         link.wire
-            .call(&Order::SetLimits(state.limits_for_link()))
+            .call(&EngineRequest::SetLimits(state.limits_for_link()))
             .unwrap_or(Ok::<_, holdpen_model::Error>(()))?;
         Ok(link)
     }
@@ -146,8 +146,8 @@ impl Engine for RemoteEngine {
             return Ok(());
         }
         self.launcher.set_limits(&limits);
-        let order = Order::SetLimits(state.limits_for_link());
-        state.link.as_ref().and_then(|link| link.wire.call(&order)).unwrap_or(Ok(()))
+        let request = EngineRequest::SetLimits(state.limits_for_link());
+        state.link.as_ref().and_then(|link| link.wire.call(&request)).unwrap_or(Ok(()))
     }
 
     fn holder(&self, kind: QuotaKind) -> Holder {
@@ -156,14 +156,14 @@ impl Engine for RemoteEngine {
     }
 
     fn await_reading(&self) {
-        let waited = self.link().and_then(|link| link.wire.call(&Order::AwaitReading));
+        let waited = self.link().and_then(|link| link.wire.call(&EngineRequest::AwaitReading));
         waited.unwrap_or_else(|| std::thread::sleep(Duration::from_millis(100)));
     }
 
     fn measure(&self, is_empty: bool) -> Reading {
         let link = self.link();
         let reading: Option<Reading> =
-            link.as_ref().and_then(|link| link.wire.call(&Order::Measure { is_empty }));
+            link.as_ref().and_then(|link| link.wire.call(&EngineRequest::Measure { is_empty }));
         let mut state = self.state.lock();
         let is_current = link.zip(state.link.as_ref()).is_some_and(|(asked, now)| Arc::ptr_eq(&asked, now));
         let (before, latest) = (&state.before, &state.latest);
@@ -179,33 +179,33 @@ impl Engine for RemoteEngine {
     }
 
     fn set_frozen(&self, is_frozen: bool) {
-        self.link().and_then(|link| link.wire.call::<()>(&Order::SetFrozen(is_frozen)));
+        self.link().and_then(|link| link.wire.call::<()>(&EngineRequest::SetFrozen(is_frozen)));
     }
 
     fn reach(&self, port: u16) -> io::Result<TcpStream> {
         let wire = Arc::clone(&self.link().ok_or(io::ErrorKind::ConnectionRefused)?.wire);
-        let lane = wire.open_lane();
-        if wire.call(&Order::Reach { lane: lane.number, port }) != Some(true) {
+        let stream = wire.open_stream();
+        if wire.call(&EngineRequest::Reach { stream: stream.number, port }) != Some(true) {
             return Err(io::ErrorKind::ConnectionRefused.into());
         }
         let (ours, theirs) = reports::connected_pair()?;
-        spawn(move || lane.carry(&ours)).map(|()| theirs)
+        spawn(move || stream.carry(&ours)).map(|()| theirs)
     }
 
     fn open_file_channel(&self) -> Result<OwnedFd> {
         let open = |link: &Link| {
-            let lane = Arc::new(link.wire.open_lane());
+            let stream = Arc::new(link.wire.open_stream());
             link.wire
-                .call(&Order::Errand { lane: lane.number })
+                .call(&EngineRequest::OpenFileChannel { stream: stream.number })
                 .filter(|is_open: &bool| *is_open)
-                .map(|_| lane)
+                .map(|_| stream)
         };
         let _turn = self.connecting.lock();
-        let lane = match self.link().and_then(|link| open(&link)) {
-            Some(lane) => lane,
+        let stream = match self.link().and_then(|link| open(&link)) {
+            Some(stream) => stream,
             None => self.renew().and_then(|link| open(&link).ok_or_else(|| link.loss()))?,
         };
-        lane.into_socket().map(Into::into).cannot("reach the engine")
+        stream.into_socket().map(Into::into).cannot("reach the engine")
     }
 
     fn stop(&self) {

@@ -14,8 +14,8 @@ use rustix::fd::OwnedFd;
 
 use super::link::{Link, Reports};
 use super::reports;
-use crate::wire::messages::Order;
-use crate::wire::{Lane, spawn};
+use crate::wire::messages::EngineRequest;
+use crate::wire::{WireStream, spawn};
 
 const GLANCE: Duration = Duration::from_millis(50);
 /// How long the last output of a killed command waits for a reader.
@@ -29,21 +29,21 @@ pub struct RemoteProcess {
     unheard: Mutex<Option<(Reports, mpsc::Sender<Progress>)>>,
     /// With whether its end has been told.
     progress: Mutex<(mpsc::Receiver<Progress>, bool)>,
-    outputs: OnceLock<Vec<Arc<Lane>>>,
+    outputs: OnceLock<Vec<Arc<WireStream>>>,
     killed_at: OnceLock<Instant>,
 }
 
 impl RemoteProcess {
     /// `None` if the engine has gone.
-    pub fn prepare(link: &Arc<Link>, id: u64, order: &Order) -> Option<Result<Arc<dyn Process>>> {
-        let prepared: Result<Vec<String>> = link.wire.call(order)?;
+    pub fn prepare(link: &Arc<Link>, id: u64, request: &EngineRequest) -> Option<Result<Arc<dyn Process>>> {
+        let prepared: Result<Vec<String>> = link.wire.call(request)?;
         Some(prepared.map(|warnings| {
-            let (news, progress) = mpsc::channel();
+            let (sender, progress) = mpsc::channel();
             Arc::new(Self {
                 link: Arc::clone(link),
                 id,
                 warnings,
-                unheard: Mutex::new(Some((link.enrol(id), news))),
+                unheard: Mutex::new(Some((link.enrol(id), sender))),
                 progress: Mutex::new((progress, false)),
                 outputs: OnceLock::new(),
                 killed_at: OnceLock::new(),
@@ -54,12 +54,12 @@ impl RemoteProcess {
     /// Keeps a reader that has stalled from holding up the end of a killed command.
     fn cut_off_if_killed(&self) {
         if self.killed_at.get().is_some_and(|time| time.elapsed() > LAST_WORDS) {
-            self.outputs.get().into_iter().flatten().for_each(|lane| lane.cut());
+            self.outputs.get().into_iter().flatten().for_each(|stream| stream.cut());
         }
     }
 
     fn await_output(&self) {
-        while !self.outputs.get().into_iter().flatten().all(|lane| lane.drains_within(GLANCE)) {
+        while !self.outputs.get().into_iter().flatten().all(|stream| stream.drains_within(GLANCE)) {
             self.cut_off_if_killed();
         }
     }
@@ -72,22 +72,24 @@ impl Process for RemoteProcess {
 
     fn start(&self, sink: Arc<dyn EventSink>, meanwhile: &dyn Fn()) -> Result<Streams> {
         let (wire, unheard) = (&self.link.wire, self.unheard.lock().take());
-        let (own, (reports, news)) = (Arc::clone(wire), unheard.ok_or_else(|| self.link.loss())?);
-        spawn(move || reports::hear(&own, &reports, &sink, &news)).cannot("start a thread")?;
-        let lanes = [(); 4].map(|()| Arc::new(wire.open_lane()));
-        let pending =
-            wire.begin(&Order::Start { command: self.id, lanes: lanes.each_ref().map(|lane| lane.number) });
+        let (own, (reports, sender)) = (Arc::clone(wire), unheard.ok_or_else(|| self.link.loss())?);
+        spawn(move || reports::hear(&own, &reports, &sink, &sender)).cannot("start a thread")?;
+        let streams = [(); 4].map(|()| Arc::new(wire.open_stream()));
+        let pending = wire.begin(&EngineRequest::Start {
+            command: self.id,
+            streams: streams.each_ref().map(|stream| stream.number),
+        });
         meanwhile();
         let started: Result<[bool; 4]> = pending.wait().unwrap_or_else(|| Err(self.link.loss()));
         let mut in_use = started.inspect_err(|_| self.link.forget(self.id))?.into_iter();
-        let [input, output, errors, terminal] = lanes.map(|lane| in_use.next()?.then_some(lane));
+        let [input, output, errors, terminal] = streams.map(|stream| in_use.next()?.then_some(stream));
         let _ = self.outputs.set([&output, &errors, &terminal].into_iter().flatten().cloned().collect());
         let open = || {
             Ok::<_, io::Error>(Streams {
                 input: input.map(open_input).transpose()?,
                 output: output.map(open_output).transpose()?,
                 errors: errors.map(open_output).transpose()?,
-                terminal: terminal.map(Lane::into_socket).transpose()?.map(Into::into),
+                terminal: terminal.map(WireStream::into_socket).transpose()?.map(Into::into),
             })
         };
         open().inspect_err(|_| self.link.forget(self.id)).cannot("make the standard streams")
@@ -99,10 +101,10 @@ impl Process for RemoteProcess {
 
     fn next(&self) -> Progress {
         let (progress, has_exited) = &mut *self.progress.lock();
-        let news = loop {
+        let update = loop {
             match progress.recv_timeout(GLANCE * 10) {
                 Err(mpsc::RecvTimeoutError::Timeout) => self.cut_off_if_killed(),
-                Ok(news) => break news,
+                Ok(update) => break update,
                 Err(_) if *has_exited => break Progress::Gone,
                 Err(_) => {
                     break Progress::Exited(Exit {
@@ -113,21 +115,21 @@ impl Process for RemoteProcess {
                 }
             }
         };
-        if let Progress::Exited(_) | Progress::Gone = news {
+        if let Progress::Exited(_) | Progress::Gone = update {
             *has_exited = true;
             self.await_output();
         }
-        if let Progress::Exited(Exit { leaves_processes: false, .. }) | Progress::Gone = news {
+        if let Progress::Exited(Exit { leaves_processes: false, .. }) | Progress::Gone = update {
             self.link.forget(self.id);
         }
-        news
+        update
     }
 
     fn control(&self, control: Control) {
         if control == Control::Kill {
             self.killed_at.get_or_init(Instant::now);
         }
-        self.link.wire.tell(&Order::Control { command: self.id, control });
+        self.link.wire.tell(&EngineRequest::Control { command: self.id, control });
     }
 }
 
@@ -137,12 +139,12 @@ impl Drop for RemoteProcess {
     }
 }
 
-fn open_input(lane: Arc<Lane>) -> io::Result<OwnedFd> {
+fn open_input(stream: Arc<WireStream>) -> io::Result<OwnedFd> {
     let (source, feed) = local::pipe()?;
-    spawn(move || drop(lane.fill_from(source))).map(|()| feed.into())
+    spawn(move || drop(stream.fill_from(source))).map(|()| feed.into())
 }
 
-fn open_output(lane: Arc<Lane>) -> io::Result<OwnedFd> {
+fn open_output(stream: Arc<WireStream>) -> io::Result<OwnedFd> {
     let (source, sink) = local::pipe()?;
-    spawn(move || drop(lane.drain_into(sink))).map(|()| source.into())
+    spawn(move || drop(stream.drain_into(sink))).map(|()| source.into())
 }

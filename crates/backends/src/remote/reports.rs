@@ -10,16 +10,21 @@ use parking_lot::Mutex;
 
 use super::link::Reports;
 use crate::wire::messages::{Admitted, DIAL_FAILURES, Report};
-use crate::wire::{Lane, Wire, spawn};
+use crate::wire::{Wire, WireStream, spawn};
 
-type Errand = Box<dyn FnOnce(&Wire, Arc<dyn EventSink>) + Send>;
+type BlockingCall = Box<dyn FnOnce(&Wire, Arc<dyn EventSink>) + Send>;
 
 /// Returns once the command has no process left, or its engine has gone.
-pub fn hear(wire: &Arc<Wire>, reports: &Reports, sink: &Arc<dyn EventSink>, news: &mpsc::Sender<Progress>) {
+pub fn hear(
+    wire: &Arc<Wire>,
+    reports: &Reports,
+    sink: &Arc<dyn EventSink>,
+    progress_queue: &mpsc::Sender<Progress>,
+) {
     let questions = Arc::<Mutex<HashSet<u64>>>::default();
     for (number, report) in reports {
         // These may wait for a person, while the command ends or makes other calls.
-        let aside = |work: Errand| {
+        let aside = |work: BlockingCall| {
             let (own, sink) = (Arc::clone(wire), Arc::clone(sink));
             spawn(move || work(&own, sink)).unwrap_or_else(|_| wire.reply(number, &()));
         };
@@ -30,15 +35,15 @@ pub fn hear(wire: &Arc<Wire>, reports: &Reports, sink: &Arc<dyn EventSink>, news
             }
             Report::HostHas(path) => wire.reply(number, &sink.host_has(&path)),
             Report::LookUp { name, details } => wire.reply(number, &sink.look_up(&name, *details)),
-            Report::Admit { host, port, details, lane } => {
-                let lane = wire.join_lane(lane);
+            Report::Admit { host, port, details, stream } => {
+                let stream = wire.join_stream(stream);
                 aside(Box::new(move |wire, sink| match sink.admit(&host, port, *details) {
                     Admission::Inside => wire.reply(number, &Admitted::Inside),
                     Admission::Refused => wire.reply(number, &Admitted::Refused),
                     Admission::Held(approval) => wire.reply(number, &Admitted::Held(approval)),
                     Admission::Outside(upstream) => {
                         wire.reply(number, &Admitted::Outside);
-                        let _ = lead_out(lane, upstream);
+                        let _ = lead_out(stream, upstream);
                     }
                 }));
             }
@@ -51,20 +56,20 @@ pub fn hear(wire: &Arc<Wire>, reports: &Reports, sink: &Arc<dyn EventSink>, news
                 }));
             }
             Report::Withdraw(question) => drop(questions.lock().remove(&question)),
-            Report::Progress(progress) => drop(news.send(progress)),
+            Report::Progress(progress) => drop(progress_queue.send(progress)),
         }
     }
     questions.lock().clear();
 }
 
-fn lead_out(lane: Lane, mut upstream: Box<dyn Upstream>) -> io::Result<()> {
+fn lead_out(stream: WireStream, mut upstream: Box<dyn Upstream>) -> io::Result<()> {
     if let Err(cause) = upstream.dial() {
         let place = DIAL_FAILURES.iter().position(|(kind, _)| *kind == cause.kind()).unwrap_or(0);
-        return lane.send(&[place as u8 + 1]);
+        return stream.send(&[place as u8 + 1]);
     }
     let (ours, theirs) = connected_pair()?;
-    lane.send(&[0])?;
-    spawn(move || lane.carry(&ours))?;
+    stream.send(&[0])?;
+    spawn(move || stream.carry(&ours))?;
     upstream.relay(theirs);
     Ok(())
 }

@@ -1,4 +1,5 @@
-//! What a supervisor and an engine elsewhere say to each other. Both are always of one build.
+//! What a supervisor and an engine elsewhere say to each other. The greeting checks only the version, so
+//! the serialised names must not change within one.
 
 use std::collections::BTreeMap;
 use std::io::ErrorKind;
@@ -18,7 +19,7 @@ pub const GREETING: &str = concat!("holdpen engine ", env!("CARGO_PKG_VERSION"),
 pub const HEARTBEAT: Duration = Duration::from_secs(5);
 /// A channel can be half open, so an engine that has heard nothing for this long ends its commands.
 pub const LONGEST_SILENCE: Duration = Duration::from_secs(30);
-/// The first byte on a connection's lane is 0, or the place of the dial's failure here, counted from 1.
+/// The first byte on a connection's stream is 0, or the place of the dial's failure here, counted from 1.
 /// Only the engine uses the numbers, which there are Linux's.
 pub const DIAL_FAILURES: [(ErrorKind, i32); 4] = [
     (ErrorKind::HostUnreachable, libc::EHOSTUNREACH),
@@ -35,16 +36,17 @@ pub struct Hello {
 
 /// Each is a method of `Engine` or of `Process`, and has that method's reply.
 #[derive(Debug, Serialize, Deserialize)]
-pub enum Order {
+pub enum EngineRequest {
     Prepare {
         command: u64,
         policy: Box<Policy>,
         invocation: Box<Invocation>,
     },
-    /// With a lane for each of the four streams. The reply says which are in use.
+    /// With a stream each for standard input, output, error and the terminal. The reply says which are in use.
     Start {
         command: u64,
-        lanes: [u64; 4],
+        #[serde(rename = "lanes")]
+        streams: [u64; 4],
     },
     Control {
         command: u64,
@@ -60,12 +62,15 @@ pub enum Order {
     },
     SetFrozen(bool),
     Reach {
-        lane: u64,
+        #[serde(rename = "lane")]
+        stream: u64,
         port: u16,
     },
-    /// The lane carries one errand.
-    Errand {
-        lane: u64,
+    /// The stream carries one file operation.
+    #[serde(rename = "Errand")]
+    OpenFileChannel {
+        #[serde(rename = "lane")]
+        stream: u64,
     },
     Beat,
 }
@@ -83,7 +88,8 @@ pub enum Report {
         host: Host,
         port: u16,
         details: Box<Details>,
-        lane: u64,
+        #[serde(rename = "lane")]
+        stream: u64,
     },
     Ask {
         wanted: Approval,

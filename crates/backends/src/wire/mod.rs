@@ -1,8 +1,8 @@
-//! One pair of streams that carries calls both ways, and any number of lanes of bytes. Whoever reads it
+//! One pair of pipes that carries calls both ways, and any number of streams of bytes. Whoever reads it
 //! never writes to it, so two full pipes cannot hold each other up.
 
-mod lane;
 pub mod messages;
+mod stream;
 
 use std::collections::HashMap;
 use std::io::{self, BufRead, Read, Write};
@@ -14,7 +14,7 @@ use parking_lot::Mutex;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-pub use lane::Lane;
+pub use stream::WireStream;
 
 const LARGEST_FRAME: usize = 64 << 20;
 
@@ -24,7 +24,7 @@ mod kind {
     pub const MESSAGE: u8 = b'm';
     pub const REPLY: u8 = b'r';
     pub const DATA: u8 = b'd';
-    /// The lane has room for so many more bytes.
+    /// The stream has room for so many more bytes.
     pub const CREDIT: u8 = b'c';
     pub const END: u8 = b'e';
     pub const CUT: u8 = b'x';
@@ -48,7 +48,7 @@ pub struct Wire {
 #[derive(Default)]
 struct Open {
     callers: HashMap<u64, mpsc::Sender<Vec<u8>>>,
-    lanes: HashMap<u64, Arc<lane::Shared>>,
+    streams: HashMap<u64, Arc<stream::StreamBuffer>>,
 }
 
 /// A call whose reply has not been read.
@@ -133,17 +133,17 @@ impl Wire {
     }
 
     /// Open it before the other side hears its number, and join it there before any byte is sent to it.
-    pub fn open_lane(self: &Arc<Self>) -> Lane {
-        self.join_lane(self.number())
+    pub fn open_stream(self: &Arc<Self>) -> WireStream {
+        self.join_stream(self.number())
     }
 
-    pub fn join_lane(self: &Arc<Self>, number: u64) -> Lane {
-        let shared = Arc::<lane::Shared>::default();
+    pub fn join_stream(self: &Arc<Self>, number: u64) -> WireStream {
+        let shared = Arc::<stream::StreamBuffer>::default();
         match self.open.lock().as_mut() {
-            Some(open) => drop(open.lanes.insert(number, Arc::clone(&shared))),
+            Some(open) => drop(open.streams.insert(number, Arc::clone(&shared))),
             None => shared.cut(),
         }
-        Lane::new(Arc::clone(self), number, shared)
+        WireStream::new(Arc::clone(self), number, shared)
     }
 
     /// Returns once the other side has gone or broken the protocol. `hear` must not wait for anything.
@@ -152,7 +152,7 @@ impl Wire {
             *self.heard_at.lock() = Instant::now();
         }
         let open = self.open.lock().take();
-        open.iter().flat_map(|open| open.lanes.values()).for_each(|lane| lane.cut());
+        open.iter().flat_map(|open| open.streams.values()).for_each(|stream| stream.cut());
     }
 
     fn take_frame<M: DeserializeOwned>(
@@ -173,8 +173,8 @@ impl Wire {
                 caller.map(|caller| caller.send(body));
             }
             kind => {
-                let lane = self.open.lock().as_ref().and_then(|open| open.lanes.get(&number).cloned());
-                lane.map(|lane| lane.take(kind, body)).transpose()?;
+                let stream = self.open.lock().as_ref().and_then(|open| open.streams.get(&number).cloned());
+                stream.map(|stream| stream.take(kind, body)).transpose()?;
             }
         }
         Ok(())

@@ -25,11 +25,11 @@ pub struct Cli {
     #[arg(long, global = true)]
     pub json: bool,
     #[command(subcommand)]
-    pub command: Command,
+    pub command: CliCommand,
 }
 
 #[derive(Subcommand)]
-pub enum Command {
+pub enum CliCommand {
     /// Run one command in a one-off sandbox, with this folder writable
     Run(Box<RunArgs>),
     /// Make a sandbox that lasts, with a workspace of its own
@@ -309,7 +309,7 @@ impl Cli {
             && dashes == "--"
         {
             let run = RunArgs { argv: words.split_off(3), ..RunArgs::default() };
-            return Self { json: false, command: Command::Run(Box::new(run)) };
+            return Self { json: false, command: CliCommand::Run(Box::new(run)) };
         }
         Self::parse_from(words)
     }

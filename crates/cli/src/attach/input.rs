@@ -18,7 +18,7 @@ const EXACT_BYTES: usize = 256 << 10;
 const BULK: usize = 256 << 10;
 
 pub fn may_have_data() -> bool {
-    let is_null = |facts: fs::Stat| facts.st_rdev == fs::makedev(1, 3);
+    let is_null = |metadata: fs::Stat| metadata.st_rdev == fs::makedev(1, 3);
     !io::stdin().is_terminal() && !fs::fstat(stdin()).is_ok_and(is_null)
 }
 

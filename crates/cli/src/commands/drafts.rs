@@ -3,7 +3,7 @@
 use std::io::Write;
 
 use holdpen_manager::drafts::{Learner, PolicyDraft, import_srt};
-use holdpen_manager::{Manager, Surroundings};
+use holdpen_manager::{HostEnvironment, Manager};
 use holdpen_model::text::{encode, show};
 use holdpen_model::{Context, Error, Result};
 use serde_json::json;
@@ -34,7 +34,7 @@ pub fn learn(LearnArgs { argv, from, to, policy }: LearnArgs, printer: Printer) 
 
 pub fn import(ImportArgs { file, to }: ImportArgs, printer: Printer) -> Result<i32> {
     to.check()?;
-    let folders = Surroundings::of_this_process()?.folders;
+    let folders = HostEnvironment::of_this_process()?.folders;
     to.deliver(
         &import_srt(&file.unwrap_or_else(|| folders.home.join(".srt-settings.json")), &folders)?,
         printer,

@@ -99,8 +99,8 @@ pub fn exec(manager: &Manager, args: ExecArgs, printer: Printer) -> Result<i32> 
     let sandbox = manager.find_usable(&args.id)?;
     let job = match (args.line, args.code, args.file) {
         (Some(text), ..) => Job { argv: line::arguments(&text), ..Job::default() },
-        (_, Some(code), _) => manager.surroundings.code_job(&sandbox, &code)?,
-        (.., Some(file)) => manager.surroundings.file_job(&file)?,
+        (_, Some(code), _) => manager.host_env.code_job(&sandbox, &code)?,
+        (.., Some(file)) => manager.host_env.file_job(&file)?,
         _ => Job { argv: args.argv, ..Job::default() },
     };
     let env =

@@ -3,7 +3,7 @@
 use std::ffi::OsStr;
 use std::fmt::Display;
 
-use holdpen_manager::{Backend, Isolation, Manager, Surroundings};
+use holdpen_manager::{Backend, HostEnvironment, Isolation, Manager};
 use holdpen_model::policy::{Ask, Profile, QuotaKind};
 use holdpen_model::sandbox::{Sandbox, Status};
 use holdpen_model::text::{encode, printable};
@@ -100,7 +100,7 @@ fn describe(detailed: &Detailed<'_>) -> String {
             each(sandbox.policy.quota.get(kind).map(|limit| kind.format(limit)).as_slice()),
         )
     });
-    let facts = [
+    let summary = [
         ("id", each(&[&sandbox.id])),
         ("name", each(&[&sandbox.name])),
         ("status", each(&[sandbox.status])),
@@ -163,7 +163,7 @@ fn describe(detailed: &Detailed<'_>) -> String {
         ("warnings", each(&detailed.warnings)),
     ];
     let owned = |(key, values): (&str, Vec<String>)| (key.to_owned(), values);
-    let rows = facts.into_iter().chain(rules).map(owned).chain(quotas).chain(found.map(owned)).flat_map(
+    let rows = summary.into_iter().chain(rules).map(owned).chain(quotas).chain(found.map(owned)).flat_map(
         |(key, values)| {
             let keys = [key].into_iter().chain(std::iter::repeat(String::new()));
             keys.zip(values).map(<[String; 2]>::from)
@@ -182,9 +182,9 @@ pub fn why(manager: &Manager, id: &str, kind: &str, target: &OsStr, printer: Pri
 }
 
 pub fn profiles(name: Option<&str>, printer: Printer) -> Result<i32> {
-    let surroundings = Surroundings::of_this_process()?;
+    let host_env = HostEnvironment::of_this_process()?;
     if let Some(name) = name {
-        let profile = surroundings.profile(name)?;
+        let profile = host_env.profile(name)?;
         let paths =
             |label, paths: &[RawPath]| (label, paths.iter().map(RawPath::to_string).collect::<Vec<_>>());
         let parts = [
@@ -209,7 +209,7 @@ pub fn profiles(name: Option<&str>, printer: Printer) -> Result<i32> {
             .result(&profile, || format!("{}\n{}", printable(&profile.description), table(["", ""], rows)));
     }
     let all: Vec<Profile> =
-        surroundings.profile_names().iter().map(|name| surroundings.profile(name)).collect::<Result<_>>()?;
+        host_env.profile_names().iter().map(|name| host_env.profile(name)).collect::<Result<_>>()?;
     printer.result(&all, || {
         table(["NAME", "PURPOSE"], all.iter().map(|one| [one.name.clone(), one.description.clone()]))
     })

@@ -12,7 +12,7 @@ use crate::print::{Printer, table};
 pub fn status(manager: &Manager, printer: Printer) -> Result<i32> {
     let (home, all) = (manager.home(), manager.all_sandboxes()?);
     let count = |status| all.iter().filter(|sandbox| !sandbox.one_off && sandbox.status == status).count();
-    let facts = json!({
+    let summary = json!({
         "version": env!("CARGO_PKG_VERSION"),
         "home": encode(home.root()),
         "database": encode(home.database()),
@@ -23,19 +23,19 @@ pub fn status(manager: &Manager, printer: Printer) -> Result<i32> {
         "runs": all.iter().filter(|sandbox| sandbox.one_off).count(),
         "live": home.leased_ids().len(),
     });
-    printer.result(&facts, || {
+    printer.result(&summary, || {
         let text = |value: &Value| value.as_str().map_or_else(|| value.to_string(), str::to_owned);
         table(
             ["", ""],
-            facts.as_object().into_iter().flatten().map(|(key, value)| [key.clone(), text(value)]),
+            summary.as_object().into_iter().flatten().map(|(key, value)| [key.clone(), text(value)]),
         )
     })
 }
 
 pub fn init_database(manager: &Manager, printer: Printer) -> Result<i32> {
     let path = manager.home().database();
-    let facts = json!({ "database": encode(&path), "schemaVersion": manager.schema_version()? });
-    printer.result(&facts, || format!("The database is ready: {}", show(&path)))
+    let summary = json!({ "database": encode(&path), "schemaVersion": manager.schema_version()? });
+    printer.result(&summary, || format!("The database is ready: {}", show(&path)))
 }
 
 pub fn apparmor_profile(printer: Printer) -> Result<i32> {

@@ -53,7 +53,7 @@ impl Learner {
             while heard.recv_timeout(GLANCE) == Err(RecvTimeoutError::Timeout) {
                 for request in manager.store.pending_for(&ticket).unwrap_or_default() {
                     let refusal = match request.approval.path() {
-                        Some(path) => objection(&path, &manager.surroundings.folders),
+                        Some(path) => objection(&path, &manager.host_env.folders),
                         None => (!request.approval.kind.is_network())
                             .then(|| "only paths and hosts are learnt".into()),
                     };
@@ -116,13 +116,13 @@ struct Lessons<'a> {
 
 impl<'a> Lessons<'a> {
     fn new(manager: &Manager, sandbox: &'a Sandbox) -> Result<Self> {
-        let folders = manager.surroundings.folders_under(sandbox.backend());
+        let folders = manager.host_env.folders_under(sandbox.backend());
         let profiles: Vec<_> = sandbox
             .policy
             .settings
             .profiles
             .iter()
-            .map(|name| manager.surroundings.profile(name))
+            .map(|name| manager.host_env.profile(name))
             .collect::<Result<_>>()?;
         Ok(Self {
             sandbox,

@@ -290,7 +290,7 @@ pub fn quota(call: &Call<'_>, SetQuota { session_id, quota, reset }: SetQuota) -
 
 pub fn profiles(call: &Call<'_>, _: Nothing) -> Result<Vec<Profile>> {
     call.service.with_manager(|manager| {
-        manager.surroundings.profile_names().iter().map(|name| manager.surroundings.profile(name)).collect()
+        manager.host_env.profile_names().iter().map(|name| manager.host_env.profile(name)).collect()
     })
 }
 

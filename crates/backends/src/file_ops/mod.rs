@@ -1,5 +1,5 @@
-//! Work on a sandbox's files that is no command's. The same code does it wherever the files are: in this
-//! process, or in the engine of a pod. The caller has judged it and logged it.
+//! Operations on a sandbox's files that no command makes, such as `cp`. The same code runs wherever the files
+//! are: in this process, or in the engine of a pod. The caller has checked the policy and written the log.
 
 mod plain;
 mod question;
@@ -22,9 +22,9 @@ pub use transfer::{End, Unpacked};
 /// The longest line of JSON, which may be a whole listing.
 const LONGEST_LINE: u64 = 256 << 20;
 
-/// Paths are absolute and hold no link. Each names what it returns.
+/// Paths are absolute and hold no link. Each variant's comment starts with what it returns.
 #[derive(Debug, Serialize, Deserialize)]
-pub enum Errand {
+pub enum FileOperation {
     /// A [`Finding`].
     Judge(Box<Question>),
     /// The path without links, if it is a folder.
@@ -60,14 +60,14 @@ struct Failure {
 /// What comes back from an engine.
 #[derive(Serialize, Deserialize)]
 enum Part {
-    /// So many bytes of output follow.
+    /// This many bytes of output follow.
     Output(u64),
     Done(Outcome),
 }
 
 type Connection = (Socket, Box<dyn std::any::Any>);
 
-/// Who runs errands.
+/// Where file operations run.
 pub enum Runner<'a> {
     Here,
     /// Each call gives a new connection to the engine, and what keeps it open.
@@ -76,19 +76,19 @@ pub enum Runner<'a> {
 
 impl Runner<'_> {
     /// The outer error says that the engine could not be reached.
-    pub fn run<T: DeserializeOwned>(&self, errand: Errand) -> Result<io::Result<T>> {
-        self.run_with(errand, &mut io::empty(), &mut io::sink())
+    pub fn run<T: DeserializeOwned>(&self, operation: FileOperation) -> Result<io::Result<T>> {
+        self.run_with(operation, &mut io::empty(), &mut io::sink())
     }
 
     pub fn run_with<T: DeserializeOwned>(
         &self,
-        errand: Errand,
+        operation: FileOperation,
         input: &mut dyn BufRead,
         output: &mut dyn Write,
     ) -> Result<io::Result<T>> {
         let done = match self {
-            Self::Here => errand.carry_out(input, output),
-            Self::Engine(connect) => send(&connect()?.0, &errand, input, output).ok_or_else(|| {
+            Self::Here => operation.carry_out(input, output),
+            Self::Engine(connect) => send(&connect()?.0, &operation, input, output).ok_or_else(|| {
                 Error::unavailable("the sandbox's engine was lost meanwhile; try again, which starts another")
             })?,
         };
@@ -96,14 +96,14 @@ impl Runner<'_> {
     }
 }
 
-impl Errand {
+impl FileOperation {
     fn carry_out(self, input: &mut dyn BufRead, output: &mut dyn Write) -> io::Result<Value> {
         Ok(match self {
             Self::Judge(question) => json!(question.judge()),
             Self::FindFolder(question) => json!(question.find_folder()),
             Self::Read(path) => json!(plain::read(&path, output)?),
             Self::List(path) => json!(plain::list(&path)?),
-            Self::Length(path) => json!(path.symlink_metadata().map_or(0, |facts| facts.len())),
+            Self::Length(path) => json!(path.symlink_metadata().map_or(0, |metadata| metadata.len())),
             Self::Size(path) => json!(holdpen_sys::tree::size(&path)),
             Self::MakeFolder(path) => json!(plain::make_folder(&path).map(drop)?),
             Self::Replace { path, length, mode } => json!(plain::replace(&path, length, mode, input)?),
@@ -143,11 +143,11 @@ fn copy_exactly(from: &mut dyn BufRead, length: u64, to: &mut dyn Write) -> io::
 /// `None` if the engine has gone.
 fn send(
     mut socket: &Socket,
-    errand: &Errand,
+    operation: &FileOperation,
     input: &mut dyn BufRead,
     output: &mut dyn Write,
 ) -> Option<io::Result<Value>> {
-    write_line(&mut socket, errand).and_then(|()| io::copy(input, &mut socket)).ok()?;
+    write_line(&mut socket, operation).and_then(|()| io::copy(input, &mut socket)).ok()?;
     socket.shutdown(Shutdown::Write).ok()?;
     let (mut answer, mut bytes) = (BufReader::new(socket), Vec::new());
     loop {
@@ -168,7 +168,7 @@ fn send(
     }
 }
 
-/// The engine's side of one errand.
+/// The engine's side of one file operation.
 #[cfg(target_os = "linux")]
 pub(crate) fn serve(mut socket: &Socket) -> io::Result<()> {
     struct Parts<'a>(&'a Socket);
@@ -185,8 +185,8 @@ pub(crate) fn serve(mut socket: &Socket) -> io::Result<()> {
 
     let (mut input, mut output) =
         (BufReader::new(socket), io::BufWriter::with_capacity(64 << 10, Parts(socket)));
-    let done = read_line::<Errand>(&mut input)?.carry_out(&mut input, &mut output);
-    // The caller listens only once it has sent everything.
+    let done = read_line::<FileOperation>(&mut input)?.carry_out(&mut input, &mut output);
+    // The caller reads only once it has sent everything, so any input that is left must be drained first.
     output.flush().and_then(|()| io::copy(&mut input, &mut io::sink()))?;
     let failure = |cause: io::Error| Failure {
         is_missing: cause.kind() == ErrorKind::NotFound,

@@ -72,25 +72,25 @@ fn descend(depth_left: usize) -> io::Result<usize> {
 }
 
 fn pack_entry(folder: &Dir, name: &OsStr, depth_left: usize, output: &mut dyn Write) -> io::Result<()> {
-    let facts = folder.symlink_metadata(name)?;
+    let metadata = folder.symlink_metadata(name)?;
     let mut announce = |kind| write_line(output, &(RawString::new(name), kind));
-    if facts.is_dir() {
+    if metadata.is_dir() {
         let (depth_left, folder) = (descend(depth_left)?, folder.open_dir_nofollow(name)?);
         let names: Vec<_> =
             folder.entries()?.map(|entry| Ok(entry?.file_name())).collect::<io::Result<_>>()?;
         announce(Kind::Folder)?;
         names.iter().try_for_each(|name| pack_entry(&folder, name, depth_left, output))?;
         write_line(output, &None::<Entry>)
-    } else if facts.is_file() {
+    } else if metadata.is_file() {
         let (mut file, mut chunk) =
-            (folder.open_with(name, &handles::reading())?.take(facts.len()), Vec::new());
-        announce(Kind::File { mode: handles::mode_of(&facts) })?;
+            (folder.open_with(name, &handles::reading())?.take(metadata.len()), Vec::new());
+        announce(Kind::File { mode: handles::mode_of(&metadata) })?;
         while file.by_ref().take(CHUNK).read_to_end(&mut chunk)? > 0 {
             write_line(output, &chunk.len()).and_then(|()| output.write_all(&chunk))?;
             chunk.clear();
         }
         write_line(output, &0)
-    } else if facts.is_symlink() {
+    } else if metadata.is_symlink() {
         announce(Kind::Link(RawPath(folder.read_link_contents(name)?)))
     } else {
         announce(Kind::Special)
@@ -147,8 +147,9 @@ impl Unpacked {
                 Ok(())
             }),
         };
-        let size =
-            |name: &OsStr| folder.symlink_metadata(name).map_or(0, |facts| handles::bytes_taken(&facts));
+        let size = |name: &OsStr| {
+            folder.symlink_metadata(name).map_or(0, |metadata| handles::bytes_taken(&metadata))
+        };
         self.growth += size(draft.as_ref()) - size(name);
         written
             .and_then(|()| folder.rename(&draft, folder, name))

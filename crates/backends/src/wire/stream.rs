@@ -1,4 +1,4 @@
-//! Bytes both ways within a wire. A sender waits for credit, so one slow reader holds up no other lane.
+//! A two-way byte stream, one of many that share a wire. A sender waits for credit, so one slow reader holds up no other stream.
 
 use std::collections::VecDeque;
 use std::io::{self, Read, Write};
@@ -15,7 +15,7 @@ const WINDOW: usize = 512 << 10;
 const CHUNK: usize = 64 << 10;
 
 #[derive(Default)]
-pub struct Shared {
+pub struct StreamBuffer {
     state: Mutex<State>,
     changed: Condvar,
 }
@@ -23,9 +23,9 @@ pub struct Shared {
 #[derive(Default)]
 struct State {
     queue: VecDeque<Vec<u8>>,
-    /// What has come and is not yet passed on.
+    /// The bytes that have arrived and are not yet passed on.
     held: usize,
-    /// What has been sent and is not yet credited.
+    /// The bytes that were sent, and that the other side has not yet confirmed passing on.
     owed: usize,
     has_heard_all: bool,
     has_sent_all: bool,
@@ -34,7 +34,7 @@ struct State {
     is_abandoned: bool,
 }
 
-impl Shared {
+impl StreamBuffer {
     pub(super) fn cut(&self) {
         self.state.lock().is_cut = true;
         self.changed.notify_all();
@@ -60,14 +60,14 @@ impl Shared {
 }
 
 /// Dropping it cuts it, unless both ways have ended.
-pub struct Lane {
+pub struct WireStream {
     pub number: u64,
     wire: Arc<Wire>,
-    shared: Arc<Shared>,
+    shared: Arc<StreamBuffer>,
 }
 
-impl Lane {
-    pub(super) fn new(wire: Arc<Wire>, number: u64, shared: Arc<Shared>) -> Self {
+impl WireStream {
+    pub(super) fn new(wire: Arc<Wire>, number: u64, shared: Arc<StreamBuffer>) -> Self {
         Self { number, wire, shared }
     }
 
@@ -122,7 +122,7 @@ impl Lane {
         !self.shared.changed.wait_while_for(&mut self.shared.state.lock(), is_behind, time).timed_out()
     }
 
-    /// Until the source ends. A failure on either side cuts the lane.
+    /// Until the source ends. A failure on either side cuts the stream.
     pub fn fill_from(&self, mut source: impl Read) -> io::Result<()> {
         let mut buffer = vec![0; CHUNK];
         let mut copy = || loop {
@@ -139,7 +139,7 @@ impl Lane {
         Ok(())
     }
 
-    /// A socket that leads to the lane's other end.
+    /// A socket that leads to the stream's other end.
     pub fn into_socket(self: Arc<Self>) -> io::Result<Socket> {
         let (inward, theirs) = local::pair()?;
         let (outward, own) = (inward.try_clone()?, Arc::clone(&self));
@@ -165,13 +165,13 @@ impl Lane {
     }
 }
 
-impl Drop for Lane {
+impl Drop for WireStream {
     fn drop(&mut self) {
         let is_whole =
             matches!(*self.shared.state.lock(), State { has_heard_all: true, has_sent_all: true, .. });
         if !is_whole {
             self.cut();
         }
-        self.wire.open.lock().as_mut().map(|open| open.lanes.remove(&self.number));
+        self.wire.open.lock().as_mut().map(|open| open.streams.remove(&self.number));
     }
 }

@@ -5,7 +5,7 @@ use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
 
 use holdpen_backends::spell_paths;
-use holdpen_model::backend::{Backend, Machine, POD_WORKSPACE};
+use holdpen_model::backend::{Backend, Machine, POD_WORKSPACE, WorkspaceKind};
 use holdpen_model::command::{Caller, Invocation, Proxies, SANDBOX_VARIABLE, Wiring};
 use holdpen_model::policy::{EnvRule, EnvValues, Folders};
 use holdpen_model::sandbox::Sandbox;
@@ -27,7 +27,7 @@ const SPARE_HOME: &str = "/home/sandbox";
 
 #[derive(Clone, Debug)]
 #[doc(hidden)]
-pub struct Surroundings {
+pub struct HostEnvironment {
     pub folders: Folders,
     variables: BTreeMap<String, OsString>,
     umask: u32,
@@ -52,7 +52,7 @@ pub struct Job {
     pub ticket: Option<String>,
 }
 
-impl Surroundings {
+impl HostEnvironment {
     pub fn of_this_process() -> Result<Self> {
         let named = |(name, value): (OsString, OsString)| {
             let name = name.into_string().ok()?;
@@ -121,13 +121,17 @@ impl Surroundings {
 
     /// What the paths of a policy start from.
     pub(crate) fn folders_under(&self, backend: Backend) -> Folders {
-        let current = if backend.is_afar() { POD_WORKSPACE.into() } else { self.folders.current.clone() };
+        let current = if backend.workspace_kind() == WorkspaceKind::Pod {
+            POD_WORKSPACE.into()
+        } else {
+            self.folders.current.clone()
+        };
         Folders { current, home: self.folders.home.clone() }
     }
 
     pub(crate) fn caller(&self, sandbox: &Sandbox, mut registries: Registries) -> Caller {
-        let is_near = !sandbox.backend().is_afar();
-        let identity = (!is_near).then(|| crate::git_identity::settings(&sandbox.origin, self)).flatten();
+        let is_local = sandbox.backend().workspace_kind() == WorkspaceKind::InPlace;
+        let identity = (!is_local).then(|| crate::git_identity::settings(&sandbox.origin, self)).flatten();
         registries.files.extend(identity.map(|text| (RawPath::new("/etc/gitconfig"), text)));
         let python = sandbox.policy.settings.layout.iter().filter_map(|layout| layout.python.clone());
         let certificates = CERTIFICATE_VARIABLES.split(' ').flat_map(|name| self.paths_in(name));
@@ -148,9 +152,9 @@ impl Surroundings {
                 .chain(rustup)
                 .map(RawPath)
                 .chain(registries.certificates)
-                .filter(|_| is_near)
+                .filter(|_| is_local)
                 .collect(),
-            logical_folder: logical_folder.filter(|folder| is_near && is_here(folder)).map(RawPath),
+            logical_folder: logical_folder.filter(|folder| is_local && is_here(folder)).map(RawPath),
             umask: self.umask,
             settings_files: registries.files,
             proxies: Proxies {
@@ -175,7 +179,8 @@ impl Surroundings {
         };
         let is_foreign = |name: &str| {
             (sandbox.backend().machine() != Machine::Host && ["PATH", "RUSTUP_HOME"].contains(&name))
-                || (sandbox.backend().is_afar() && CERTIFICATE_VARIABLES.split(' ').any(|one| one == name))
+                || (sandbox.backend().workspace_kind() == WorkspaceKind::Pod
+                    && CERTIFICATE_VARIABLES.split(' ').any(|one| one == name))
         };
         let kept = self.variables.iter().filter(|(name, _)| is_kept(name) && !is_foreign(name));
         let mut env: EnvValues = kept.map(|(name, value)| (name.clone(), RawString::new(value))).collect();

@@ -30,10 +30,10 @@ pub fn draft_name() -> String {
 pub fn read(real: &Path, output: &mut dyn Write) -> io::Result<()> {
     let (folder, name) = real.parent().zip(real.file_name()).unwrap_or((real, ".".as_ref()));
     let file = open_folder(folder)?.open_with(name, &handles::reading())?;
-    let facts = file.metadata()?;
-    if facts.is_dir() {
+    let metadata = file.metadata()?;
+    if metadata.is_dir() {
         return Err(io::Error::other("it is a folder; list it"));
-    } else if !facts.is_file() || facts.len() > LARGEST_READ {
+    } else if !metadata.is_file() || metadata.len() > LARGEST_READ {
         return Err(io::Error::other("it is not a plain file of at most 46 MiB; copy a larger one out"));
     }
     io::copy(&mut file.take(LARGEST_READ), output).map(drop)
@@ -69,15 +69,15 @@ pub fn list(real: &Path) -> io::Result<Vec<Listed>> {
     let mut files = Vec::new();
     for entry in open_folder(real)?.entries()? {
         let entry = entry?;
-        let Ok(facts) = entry.metadata() else { continue };
+        let Ok(metadata) = entry.metadata() else { continue };
         if files.len() >= MOST_LISTED {
             return Err(io::Error::other("it has more than 200,000 entries; list it with a command"));
         }
         files.push(Listed {
             name: encode(entry.file_name()),
-            is_folder: facts.is_dir(),
-            size: facts.len(),
-            modified_at: facts.modified().map_or(UNIX_EPOCH, |time| time.into_std().max(UNIX_EPOCH)),
+            is_folder: metadata.is_dir(),
+            size: metadata.len(),
+            modified_at: metadata.modified().map_or(UNIX_EPOCH, |time| time.into_std().max(UNIX_EPOCH)),
         });
     }
     files.sort_by(|a, b| a.name.cmp(&b.name));
