@@ -17,12 +17,12 @@ use std::path::PathBuf;
 use std::sync::OnceLock;
 
 use holdpen_engine::Init;
-use holdpen_model::Result;
 use holdpen_model::backend::{Backend, Isolation, Placement, WorkspaceKind};
 use holdpen_model::command::Invocation;
 use holdpen_model::link::{Engine, Launch, Setup};
 use holdpen_model::policy::{Defaults, Policy, QuotaKind};
 use holdpen_model::sandbox::{Sandbox, SandboxPaths, Status};
+use holdpen_model::{OrLog, Result};
 
 use docker::Docker;
 use file_ops::Runner;
@@ -44,7 +44,7 @@ static PROGRESS: OnceLock<fn(&str)> = OnceLock::new();
 
 /// Has slow steps told, such as the building of an image.
 pub fn on_progress(tell: fn(&str)) {
-    let _ = PROGRESS.set(tell);
+    PROGRESS.get_or_init(|| tell);
 }
 
 pub fn tell(progress: &str) {
@@ -177,7 +177,7 @@ fn docker_of(sandbox: &Sandbox) -> Result<Option<Docker>> {
 
 /// `None` without a container, and where its daemon does not answer.
 pub fn container_id(sandbox: &Sandbox) -> Option<String> {
-    Some(docker_of(sandbox).ok()??.find(&sandbox.id).ok()??.id)
+    Some(docker_of(sandbox).or_log("find docker")??.find(&sandbox.id).or_log("find the container")??.id)
 }
 
 /// Removes the sandbox's container or pod, if it has one, and the claim of a destroyed one.
@@ -195,7 +195,7 @@ pub fn ask_guest_python(policy: &Policy, program: &str) -> Option<Vec<u8>> {
         Backend::Docker => docker::ask_image(policy, "python3", &arguments),
         _ => wsl::ask(policy, "python3", &arguments),
     };
-    said.ok().map(String::into_bytes)
+    said.or_log("ask the sandbox's Python").map(String::into_bytes)
 }
 
 /// The backends whose program is installed here.

@@ -3,6 +3,7 @@
 mod args;
 mod attach;
 mod commands;
+mod diagnostics;
 mod print;
 
 use std::ffi::OsString;
@@ -17,6 +18,10 @@ use print::Printer;
 
 fn main() {
     let words: Vec<OsString> = std::env::args_os().collect();
+    match &words[..] {
+        [_, word, id] if word == daemon::WORD => diagnostics::to_supervisor_log(&id.to_string_lossy()),
+        _ => diagnostics::to_standard_error(),
+    }
     daemon::use_this_program();
     match &words[..] {
         [_, word, id] if word == daemon::WORD => std::process::exit(daemon::main(&id.to_string_lossy())),

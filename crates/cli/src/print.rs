@@ -4,7 +4,7 @@ use std::io::{self, ErrorKind};
 
 use comfy_table::{Table, presets};
 use holdpen_model::text::{printable, printable_json};
-use holdpen_model::{Context, Error, Result};
+use holdpen_model::{Context, Error, OrLog, Result};
 use holdpen_sys::stdio::write_all;
 use serde::Serialize;
 use serde_json::json;
@@ -24,7 +24,7 @@ impl Printer {
 
     pub fn failure(self, error: &Error) {
         say(&error.message);
-        let _ = self.result(&json!({ "error": error }), String::new);
+        self.result(&json!({ "error": error }), String::new).or_log("print the error as JSON");
     }
 }
 

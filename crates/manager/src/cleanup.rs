@@ -5,10 +5,11 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use holdpen_backends::Wanted;
+use holdpen_model::error::allow_missing;
 use holdpen_model::sandbox::Status;
 use holdpen_model::text::show;
 use holdpen_model::time::Timestamp;
-use holdpen_model::{ErrorCode, Result};
+use holdpen_model::{ErrorCode, OrLog, Result};
 use holdpen_sys::tree;
 use serde::Serialize;
 
@@ -54,9 +55,10 @@ impl Manager {
         // They are nobody's, so only a caller who sees every sandbox removes them.
         let orphans = if self.owner.is_none() { self.orphans(cutoff)? } else { Vec::new() };
         for folder in orphans {
-            ["points", "links", "packages"]
-                .iter()
-                .for_each(|note| drop(std::fs::remove_file(folder.with_extension(note))));
+            for note in ["points", "links", "packages"] {
+                allow_missing(std::fs::remove_file(folder.with_extension(note)))
+                    .or_log("remove a note of a folder");
+            }
             // A `destroy` may have failed because its daemon was down.
             let owner = folder.file_name().and_then(|id| self.store.sandbox(&id.to_string_lossy()).ok());
             if let Some(Err(error)) = owner.as_ref().map(holdpen_backends::release) {
@@ -102,7 +104,8 @@ impl Manager {
         let errors = holdpen_backends::sweep(home.root(), &wanted);
         for making in abandoned.into_iter().filter(|_| errors.is_empty()) {
             if is_unknown(&making.id) {
-                cleaned.freed_bytes += tree::remove(&home.sandbox(&making.id)).unwrap_or(0);
+                cleaned.freed_bytes +=
+                    tree::remove(&home.sandbox(&making.id)).or_log("remove a half-made sandbox").unwrap_or(0);
             }
             making.end();
         }

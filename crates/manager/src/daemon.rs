@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use holdpen_model::backend::WorkspaceKind;
 use holdpen_model::command::SANDBOX_VARIABLE;
-use holdpen_model::{Context, Error, ErrorCode, Result};
+use holdpen_model::{Context, Error, ErrorCode, OrLog, Result};
 use holdpen_store::{Lease, StateHome, Store};
 use holdpen_supervisor::{SocketServer, Supervisor};
 use holdpen_sys::{child, host, stdio};
@@ -13,14 +13,18 @@ use holdpen_sys::{child, host, stdio};
 /// The hidden first argument that makes `holdpen` a supervisor.
 pub const WORD: &str = "__supervise";
 
-/// All but the first are for a backend's own program.
-const PASSED_ON: [&str; 3] = [SANDBOX_VARIABLE, "DOCKER_CONFIG", crate::placement::ENGINE_VARIABLE];
+/// Holds the level of holdpen's own diagnostics.
+pub const LOG_VARIABLE: &str = "HOLDPEN_LOG";
+
+/// The variables that a supervisor inherits. The last two are for a backend's own program.
+const PASSED_ON: [&str; 4] =
+    [SANDBOX_VARIABLE, LOG_VARIABLE, "DOCKER_CONFIG", crate::placement::ENGINE_VARIABLE];
 
 static IS_HOLDPEN: std::sync::OnceLock<()> = std::sync::OnceLock::new();
 
 /// Called by `holdpen` itself. Any other program that uses this library has to find one.
 pub fn use_this_program() {
-    let _ = IS_HOLDPEN.set(());
+    IS_HOLDPEN.get_or_init(|| ());
 }
 
 pub(crate) fn program() -> Result<std::path::PathBuf> {
@@ -76,8 +80,9 @@ pub fn main(id: &str) -> i32 {
     let serve = || {
         let ready = start(id);
         let report = ready.as_ref().map(Option::is_some);
-        let _ = stdio::write_all(std::io::stdout(), &serde_json::to_vec(&report).unwrap_or_default());
-        let _ = stdio::silence();
+        stdio::write_all(std::io::stdout(), &serde_json::to_vec(&report).unwrap_or_default())
+            .or_log("tell the caller that the supervisor is ready");
+        stdio::silence().or_log("close the standard streams");
         if let Ok(Some((lease, server, supervisor))) = ready {
             server.serve(&supervisor);
             // Otherwise the next caller repairs the record.

@@ -5,6 +5,7 @@ use std::io::{self, Write};
 use std::path::Path;
 
 use globset::GlobBuilder;
+use holdpen_model::OrLog;
 use holdpen_model::backend::WorkspaceKind;
 use holdpen_model::git_config;
 
@@ -28,7 +29,8 @@ pub fn seed(home_store: &Path, sandbox: &Sandbox, host_env: &HostEnvironment) {
         && let Some(block) = settings(&sandbox.origin, host_env)
     {
         // Where a command has put something else in the file's place, git says that it lacks a name.
-        let _ = put_first(&home_store.join(".gitconfig"), &block);
+        put_first(&home_store.join(".gitconfig"), &block)
+            .or_log("write the user's name to the sandbox's .gitconfig");
     }
 }
 

@@ -10,9 +10,9 @@ use std::sync::{Mutex, PoisonError};
 
 use holdpen_backends::Tool;
 use holdpen_backends::file_ops::{FileOperation, Runner};
-use holdpen_model::RawPath;
 use holdpen_model::backend::Machine;
 use holdpen_model::policy::{Layout, Policy};
+use holdpen_model::{OrLog, RawPath};
 use holdpen_sys::disk::{set_mode, symlink};
 use schemars::JsonSchema;
 use serde::Serialize;
@@ -98,7 +98,11 @@ impl Python {
         };
         if let Runner::Engine(_) = runner {
             return read(
-                runner.run::<String>(FileOperation::AskPython(ASK_PYTHON.into())).ok()?.ok()?.as_bytes(),
+                runner
+                    .run::<String>(FileOperation::AskPython(ASK_PYTHON.into()))
+                    .or_log("reach the engine")?
+                    .or_log("ask the pod's Python")?
+                    .as_bytes(),
             );
         } else if policy.settings.placement.backend.machine() != Machine::Host {
             return read(&holdpen_backends::ask_guest_python(policy, ASK_PYTHON)?);
@@ -109,7 +113,7 @@ impl Python {
         let mut found = FOUND.lock().unwrap_or_else(PoisonError::into_inner);
         found
             .entry(python.get_program().into())
-            .or_insert_with(|| read(&python.output().ok()?.stdout))
+            .or_insert_with(|| read(&python.output().or_log("ask Python for its version")?.stdout))
             .clone()
     }
 

@@ -10,7 +10,7 @@ use holdpen_model::policy::{Defaults, EnvValues, Layout, PolicyBuilder, QuotaLay
 use holdpen_model::sandbox::{Sandbox, Status, Usage};
 use holdpen_model::text::show;
 use holdpen_model::time::Timestamp;
-use holdpen_model::{Context, Error, ErrorCode, RawPath, Result};
+use holdpen_model::{Context, Error, ErrorCode, OrLog, RawPath, Result};
 use holdpen_supervisor::client::Client;
 use holdpen_supervisor::reserve_ports;
 use holdpen_sys::tree;
@@ -84,11 +84,12 @@ impl Manager {
             making.end();
         }
         if is_lost {
-            let _ = tree::remove(&own);
+            tree::remove(&own).or_log("remove a half-made sandbox");
         }
         made?;
         if sandbox.policy.settings.snapshot {
-            self.snapshot(&sandbox).inspect_err(|_| drop(self.destroy(&sandbox.id)))?;
+            self.snapshot(&sandbox)
+                .inspect_err(|_| _ = self.destroy(&sandbox.id).or_log("destroy a half-made sandbox"))?;
         }
         Ok(sandbox)
     }

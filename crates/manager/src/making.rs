@@ -3,7 +3,8 @@
 use std::fs::{self, File};
 use std::path::PathBuf;
 
-use holdpen_model::Result;
+use holdpen_model::error::allow_missing;
+use holdpen_model::{OrLog, Result};
 use holdpen_store::StateHome;
 
 /// Its file is locked for as long as its maker lives. Dropping it leaves the file to `cleanup`.
@@ -46,6 +47,6 @@ impl Making {
     }
 
     pub fn end(self) {
-        let _ = fs::remove_file(&self.path);
+        allow_missing(fs::remove_file(&self.path)).or_log("remove the mark of a sandbox being made");
     }
 }

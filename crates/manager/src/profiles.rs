@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use holdpen_model::error::did_you_mean;
 use holdpen_model::policy::{EnvRule, FilesLayer, Format, Layer, PermissionsLayer, PolicyBuilder, Profile};
 use holdpen_model::text::{printable, show};
-use holdpen_model::{Error, RawPath, Result};
+use holdpen_model::{Error, OrLog, RawPath, Result};
 
 use crate::HostEnvironment;
 use crate::sources::read_document;
@@ -96,7 +96,7 @@ impl HostEnvironment {
             .zip(&profile.write)
             .filter(|(_, written)| written.as_os_str().as_encoded_bytes().ends_with(b"/"))
         {
-            let _ = holdpen_sys::disk::make_private(folder);
+            holdpen_sys::disk::make_private(folder).or_log("make a profile's folder");
         }
         files.read.iter_mut().chain(&mut files.write).for_each(|paths| paths.retain(|path| path.exists()));
         let settings = &mut builder.policy.settings;

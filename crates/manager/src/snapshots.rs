@@ -6,7 +6,7 @@ use holdpen_engine::Survey;
 use holdpen_model::audit::{Action, Draft};
 use holdpen_model::backend::WorkspaceKind;
 use holdpen_model::command::Caller;
-use holdpen_model::{Error, RawPath, Result};
+use holdpen_model::{Error, OrLog, RawPath, Result};
 use holdpen_snapshot::{Difference, History, Taken, Undo, Undone};
 use holdpen_store::{StateHome, Store};
 use serde_json::json;
@@ -38,9 +38,13 @@ pub(crate) fn take(store: &Store, sandbox: &Sandbox, user_home: &Path) -> Result
 /// For a stored sandbox that gets its first command, or loses its last. If it fails, `undo` asks for --force.
 pub(crate) fn note_activity(home: &StateHome, id: &str, is_busy: bool) {
     if History::exists(home.root(), id) {
-        let _ = history(home, id).and_then(|history| {
-            if is_busy { history.note_start(false) } else { history.note_end().map(drop) }
-        });
+        history(home, id)
+            .and_then(
+                |history| {
+                    if is_busy { history.note_start(false) } else { history.note_end().map(drop) }
+                },
+            )
+            .or_log("note a command's start or end for undo");
     }
 }
 

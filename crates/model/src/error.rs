@@ -91,6 +91,14 @@ impl<T, E: fmt::Display> OrLog<T> for Result<T, E> {
     }
 }
 
+/// For removing a file that need not exist.
+pub fn allow_missing(removed: std::io::Result<()>) -> std::io::Result<()> {
+    match removed {
+        Err(cause) if cause.kind() == std::io::ErrorKind::NotFound => Ok(()),
+        other => other,
+    }
+}
+
 /// " (did you mean `x`?)" for the candidate nearest to a misspelt word, or nothing.
 pub fn did_you_mean<'a>(word: &str, candidates: impl IntoIterator<Item = &'a str>) -> String {
     let word: String = word.to_lowercase().chars().take(64).collect();

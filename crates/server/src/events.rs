@@ -4,8 +4,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use holdpen_manager::{Manager, RequestStatus};
-use holdpen_model::Result;
 use holdpen_model::audit::Entry;
+use holdpen_model::{OrLog, Result};
 use serde_json::{Value, json};
 
 use crate::service::Service;
@@ -46,24 +46,30 @@ pub fn follow_log(service: &Arc<Service>) -> Result<()> {
 pub fn announce_new(service: &Service) {
     let Some(seen) = &mut *service.seen.lock() else { return };
     // After a failure, the same entries are read next time.
-    let _ = service.with_manager(|manager| {
-        for entry in manager.events_since(seen)? {
-            if let Some((event, params)) = translate(manager, &entry) {
-                service.announce(event, &params, None);
+    service
+        .with_manager(|manager| {
+            for entry in manager.events_since(seen)? {
+                if let Some((event, params)) = translate(manager, &entry) {
+                    service.announce(event, &params, None);
+                }
             }
-        }
-        Ok(())
-    });
+            Ok(())
+        })
+        .or_log("read the log for notifications");
 }
 
 fn translate(manager: &Manager, entry: &Entry) -> Option<(&'static str, Value)> {
-    let sandbox = manager.sandbox_by_id(&entry.sandbox_id).ok().filter(|sandbox| manager.sees(sandbox))?;
+    let sandbox = manager
+        .sandbox_by_id(&entry.sandbox_id)
+        .or_log("read an entry's sandbox")
+        .filter(|sandbox| manager.sees(sandbox))?;
     let mut details: Value = serde_json::from_str(entry.details.get()).ok()?;
     Some(match entry.action.as_str() {
         "create" => ("workspace:created", json!(Workspace::new(sandbox))),
         "destroy" => ("workspace:destroyed", json!(Workspace::new(sandbox))),
         "approval" => {
-            let mut request = manager.request_by_id(details["requestId"].as_str()?).ok()?;
+            let mut request =
+                manager.request_by_id(details["requestId"].as_str()?).or_log("read an entry's request")?;
             request.status = details["status"].as_str()?.parse().ok()?;
             let event = match request.status {
                 RequestStatus::Pending => "permission:requested",

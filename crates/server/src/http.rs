@@ -12,7 +12,7 @@ use axum::http::{HeaderName, StatusCode, header};
 use axum::middleware::{self, Next};
 use axum::response::{IntoResponse, Response};
 use axum::routing::post;
-use holdpen_model::{Context, Error, ErrorCode, Result};
+use holdpen_model::{Context, Error, ErrorCode, OrLog, Result};
 use serde_json::Value;
 use subtle::ConstantTimeEq;
 use tokio::task::spawn_blocking;
@@ -78,8 +78,12 @@ pub fn run(listener: TcpListener, routes: Router) -> Result<()> {
         .cannot("start the server")?;
     let listener =
         runtime.block_on(async { tokio::net::TcpListener::from_std(listener) }).cannot("start the server")?;
-    let listener = axum::serve::ListenerExt::tap_io(listener, |stream| drop(stream.set_nodelay(true)));
-    crate::threads::spawn(move || drop(runtime.block_on(async { axum::serve(listener, routes).await })))
+    let listener = axum::serve::ListenerExt::tap_io(listener, |stream| {
+        _ = stream.set_nodelay(true).or_log("set TCP_NODELAY")
+    });
+    crate::threads::spawn(move || {
+        _ = runtime.block_on(async { axum::serve(listener, routes).await }).or_log("serve HTTP")
+    })
 }
 
 fn reply(status: StatusCode, json: String) -> Response {
@@ -172,7 +176,7 @@ async fn converse(service: Arc<Service>, mut socket: WebSocket) {
                 Some(Ok(Message::Ping(_) | Message::Pong(_))) => {}
                 // The rest of an oversized frame cannot be skipped, so this connection ends.
                 Some(Err(_)) => {
-                    let _ = socket.send(Message::text(Fault::too_long().reply(&Value::Null))).await;
+                    socket.send(Message::text(Fault::too_long().reply(&Value::Null))).await.or_log("tell a client that its message is too long");
                     break;
                 }
                 Some(Ok(Message::Close(_))) | None => break,

@@ -3,7 +3,7 @@
 use std::io::{self, BufRead, BufReader, Read};
 use std::sync::{Arc, mpsc};
 
-use holdpen_model::Result;
+use holdpen_model::{OrLog, Result};
 use holdpen_sys::stdio::{self, Borrowed};
 
 use crate::dispatch;
@@ -21,7 +21,7 @@ pub fn read(service: &Arc<Service>, session: &Arc<Session>, input: impl Read, ou
             Ok(0) | Err(_) => break,
             Ok(length) if length > LONGEST_MESSAGE && !line.ends_with(b"\n") => {
                 session.send(Fault::too_long().reply(&serde_json::Value::Null));
-                let _ = input.skip_until(b'\n');
+                input.skip_until(b'\n').or_log("skip a line that is too long");
             }
             Ok(_) if line.trim_ascii().is_empty() => {}
             Ok(_) => dispatch::receive(service, session, line),

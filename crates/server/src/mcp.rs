@@ -4,7 +4,7 @@ use std::sync::{Arc, mpsc};
 
 use holdpen_manager::{Filter, Finished, Job, Manager, Sandbox, Sources, Within};
 use holdpen_model::policy::Defaults;
-use holdpen_model::{Context, Error, Result, line};
+use holdpen_model::{Context, Error, OrLog, Result, line};
 use rmcp::model::{
     CallToolRequestParams, CallToolResponse, CallToolResult, ContentBlock, Implementation, ListToolsResult,
     PaginatedRequestParams, ServerCapabilities, ServerConfig, Tool, ToolAnnotations,
@@ -78,8 +78,11 @@ pub fn mcp(wanted: McpSandbox) -> Result<()> {
         .and_then(|runtime| {
             crate::threads::spawn(move || {
                 runtime.block_on(async {
-                    if let Ok(running) = tools.serve(rmcp::transport::stdio()).await {
-                        let _ = running.waiting().await;
+                    // The error may quote the client's message, and with it a command line.
+                    let started =
+                        tools.serve(rmcp::transport::stdio()).await.map_err(|_| "the handshake failed");
+                    if let Some(running) = started.or_log("start MCP") {
+                        running.waiting().await.or_log("serve MCP");
                     }
                 });
                 let _ = finish.send(());

@@ -9,7 +9,7 @@ use axum::http::{StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use axum::routing::get;
 use holdpen_manager::{Manager, Status, Usage};
-use holdpen_model::{Context, Result};
+use holdpen_model::{Context, OrLog, Result};
 
 use crate::http;
 use crate::service::Service;
@@ -28,11 +28,11 @@ pub fn listen(service: &Arc<Service>, address: SocketAddr) -> Result<SocketAddr>
 async fn answer(service: Arc<Service>, write: fn(&Service, &Manager) -> Result<String>) -> Response {
     let written =
         tokio::task::spawn_blocking(move || service.with_manager(|manager| write(&service, manager))).await;
-    match written.cannot("answer").flatten() {
-        Ok(text) => {
+    match written.cannot("answer").flatten().or_log("answer a health or metrics request") {
+        Some(text) => {
             ([(header::CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], text).into_response()
         }
-        Err(_) => (StatusCode::SERVICE_UNAVAILABLE, "the state folder cannot be read\n").into_response(),
+        None => (StatusCode::SERVICE_UNAVAILABLE, "the state folder cannot be read\n").into_response(),
     }
 }
 

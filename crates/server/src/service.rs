@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use holdpen_manager::{Manager, Sources};
-use holdpen_model::Result;
+use holdpen_model::{OrLog, Result};
 use parking_lot::{Mutex, RwLock};
 use serde::Serialize;
 
@@ -71,7 +71,7 @@ impl Service {
         session.close();
         for id in std::mem::take(&mut *session.temporary.lock()) {
             // Its client may have destroyed it already.
-            let _ = self.with_manager(|manager| manager.destroy(&id));
+            self.with_manager(|manager| manager.destroy(&id)).or_log("destroy a temporary sandbox");
         }
     }
 

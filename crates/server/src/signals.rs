@@ -2,7 +2,7 @@
 
 use std::sync::mpsc;
 
-use holdpen_model::{Context, Result};
+use holdpen_model::{Context, OrLog, Result};
 use holdpen_sys::signals::{SIGHUP, SIGINT, SIGTERM, SignalReader};
 use rustix::fd::AsFd;
 
@@ -14,7 +14,7 @@ pub fn on_signal(finish: mpsc::Sender<()>) -> Result<()> {
     wanted.retain(|signal| !holdpen_sys::signals::is_ignored(*signal));
     let signals = SignalReader::new(&wanted).cannot("take over the signals")?;
     spawn(move || {
-        let _ = holdpen_sys::wait::readable([signals.as_fd()], None);
+        holdpen_sys::wait::readable([signals.as_fd()], None).or_log("wait for a signal");
         let _ = finish.send(());
     })
 }

@@ -8,8 +8,9 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::{fs, io};
 
+use holdpen_model::error::allow_missing;
 use holdpen_model::text::show;
-use holdpen_model::{Context, ErrorCode, Result};
+use holdpen_model::{Context, ErrorCode, OrLog, Result};
 use rustix::net::{self, AddressFamily, SocketAddrUnix, SocketFlags, SocketType};
 
 use crate::lines::{read, write};
@@ -30,7 +31,9 @@ impl Socket {
         spawn(move || {
             for stream in listener.incoming() {
                 match stream {
-                    Ok(stream) if is_the_users(&stream) => drop(converse(&service, stream)),
+                    Ok(stream) if is_the_users(&stream) => {
+                        _ = converse(&service, stream).or_log("serve a client")
+                    }
                     Ok(_) => {}
                     Err(_) => std::thread::sleep(std::time::Duration::from_millis(10)),
                 }
@@ -42,7 +45,7 @@ impl Socket {
 
 impl Drop for Socket {
     fn drop(&mut self) {
-        let _ = fs::remove_file(&self.path);
+        allow_missing(fs::remove_file(&self.path)).or_log("remove the server's socket");
     }
 }
 
@@ -87,7 +90,7 @@ fn converse(service: &Arc<Service>, stream: UnixStream) -> Result<()> {
                 write(&session, stream.as_fd());
             }
             service.leave(&session);
-            let _ = stream.shutdown(Shutdown::Both);
+            stream.shutdown(Shutdown::Both).or_log("shut down a client's socket");
         });
     })
 }

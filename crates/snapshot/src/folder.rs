@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use cap_fs_ext::{DirExt, FollowSymlinks, OpenOptionsFollowExt, OpenOptionsSyncExt};
 use cap_std::fs::{Dir, OpenOptions};
+use holdpen_model::OrLog;
 use holdpen_model::text::decode;
 
 use crate::platform;
@@ -26,7 +27,7 @@ struct Unlocked {
 
 impl Drop for Unlocked {
     fn drop(&mut self) {
-        let _ = platform::set_mode(&self.folder.dir, &self.name, self.mode);
+        platform::set_mode(&self.folder.dir, &self.name, self.mode).or_log("restore a folder's mode");
     }
 }
 

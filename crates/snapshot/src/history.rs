@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use holdpen_model::text::{decode, show};
 use holdpen_model::time::Timestamp;
-use holdpen_model::{Error, ErrorCode, RawPath, Result};
+use holdpen_model::{Error, ErrorCode, OrLog, RawPath, Result};
 use schemars::JsonSchema;
 use serde::Serialize;
 use sha2::{Digest, Sha256};
@@ -116,8 +116,11 @@ impl<'a> History<'a> {
         };
         for path in &taken.roots {
             let known: Option<Hash> = fs::read(latest(path)).ok().and_then(|hash| hash.try_into().ok());
-            let (known, earlier) =
-                known.and_then(|hash| Some((Some(hash), self.objects.load(&hash).ok()?))).unwrap_or_default();
+            let (known, earlier) = known
+                .and_then(|hash| {
+                    Some((Some(hash), self.objects.load(&hash).or_log("load the previous snapshot")?))
+                })
+                .unwrap_or_default();
             let scan = Scan {
                 root: path,
                 left_out: &self.state,

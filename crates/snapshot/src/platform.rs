@@ -36,9 +36,11 @@ mod own {
 
     /// What root restores in another user's folder is that user's.
     pub fn set_owner(folder: &Dir, name: &Path, (user, group): (u32, u32)) {
+        use holdpen_model::OrLog;
+
         let (user, group) = (rustix::fs::Uid::from_raw(user), rustix::fs::Gid::from_raw(group));
-        let _ =
-            rustix::fs::chownat(folder, name, Some(user), Some(group), rustix::fs::AtFlags::SYMLINK_NOFOLLOW);
+        rustix::fs::chownat(folder, name, Some(user), Some(group), rustix::fs::AtFlags::SYMLINK_NOFOLLOW)
+            .or_log("restore a file's owner");
     }
 
     pub fn make_link(folder: &Dir, target: &Path, name: &Path) -> io::Result<()> {

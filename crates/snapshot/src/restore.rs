@@ -6,6 +6,8 @@ use std::path::Path;
 use std::sync::Arc;
 
 use cap_std::fs::{Dir, OpenOptions};
+use holdpen_model::OrLog;
+use holdpen_model::error::allow_missing;
 use holdpen_model::text::decode;
 
 use crate::folder::{Folder, TO_CHANGE};
@@ -75,7 +77,7 @@ impl<'a> Restorer<'a> {
 
     fn make(&self, folder: &Dir, name: &Path, node: &Node) -> io::Result<()> {
         let draft = self.draft_name;
-        let _ = folder.remove_file(draft);
+        allow_missing(folder.remove_file(draft)).or_log("remove an old draft of a file");
         let made = match &node.content {
             Content::Folder => {
                 return folder.create_dir(name).map(|()| platform::set_owner(folder, name, node.owner));
@@ -92,7 +94,8 @@ impl<'a> Restorer<'a> {
             }
             Content::Special | Content::Closed => Err(ErrorKind::Unsupported.into()),
         };
-        made.and_then(|()| folder.rename(draft, folder, name))
-            .inspect_err(|_| drop(folder.remove_file(draft)))
+        made.and_then(|()| folder.rename(draft, folder, name)).inspect_err(|_| {
+            _ = allow_missing(folder.remove_file(draft)).or_log("remove a partly restored file")
+        })
     }
 }

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 
 use cap_std::fs::Metadata;
+use holdpen_model::OrLog;
 use holdpen_model::text::{decode, encode};
 use parking_lot::{Condvar, Mutex};
 use sha2::{Digest, Sha256};
@@ -92,7 +93,9 @@ impl Scan<'_> {
         walk.note(&top, "", [(name.into(), top.dir.symlink_metadata(name))].into_iter())?;
         std::thread::scope(|scope| {
             for _ in 1..std::thread::available_parallelism().map_or(1, usize::from).min(MOST_THREADS) {
-                let _ = std::thread::Builder::new().spawn_scoped(scope, || walk.work());
+                std::thread::Builder::new()
+                    .spawn_scoped(scope, || walk.work())
+                    .or_log("start a thread for the scan");
             }
             walk.work();
         });

@@ -64,6 +64,7 @@ fn remove_unused(folder: &Path, is_needed: &dyn Fn(&str) -> bool) -> io::Result<
             freed += object.metadata()?.len();
             fs::remove_file(object)?;
         }
+        // It fails for a group that still holds an object, which is the usual case.
         let _ = fs::remove_dir(group);
     }
     Ok(freed)

@@ -3,7 +3,7 @@
 use holdpen_model::audit::{Action, Draft};
 use holdpen_model::command::{CommandRecord, CommandResult, CommandStatus};
 use holdpen_model::time::Timestamp;
-use holdpen_model::{Error, ErrorCode, Result};
+use holdpen_model::{Error, ErrorCode, OrLog, Result};
 use rusqlite::{Row, params};
 use serde_json::json;
 
@@ -60,7 +60,7 @@ impl Store {
         self.tidy();
         let _ = (self.sandbox(sandbox_id), self.last_entry(sandbox_id));
         for statement in [SET_STATUS, UPDATE] {
-            let _ = self.connection.prepare_cached(statement);
+            self.connection.prepare_cached(statement).or_log("prepare a statement");
         }
     }
 

@@ -5,7 +5,7 @@ use std::fs::File;
 use std::time::Duration;
 
 use holdpen_model::text::show;
-use holdpen_model::{Error, Result};
+use holdpen_model::{Error, OrLog, Result};
 use rusqlite::config::DbConfig;
 use rusqlite::{Connection, ErrorCode, Transaction, TransactionBehavior};
 
@@ -36,7 +36,7 @@ pub(crate) struct Turn<'a>(&'a File);
 
 impl Drop for Turn<'_> {
     fn drop(&mut self) {
-        let _ = self.0.unlock();
+        self.0.unlock().or_log("unlock the database");
     }
 }
 
@@ -53,7 +53,7 @@ impl Store {
             };
             let is_new = std::fs::read_dir(home.root()).is_ok_and(|entries| entries.flatten().all(is_ours));
             if is_new {
-                let _ = holdpen_sys::disk::set_mode(home.root(), 0o700);
+                holdpen_sys::disk::set_mode(home.root(), 0o700).or_log("make the state folder private");
             }
             private(home.database()).map_err(|cause| home.write_error(cause))?;
         }
@@ -107,9 +107,11 @@ impl Store {
             self.home.database().with_extension("db-wal").metadata().map_or(0, |metadata| metadata.len());
         if length > LONGEST_IDLE_LOG && self.turn.try_lock().is_ok() {
             let _turn = Turn(&self.turn);
-            let _ = self.connection.busy_timeout(Duration::ZERO);
-            let _ = self.connection.pragma_update(None, "wal_checkpoint", "TRUNCATE");
-            let _ = self.connection.busy_timeout(PATIENCE);
+            self.connection.busy_timeout(Duration::ZERO).or_log("shorten the database's timeout");
+            self.connection
+                .pragma_update(None, "wal_checkpoint", "TRUNCATE")
+                .or_log("checkpoint the database");
+            self.connection.busy_timeout(PATIENCE).or_log("restore the database's timeout");
         }
     }
 }

@@ -78,6 +78,11 @@ impl StateHome {
         self.sandboxes().join(id)
     }
 
+    /// Its diagnostics under `HOLDPEN_LOG`. The older part has `.1` added.
+    pub fn supervisor_log(&self, id: &str) -> PathBuf {
+        self.sandbox(id).join("supervisor.log")
+    }
+
     /// `stream` is `out` or `err`. The older part of a long log has `.1` added.
     pub fn command_log(&self, id: &str, command: u64, stream: &str) -> PathBuf {
         self.sandbox(id).join(format!("logs/{command}.{stream}"))

@@ -3,7 +3,8 @@
 use std::fs::{self, File, TryLockError};
 use std::path::PathBuf;
 
-use holdpen_model::Result;
+use holdpen_model::error::allow_missing;
+use holdpen_model::{OrLog, Result};
 
 use crate::StateHome;
 use crate::home::CGROUP_NOTE;
@@ -66,10 +67,11 @@ impl Lease {
 
     /// Gives it up after a clean end. Dropping it instead leaves the sandbox to be repaired.
     pub fn release(self) {
-        let _ = fs::remove_file(&self.socket_path);
-        let _ = fs::remove_file(self.lock_path.with_extension(SECRET));
+        allow_missing(fs::remove_file(&self.socket_path)).or_log("remove the supervisor's socket");
+        allow_missing(fs::remove_file(self.lock_path.with_extension(SECRET)))
+            .or_log("remove the supervisor's secret");
         if self.remove_cgroups() {
-            let _ = fs::remove_file(&self.lock_path);
+            allow_missing(fs::remove_file(&self.lock_path)).or_log("remove the lease");
         }
     }
 }

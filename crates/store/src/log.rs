@@ -1,7 +1,8 @@
 //! Extends a sandbox's chain.
 
-use holdpen_model::Result;
 use holdpen_model::audit::Draft;
+use holdpen_model::error::allow_missing;
+use holdpen_model::{OrLog, Result};
 use rusqlite::{OptionalExtension, params};
 
 use crate::chain::{Fields, Head, Point};
@@ -19,7 +20,8 @@ impl Writer<'_> {
 
     pub(crate) fn remove_unused_head(&self, sandbox_id: &str) -> Result<()> {
         if self.head(sandbox_id)?.is_none_or(|head| head.end.sequence == 0) {
-            let _ = std::fs::remove_file(self.home.heads().join(sandbox_id));
+            allow_missing(std::fs::remove_file(self.home.heads().join(sandbox_id)))
+                .or_log("remove a log's head");
         }
         Ok(())
     }

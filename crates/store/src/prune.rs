@@ -1,7 +1,8 @@
 //! Removes old entries, and leaves the rest verifiable.
 
+use holdpen_model::error::allow_missing;
 use holdpen_model::time::Timestamp;
-use holdpen_model::{Error, Result};
+use holdpen_model::{Error, OrLog, Result};
 use rusqlite::params;
 
 use crate::Store;
@@ -104,7 +105,7 @@ impl Store {
             };
             tables.into_iter().try_for_each(delete).in_store(self)
         })?;
-        let _ = std::fs::remove_file(self.home.heads().join(sandbox_id));
+        allow_missing(std::fs::remove_file(self.home.heads().join(sandbox_id))).or_log("remove a log's head");
         Ok(())
     }
 }

@@ -20,6 +20,7 @@ impl Store {
 
     /// The lease shows that no process of the sandbox is alive.
     pub fn repair(&self, id: &str, lease: &Lease) -> Result<()> {
+        log::debug!("repairing the record of sandbox {id}, whose supervisor has died");
         lease.remove_cgroups();
         self.write(|writer| {
             let mut sandbox = match writer.sandbox(id) {

@@ -16,7 +16,7 @@ use holdpen_model::backend::Machine;
 use holdpen_model::command::Invocation;
 use holdpen_model::link::{Control, Engine, Launch, Process, Progress, Setup};
 use holdpen_model::policy::QuotaKind;
-use holdpen_model::{Context, Error, RawPath, RawString, Result};
+use holdpen_model::{Context, Error, OrLog, RawPath, RawString, Result};
 
 use parking_lot::Mutex;
 use rustix::process::DumpableBehavior;
@@ -140,7 +140,7 @@ impl Agent {
             EngineRequest::OpenFileChannel { stream } => {
                 let socket = Arc::new(wire.join_stream(stream)).into_socket();
                 wire.reply(number, &socket.is_ok());
-                let _ = socket.and_then(|socket| crate::file_ops::serve(&socket));
+                socket.and_then(|socket| crate::file_ops::serve(&socket)).or_log("serve a file operation");
             }
             EngineRequest::Control { .. } | EngineRequest::Forget { .. } | EngineRequest::Beat => {}
         }

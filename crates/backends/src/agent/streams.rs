@@ -6,6 +6,7 @@ use std::os::fd::AsFd;
 use std::sync::Arc;
 use std::time::Instant;
 
+use holdpen_model::OrLog;
 use holdpen_model::link::Streams;
 use holdpen_sys::wait;
 use parking_lot::Mutex;
@@ -31,7 +32,7 @@ pub fn relay(stdio: Streams, streams: [WireStream; 4]) -> io::Result<([bool; 4],
         };
         if index == 0 || index == 3 {
             let (end, stream) = (Arc::clone(&end), Arc::clone(&stream));
-            spawn(move || drop(stream.drain_into(end)))?;
+            spawn(move || _ = stream.drain_into(end).or_log("pass input to a command"))?;
         }
         if index > 0 {
             let output =

@@ -12,7 +12,7 @@ use holdpen_model::policy::{Policy, QuotaKind};
 use holdpen_model::sandbox::SandboxPaths;
 use holdpen_model::text::{decode, encode, show};
 
-use holdpen_model::{Context, Error, Result};
+use holdpen_model::{Context, Error, OrLog, Result};
 use holdpen_sys::disk;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
@@ -163,12 +163,14 @@ impl Launcher for Container {
         let id = match docker.find(&self.sandbox_id)? {
             Some(found) if found.running && found.labels.get(SPEC_LABEL).is_some_and(fits) => {
                 // The limit may have changed while no supervisor was there.
-                let _ = docker.ask(
-                    ["update".into()]
-                        .into_iter()
-                        .chain(memory_flags(self.memory.lock().0))
-                        .chain([found.id.clone()]),
-                );
+                docker
+                    .ask(
+                        ["update".into()]
+                            .into_iter()
+                            .chain(memory_flags(self.memory.lock().0))
+                            .chain([found.id.clone()]),
+                    )
+                    .or_log("update the container's memory limit");
                 found.id
             }
             _ => {
@@ -194,9 +196,9 @@ impl Launcher for Container {
         let (limit, container) = &mut *self.memory.lock();
         if let (true, Some(id)) = (std::mem::replace(limit, limits.memory) != limits.memory, container) {
             // The meter holds the limit either way.
-            let _ = self
-                .docker
-                .ask(["update".into()].into_iter().chain(memory_flags(*limit)).chain([id.clone()]));
+            self.docker
+                .ask(["update".into()].into_iter().chain(memory_flags(*limit)).chain([id.clone()]))
+                .or_log("update the container's memory limit");
         }
     }
 }
@@ -218,7 +220,9 @@ fn keep_engine(engine: &Path, state: &Path) -> std::io::Result<PathBuf> {
             .flatten()
             .map(|entry| entry.path())
             .filter(|path| path.with_extension("") != kept);
-        older.for_each(|path| drop(fs::remove_file(path)));
+        for path in older {
+            fs::remove_file(path).or_log("remove an older copy of the engine");
+        }
     }
     Ok(kept)
 }

@@ -5,7 +5,7 @@ use std::io::{self, BufRead, BufReader};
 use std::process::Child;
 
 use holdpen_model::text::printable;
-use holdpen_model::{Context, Error, Result};
+use holdpen_model::{Context, Error, OrLog, Result};
 use sha2::{Digest, Sha256};
 
 use super::Docker;
@@ -49,7 +49,7 @@ impl Docker {
         };
         let pulled = self.follow(&["pull", name], &tell);
         self.id_of(name).ok_or_else(|| {
-            let local = self.ask(["images", "--filter", "dangling=false", "--format", "{{.Repository}}:{{.Tag}}"]).unwrap_or_default();
+            let local = self.ask(["images", "--filter", "dangling=false", "--format", "{{.Repository}}:{{.Tag}}"]).or_log("list the local images").unwrap_or_default();
             let local = if local.is_empty() { "none".into() } else { local.lines().take(10).collect::<Vec<_>>().join(", ") };
             let cause = pulled.err().map(|error| error.message).unwrap_or_default();
             Error::unavailable(format!("the image {name} is not here, and cannot be pulled; check its name (images here: {local}). {cause}"))
@@ -93,7 +93,7 @@ impl Docker {
         let built = self
             .follow(&["start", "--attach", &container], progress)
             .and_then(|()| self.ask(["commit", &container, tag]));
-        let _ = self.ask(["rm", "--force", "--volumes", &container]);
+        self.ask(["rm", "--force", "--volumes", &container]).or_log("remove a container");
         built
             .map_err(|error| error.within(format_args!("cannot install {} in the image", packages.join(" "))))
     }
@@ -108,7 +108,7 @@ impl Docker {
         for line in BufReader::new(lines).split(b'\n').map_while(Result::ok) {
             last = String::from_utf8_lossy(&line).trim_end().to_owned();
             if !progress(&last) {
-                let _ = child.kill();
+                child.kill().or_log("kill docker");
                 break;
             }
         }

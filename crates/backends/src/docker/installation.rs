@@ -13,7 +13,7 @@ use holdpen_model::link::{Control, EventSink, Exit, Process, Progress, Streams};
 use holdpen_model::policy::PermissionType;
 use holdpen_model::sandbox::SandboxPaths;
 use holdpen_model::text::{encode, printable, show};
-use holdpen_model::{Context, Error, RawString, Result, installs};
+use holdpen_model::{Context, Error, OrLog, RawString, Result, installs};
 use holdpen_sys::local;
 use holdpen_sys::signals::{SIGINT, SIGTERM};
 use parking_lot::Mutex;
@@ -105,7 +105,7 @@ impl Job {
         let mut all = self.packages.read()?;
         all.extend(self.names.iter().cloned());
         let progress = |line: &str| {
-            let _ = writeln!(&mut &*output, "{line}");
+            writeln!(&mut &*output, "{line}").or_log("pass on an installation's output");
             !self.is_ended.load(Ordering::Acquire)
         };
         self.docker.with_packages(&self.docker.image(self.image.as_deref())?, &all, Some(&progress))?;

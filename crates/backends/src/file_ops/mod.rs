@@ -9,7 +9,7 @@ use std::io::{self, BufRead, BufReader, ErrorKind, Read, Write};
 use std::net::Shutdown;
 use std::process::{Command, Stdio};
 
-use holdpen_model::{Error, RawPath, RawString, Result};
+use holdpen_model::{Error, OrLog, RawPath, RawString, Result};
 use holdpen_sys::local::Socket;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -147,14 +147,17 @@ fn send(
     input: &mut dyn BufRead,
     output: &mut dyn Write,
 ) -> Option<io::Result<Value>> {
-    write_line(&mut socket, operation).and_then(|()| io::copy(input, &mut socket)).ok()?;
-    socket.shutdown(Shutdown::Write).ok()?;
+    write_line(&mut socket, operation)
+        .and_then(|()| io::copy(input, &mut socket))
+        .or_log("send a file operation")?;
+    socket.shutdown(Shutdown::Write).or_log("send a file operation")?;
     let (mut answer, mut bytes) = (BufReader::new(socket), Vec::new());
     loop {
-        match read_line(&mut answer).ok()? {
+        match read_line(&mut answer).or_log("read a file operation's answer")? {
             Part::Output(length) => {
                 bytes.clear();
-                copy_exactly(&mut answer, length.min(LONGEST_LINE), &mut bytes).ok()?;
+                copy_exactly(&mut answer, length.min(LONGEST_LINE), &mut bytes)
+                    .or_log("read a file operation's output")?;
                 if let Err(cause) = output.write_all(&bytes) {
                     return Some(Err(cause));
                 }

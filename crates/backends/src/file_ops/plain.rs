@@ -7,6 +7,7 @@ use std::time::{SystemTime, UNIX_EPOCH};
 
 use cap_fs_ext::DirExt;
 use cap_std::fs::Dir;
+use holdpen_model::OrLog;
 use holdpen_model::text::encode;
 use holdpen_sys::handles::{self, open_folder};
 use serde::{Deserialize, Serialize};
@@ -61,7 +62,7 @@ pub fn replace(real: &Path, length: u64, mode: u32, input: &mut dyn BufRead) -> 
     let written = super::copy_exactly(input, length, &mut file)
         .and_then(|()| file.sync_data())
         .and_then(|()| folder.rename(&draft, &folder, name));
-    written.inspect_err(|_| _ = folder.remove_file(&draft))?;
+    written.inspect_err(|_| _ = folder.remove_file(&draft).or_log("remove a partly written file"))?;
     Ok(handles::bytes_taken(&file.metadata()?) - old.as_ref().map_or(0, handles::bytes_taken))
 }
 

@@ -9,7 +9,7 @@ use cap_fs_ext::DirExt;
 use cap_std::ambient_authority;
 use cap_std::fs::Dir;
 use holdpen_model::text::show;
-use holdpen_model::{RawPath, RawString};
+use holdpen_model::{OrLog, RawPath, RawString};
 use holdpen_sys::{disk, handles};
 use serde::{Deserialize, Serialize};
 
@@ -153,7 +153,7 @@ impl Unpacked {
         self.growth += size(draft.as_ref()) - size(name);
         written
             .and_then(|()| folder.rename(&draft, folder, name))
-            .inspect_err(|_| drop(folder.remove_file(&draft)))
+            .inspect_err(|_| _ = folder.remove_file(&draft).or_log("remove a partly written file"))
     }
 }
 

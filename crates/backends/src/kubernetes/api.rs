@@ -9,7 +9,7 @@ use std::time::Duration;
 use holdpen_model::backend::{Backend, Cluster};
 use holdpen_model::policy::Policy;
 use holdpen_model::text::printable;
-use holdpen_model::{Context, Error, ErrorCode, Result};
+use holdpen_model::{Context, Error, ErrorCode, OrLog, Result};
 use serde_json::Value;
 
 use crate::launcher::Tool;
@@ -37,8 +37,8 @@ pub struct Watch {
 
 impl Drop for Watch {
     fn drop(&mut self) {
-        let _ = self.child.kill();
-        let _ = self.child.wait();
+        self.child.kill().or_log("kill kubectl");
+        self.child.wait().or_log("wait for kubectl");
     }
 }
 
@@ -182,18 +182,19 @@ fn finish(mut command: Command, mut input: impl Read + Send + 'static, time: Dur
     let listen = |index: usize, source: Option<Box<dyn Read + Send>>| {
         let (sender, mut bytes) = (sender.clone(), Vec::new());
         spawn(move || {
-            source.map(|mut source| source.read_to_end(&mut bytes));
+            source.map(|mut source| source.read_to_end(&mut bytes).or_log("read from kubectl"));
             let _ = sender.send((index, bytes));
         })
     };
-    let threads = spawn(move || drop(feed.map(|mut feed| io::copy(&mut input, &mut feed))))
-        .and_then(|()| listen(0, child.stdout.take().map(|end| Box::new(end) as _)))
-        .and_then(|()| listen(1, child.stderr.take().map(|end| Box::new(end) as _)));
+    let threads =
+        spawn(move || _ = feed.map(|mut feed| io::copy(&mut input, &mut feed).or_log("write to kubectl")))
+            .and_then(|()| listen(0, child.stdout.take().map(|end| Box::new(end) as _)))
+            .and_then(|()| listen(1, child.stderr.take().map(|end| Box::new(end) as _)));
     let mut said = [Vec::new(), Vec::new()];
     let has_ended = threads.is_ok()
         && (0..2).all(|_| heard.recv_timeout(time).map(|(index, bytes)| said[index] = bytes).is_ok());
     if !has_ended {
-        let _ = child.kill();
+        child.kill().or_log("kill kubectl");
     }
     let [output, errors] = said;
     match child.wait() {

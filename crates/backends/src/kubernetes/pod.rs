@@ -13,7 +13,7 @@ use holdpen_model::link::Limits;
 use holdpen_model::policy::{Policy, QuotaKind};
 use holdpen_model::sandbox::Sandbox;
 use holdpen_model::text::{decode, encode, printable};
-use holdpen_model::{Context, Error, Result};
+use holdpen_model::{Context, Error, OrLog, Result};
 use parking_lot::Mutex;
 use serde_json::Value;
 
@@ -148,7 +148,7 @@ impl Pod {
     fn remove(&self) {
         if let Ok(Some(pod)) = find_own(&self.api, PODS, &self.sandbox.id) {
             // `cleanup` finds what is left.
-            let _ = self.api.delete(PODS, &pod);
+            self.api.delete(PODS, &pod).or_log("delete the pod");
         }
     }
 }

@@ -5,7 +5,8 @@ use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 
 use holdpen_model::backend::Cluster;
-use holdpen_model::{Context, Result};
+use holdpen_model::error::allow_missing;
+use holdpen_model::{Context, OrLog, Result};
 use sha2::{Digest, Sha256};
 
 pub struct Registry(PathBuf);
@@ -41,7 +42,7 @@ impl Registry {
         let put =
             fs::write(&draft, text).and_then(|()| fs::File::options().write(true).open(&draft)?.sync_all());
         let put = put.and_then(|()| fs::hard_link(&draft, file));
-        let _ = fs::remove_file(draft);
+        allow_missing(fs::remove_file(draft)).or_log("remove a draft of the note of a cluster");
         put.or_else(|cause| if cause.kind() == ErrorKind::AlreadyExists { Ok(()) } else { Err(cause) })
     }
 

@@ -10,7 +10,7 @@ use std::time::Duration;
 use holdpen_model::backend::Backend;
 use holdpen_model::link::Setup;
 use holdpen_model::text::{printable, show};
-use holdpen_model::{Context, Error, ErrorCode, Result};
+use holdpen_model::{Context, Error, ErrorCode, OrLog, Result};
 use parking_lot::Mutex;
 
 use crate::wire::messages::{EngineRequest, GREETING, HEARTBEAT, Hello, Report};
@@ -46,13 +46,16 @@ impl Link {
             .stderr(Stdio::piped())
             .spawn();
         let mut child = started.cannot_as(ErrorCode::SandboxUnavailable, format_args!("start {name}"))?;
+        log::debug!("started {name} as process {}, to launch an engine for sandbox {}", child.id(), setup.id);
         let ((mut input, output), errors) = child
             .stdin
             .take()
             .zip(child.stdout.take())
             .zip(child.stderr.take())
             .ok_or_else(|| Error::failed("a pipe is missing"))?;
-        let _ = input.write_all((serde_json::to_string(setup).cannot("write JSON")? + "\n").as_bytes());
+        input
+            .write_all((serde_json::to_string(setup).cannot("write JSON")? + "\n").as_bytes())
+            .or_log("send the setup to the engine");
         let (greet, ended) = mpsc::channel();
         let link = Arc::new(Self {
             wire: Wire::new(input, Side::Supervisor),
@@ -100,7 +103,9 @@ impl Link {
                 return;
             }
             let wire = Arc::clone(&self.wire);
-            let _ = (number != 0).then(|| spawn(move || wire.reply(number, &())));
+            if number != 0 {
+                spawn(move || wire.reply(number, &())).or_log("start a thread");
+            }
         });
         self.commands.lock().clear();
     }
@@ -133,8 +138,8 @@ impl Link {
         self.wire.hang_up();
         let _ = self.ended.lock().recv_timeout(STOP_TIME);
         let mut launcher = self.launcher.lock();
-        let _ = launcher.kill();
-        let _ = launcher.wait();
+        launcher.kill().or_log("kill the launcher");
+        launcher.wait().or_log("wait for the launcher");
     }
 }
 
@@ -154,11 +159,12 @@ fn read_greeting(output: &mut impl BufRead) -> Greeted {
 fn keep_start_of(mut errors: impl Read + Send + 'static) -> io::Result<JoinHandle<String>> {
     std::thread::Builder::new().spawn(move || {
         let mut start = Vec::new();
-        let _ = errors
+        errors
             .by_ref()
             .take(MOST_SAID)
             .read_to_end(&mut start)
-            .and_then(|_| io::copy(&mut errors, &mut io::sink()));
+            .and_then(|_| io::copy(&mut errors, &mut io::sink()))
+            .or_log("read the launcher's standard error");
         String::from_utf8_lossy(&start).into_owned()
     })
 }

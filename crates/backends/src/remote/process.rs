@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use holdpen_model::command::FAILED_BY_HOLDPEN;
 use holdpen_model::link::{Control, EventSink, Exit, Process, Progress, Streams};
-use holdpen_model::{Context, Result};
+use holdpen_model::{Context, OrLog, Result};
 use holdpen_sys::local;
 use parking_lot::Mutex;
 use rustix::fd::OwnedFd;
@@ -141,10 +141,10 @@ impl Drop for RemoteProcess {
 
 fn open_input(stream: Arc<WireStream>) -> io::Result<OwnedFd> {
     let (source, feed) = local::pipe()?;
-    spawn(move || drop(stream.fill_from(source))).map(|()| feed.into())
+    spawn(move || _ = stream.fill_from(source).or_log("pass input to the engine")).map(|()| feed.into())
 }
 
 fn open_output(stream: Arc<WireStream>) -> io::Result<OwnedFd> {
     let (source, sink) = local::pipe()?;
-    spawn(move || drop(stream.drain_into(sink))).map(|()| source.into())
+    spawn(move || _ = stream.drain_into(sink).or_log("pass on a command's output")).map(|()| source.into())
 }

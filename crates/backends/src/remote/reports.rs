@@ -5,6 +5,7 @@ use std::io;
 use std::net::{Ipv4Addr, TcpListener, TcpStream};
 use std::sync::{Arc, mpsc};
 
+use holdpen_model::OrLog;
 use holdpen_model::link::{Admission, EventSink, Progress, Upstream};
 use parking_lot::Mutex;
 
@@ -43,7 +44,7 @@ pub fn hear(
                     Admission::Held(approval) => wire.reply(number, &Admitted::Held(approval)),
                     Admission::Outside(upstream) => {
                         wire.reply(number, &Admitted::Outside);
-                        let _ = lead_out(stream, upstream);
+                        lead_out(stream, upstream).or_log("relay a connection from the engine");
                     }
                 }));
             }

@@ -6,6 +6,7 @@ use std::net::{Shutdown, TcpStream};
 use std::sync::Arc;
 use std::time::Duration;
 
+use holdpen_model::OrLog;
 use holdpen_sys::local::{self, Socket};
 use parking_lot::{Condvar, Mutex};
 
@@ -143,23 +144,29 @@ impl WireStream {
     pub fn into_socket(self: Arc<Self>) -> io::Result<Socket> {
         let (inward, theirs) = local::pair()?;
         let (outward, own) = (inward.try_clone()?, Arc::clone(&self));
-        spawn(move || drop(own.fill_from(outward)))?;
+        spawn(move || _ = own.fill_from(outward).or_log("send from a socket to the wire"))?;
         let deliver = move || {
             let has_ended = self.drain_into(&inward).is_ok();
-            let _ = inward.shutdown(if has_ended { Shutdown::Write } else { Shutdown::Both });
+            inward
+                .shutdown(if has_ended { Shutdown::Write } else { Shutdown::Both })
+                .or_log("shut down a socket");
         };
         spawn(deliver).map(|()| theirs)
     }
 
     /// Returns once both ways have ended. A cut becomes a reset, and a reset a cut.
     pub fn carry(&self, socket: &TcpStream) {
-        let _ = socket.set_nodelay(true);
+        socket.set_nodelay(true).or_log("set TCP_NODELAY");
         let or_reset = |carried: io::Result<()>| carried.unwrap_or_else(|_| holdpen_sys::net::reset(socket));
         std::thread::scope(|scope| {
-            let inward =
-                || or_reset(self.drain_into(socket).map(|()| drop(socket.shutdown(Shutdown::Write))));
+            let inward = || {
+                or_reset(
+                    self.drain_into(socket)
+                        .map(|()| _ = socket.shutdown(Shutdown::Write).or_log("shut down a socket")),
+                )
+            };
             // What is still on its way in is delivered before any reset.
-            let outward = |_| drop(self.fill_from(socket));
+            let outward = |_| _ = self.fill_from(socket).or_log("send from a connection to the wire");
             or_reset(std::thread::Builder::new().spawn_scoped(scope, inward).map(outward));
         });
     }

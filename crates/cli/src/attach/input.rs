@@ -4,6 +4,7 @@
 use std::io::{self, IsTerminal};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 
+use holdpen_model::OrLog;
 use holdpen_sys::wait;
 use rustix::event::PollFlags;
 use rustix::fs::{self, FileType, OFlags};
@@ -25,11 +26,14 @@ pub fn may_have_data() -> bool {
 pub fn relay(pipe: OwnedFd, ended: BorrowedFd<'_>) {
     let feed = Feed { pipe, ended };
     // Any failure ends the command's input.
-    let _ = fs::fcntl_setfl(&feed.pipe, OFlags::NONBLOCK).map_err(io::Error::from).and_then(|()| {
-        let kind = FileType::from_raw_mode(fs::fstat(stdin())?.st_mode);
-        let can_peek = matches!(kind, FileType::RegularFile | FileType::Fifo | FileType::Socket);
-        if can_peek && !feed.exactly(kind)? { Ok(()) } else { feed.in_bulk() }
-    });
+    fs::fcntl_setfl(&feed.pipe, OFlags::NONBLOCK)
+        .map_err(io::Error::from)
+        .and_then(|()| {
+            let kind = FileType::from_raw_mode(fs::fstat(stdin())?.st_mode);
+            let can_peek = matches!(kind, FileType::RegularFile | FileType::Fifo | FileType::Socket);
+            if can_peek && !feed.exactly(kind)? { Ok(()) } else { feed.in_bulk() }
+        })
+        .or_log("pass standard input to the command");
 }
 
 struct Feed<'a> {
@@ -71,7 +75,7 @@ impl Feed<'_> {
             }
             fed += lent;
         }
-        let _ = fcntl_setpipe_size(&self.pipe, BULK);
+        fcntl_setpipe_size(&self.pipe, BULK).or_log("enlarge the input's pipe");
         Ok(true)
     }
 

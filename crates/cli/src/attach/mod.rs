@@ -14,7 +14,7 @@ use std::thread::{self, JoinHandle};
 
 use holdpen_model::command::{CommandResult, Wiring};
 use holdpen_model::link::{Control, Streams};
-use holdpen_model::{Context, Error, Result};
+use holdpen_model::{Context, Error, OrLog, Result};
 use holdpen_supervisor::{CommandHandle, Update};
 use holdpen_sys::stdio::{self, Stream, stderr, stdin, stdout};
 use rustix::fd::AsFd;
@@ -103,7 +103,9 @@ impl Attachment {
             source.map(|source| spawn(move || output::relay(source, sink, Some(ended.as_fd())))).transpose()
         };
 
-        let screen = terminal.as_ref().and_then(|terminal| terminal.inner().try_clone_to_owned().ok());
+        let screen = terminal
+            .as_ref()
+            .and_then(|terminal| terminal.inner().try_clone_to_owned().or_log("duplicate the terminal"));
         let screen_sink = Sink::Stream(terminal.as_ref().map_or(stdout(), |terminal| terminal.screen()));
         let outputs = [
             relay(streams.output, output_sink)?,

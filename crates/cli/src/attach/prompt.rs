@@ -8,7 +8,7 @@ use std::thread::JoinHandle;
 
 use holdpen_manager::{Decision, Manager, Request, RequestStatus};
 use holdpen_model::text::printable;
-use holdpen_model::{Context, Result};
+use holdpen_model::{Context, OrLog, Result};
 use holdpen_sys::tty;
 
 use super::question::{self, GLANCE};
@@ -38,7 +38,8 @@ impl Prompter {
         let drawn = Self::ticket()?[..4].to_uppercase();
         let mark = question::MARK.get_or_init(|| drawn);
         if let Some(terminal) = &desk.terminal {
-            let _ = tty::show(terminal, &format!("holdpen: real prompts carry the mark [{mark}]\n"));
+            tty::show(terminal, &format!("holdpen: real prompts carry the mark [{mark}]\n"))
+                .or_log("show the prompts' mark");
         }
         Ok(Self { alive: Some(alive), thread: Some(super::spawn(move || desk.attend(&ticket))?) })
     }
@@ -55,7 +56,11 @@ impl Desk {
     fn attend(&self, ticket: &str) {
         let mut told = HashSet::new();
         while self.alive.recv_timeout(GLANCE) == Err(RecvTimeoutError::Timeout) {
-            let pending = self.manager.pending_for_ticket(ticket).unwrap_or_default();
+            let pending = self
+                .manager
+                .pending_for_ticket(ticket)
+                .or_log("read the pending requests")
+                .unwrap_or_default();
             let in_front = |terminal: &&File| question::is_in_front(terminal);
             if let Some((terminal, request)) = self.terminal.as_ref().filter(in_front).zip(pending.first()) {
                 let decision = self
@@ -89,8 +94,11 @@ impl Desk {
             (printable(&approval.target), printable(reason.as_deref().unwrap_or_default()));
         let text = format!("{kind} {target}\n  {reason}\n  Allow it? [y]es, [o]nce for this command, [N]o: ");
         let settled = || {
-            let status =
-                self.manager.request_by_id(id).map_or(RequestStatus::Denied, |request| request.status);
+            let status = self
+                .manager
+                .request_by_id(id)
+                .or_log("read a request")
+                .map_or(RequestStatus::Denied, |request| request.status);
             (status != RequestStatus::Pending || self.alive.try_recv() == Err(TryRecvError::Disconnected))
                 .then(|| status.to_string())
         };

@@ -6,6 +6,7 @@ use std::io::{self, IsTerminal};
 use std::sync::OnceLock;
 use std::time::{Duration, Instant};
 
+use holdpen_model::OrLog;
 use holdpen_sys::tty;
 
 pub const GLANCE: Duration = Duration::from_millis(40);
@@ -21,7 +22,7 @@ pub static MARK: OnceLock<String> = OnceLock::new();
 /// `None` where nobody seems to be at one.
 pub fn find_terminal() -> Option<File> {
     let is_attended = io::stdin().is_terminal() || io::stderr().is_terminal();
-    is_attended.then(tty::open)?.ok()
+    is_attended.then(tty::open)?.or_log("open the terminal")
 }
 
 pub fn is_in_front(terminal: &File) -> bool {

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
+use holdpen_model::OrLog;
 use holdpen_model::command;
 use holdpen_model::link::Control;
 use holdpen_sys::stdio::{Stream, stderr, stdin, stdout};
@@ -93,7 +94,7 @@ impl Joined {
         let _turn = super::TERMINAL.lock();
         let mut saved = self.saved.lock();
         if saved.is_none() {
-            *saved = tty::make_raw(keyboard).ok();
+            *saved = tty::make_raw(keyboard).or_log("put the terminal in raw mode");
         }
     }
 

@@ -15,6 +15,7 @@ mod bad_input;
 mod conformance;
 mod corpus;
 mod cpython;
+mod diagnostics;
 mod docker;
 mod faults;
 mod files;

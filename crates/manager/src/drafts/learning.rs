@@ -9,7 +9,7 @@ use holdpen_model::audit::{Details, Entry};
 use holdpen_model::policy::{Approval, Ask, AuditLevel, Folders, HostRule, MonitorMode, PermissionType};
 use holdpen_model::rules::Refusal;
 use holdpen_model::text::{decode, encode, printable};
-use holdpen_model::{Context, Result};
+use holdpen_model::{Context, OrLog, Result};
 use holdpen_store::Filter;
 
 use super::from_policy::portable;
@@ -51,7 +51,9 @@ impl Learner {
         let attend = move || {
             let mut asked = Asked::new();
             while heard.recv_timeout(GLANCE) == Err(RecvTimeoutError::Timeout) {
-                for request in manager.store.pending_for(&ticket).unwrap_or_default() {
+                for request in
+                    manager.store.pending_for(&ticket).or_log("read the pending requests").unwrap_or_default()
+                {
                     let refusal = match request.approval.path() {
                         Some(path) => objection(&path, &manager.host_env.folders),
                         None => (!request.approval.kind.is_network())

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use holdpen_manager::{CommandResult, Finished, Job, Manager, Sandbox, Stream, logs};
 use holdpen_model::command::CommandRecord;
-use holdpen_model::{Error, RawPath, Result};
+use holdpen_model::{Error, OrLog, RawPath, Result};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -129,7 +129,8 @@ pub fn execute(call: &Call<'_>, mut asked: Execute) -> Result<Finished> {
             tell(call, &of, "execute:output", &Output { of: &of, stream, data: &data });
         }
         if options.stdio == Some(Stdio::Inherit) {
-            let _ = holdpen_sys::stdio::write_all(std::io::stderr(), bytes);
+            holdpen_sys::stdio::write_all(std::io::stderr(), bytes)
+                .or_log("pass a command's output to standard error");
         }
     };
     let mut finished = execution.finish(options.input.unwrap_or_default().as_bytes(), &mut pass_on)?;
