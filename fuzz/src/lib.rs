@@ -10,7 +10,6 @@ use std::str::FromStr;
 use holdpen_backends::file_ops::{End, FileOperation, Runner, Unpacked};
 use holdpen_backends::wire::messages::{EngineRequest, Report};
 use holdpen_backends::wire::{Side, Wire};
-use holdpen_engine::proc_text::{self, Stat};
 use holdpen_model::command::Proxies;
 use holdpen_model::policy::{
     CallName, Defaults, Denial, Folders, Hook, Host, HostAlias, HostRule, Layer, Policy, PolicyBuilder,
@@ -21,6 +20,7 @@ use holdpen_model::text::{decode, encode, printable};
 use holdpen_model::time::Timestamp;
 use holdpen_model::{RawPath, git_config, installs, line};
 use holdpen_supervisor::{Inspector, Proxy};
+use holdpen_sys::proc_text::{self, Stat};
 
 fn folders() -> Folders {
     Folders { current: "/absent/project".into(), home: "/absent".into() }

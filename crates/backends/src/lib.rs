@@ -17,7 +17,7 @@ use std::path::PathBuf;
 use std::sync::OnceLock;
 
 use holdpen_engine::Init;
-use holdpen_model::backend::{Backend, Isolation, Placement, WorkspaceKind};
+use holdpen_model::backend::{Backend, WorkspaceKind};
 use holdpen_model::command::Invocation;
 use holdpen_model::link::{Engine, Launch, Setup};
 use holdpen_model::policy::{Defaults, Policy, QuotaKind};
@@ -77,12 +77,12 @@ impl Place<'_> {
     }
 
     fn setup(&self) -> Setup {
-        let Placement { backend, isolation, .. } = self.sandbox.policy.settings.placement;
+        let backend = self.sandbox.backend();
         Setup {
             id: self.sandbox.id.clone(),
             paths: self.paths.clone(),
             machine: backend.machine(),
-            isolation: if backend == Backend::None { Some(Isolation::None) } else { isolation },
+            isolation: self.sandbox.isolation(),
             wants_cgroup: self.wants_cgroup(),
         }
     }

@@ -6,16 +6,21 @@ use std::time::{Duration, Instant};
 
 use holdpen_model::command::{FAILED_BY_HOLDPEN, TIMED_OUT};
 use holdpen_model::link::{Control, EventSink, Exit, Launch, Process, Progress, Streams};
-use holdpen_model::{Context, Error, RawString, Result};
+use holdpen_model::{Context, Error, OrLog, RawString, Result};
 use holdpen_sys::channel::Channel;
 use holdpen_sys::wait;
+use holdpen_trap::Notifier;
 use parking_lot::Mutex;
 
 use crate::init_link::InitLink;
-use crate::orders::{FromStub, GRACE, ToInit, ToStub};
-use crate::watch::Watch;
+use crate::messages::{FromStub, ToInit, ToStub};
+use crate::watch::{SandboxServices, Watch, WatchThread};
 
-pub struct Command {
+/// How long a command has to end by itself after its timeout, in milliseconds.
+const GRACE: u64 = 1000;
+const MOST_WARNINGS: usize = 5;
+
+pub struct EngineCommand {
     id: u64,
     argv: Vec<RawString>,
     timeout: Option<u64>,
@@ -23,7 +28,7 @@ pub struct Command {
     stub: Channel,
     init: Arc<InitLink>,
     watch: Arc<Watch>,
-    has_wall: bool,
+    services: Arc<SandboxServices>,
     state: Mutex<State>,
 }
 
@@ -35,13 +40,13 @@ struct State {
     has_exited: bool,
 }
 
-impl Command {
+impl EngineCommand {
     pub fn new(
         launch: &Launch<'_>,
         stub: Channel,
         init: Arc<InitLink>,
+        services: Arc<SandboxServices>,
         watch: Watch,
-        has_wall: bool,
     ) -> Self {
         Self {
             id: launch.command_id,
@@ -50,15 +55,15 @@ impl Command {
             stub,
             init,
             watch: Arc::new(watch),
-            has_wall,
+            services,
             state: Mutex::default(),
         }
     }
 
     fn kill_after(&self, delay: Option<u64>) {
-        // Without namespaces, a stub can outlive init.
+        // If init has been killed, its stub may still be alive.
         if self.init.tell(&ToInit::KillAfter { command: self.id, delay }, &[]).is_err() && delay == Some(0) {
-            let _ = self.stub.send(&ToStub::Control(Control::Kill));
+            self.stub.send(&ToStub::Control(Control::Kill)).or_log("write to the stub");
         }
     }
 
@@ -67,49 +72,56 @@ impl Command {
         if self.timeout.is_some() && exit.leaves_processes && !exit.timed_out {
             self.kill_after(None);
         }
-        self.watch.shared.meter.command_ended(exit.cpu_time.unwrap_or(0));
-        exit.guardrails = self.watch.guardrails();
-        exit.warnings = self.watch.first_survey.changed_git_settings();
-        exit.warnings.extend(self.watch.troubles.lock().iter().take(5).cloned());
-        self.watch.points.lock().take_if(|_| !exit.leaves_processes);
-        if let Some(failure) = self.watch.failure() {
+        self.services.meter.command_ended(exit.cpu_time.unwrap_or(0));
+        exit.guardrails =
+            self.watch.first_policy.guardrails().union(&self.watch.upheld.all()).cloned().collect();
+        exit.warnings = self.watch.warnings.all().into_iter().take(MOST_WARNINGS).collect();
+        self.watch.widener.lock().wall.take_if(|_| !exit.leaves_processes);
+        if let Some(failure) = self.watch.failure.get().cloned() {
             (exit.code, exit.error) = (FAILED_BY_HOLDPEN, Some(failure));
         }
         Progress::Exited(exit)
     }
 }
 
-impl Process for Command {
+impl Process for EngineCommand {
     fn warnings(&self) -> Vec<String> {
-        self.watch.first_survey.warnings.clone()
+        self.watch.first_policy.warnings().to_vec()
     }
 
     fn start(&self, sink: Arc<dyn EventSink>, meanwhile: &dyn Fn()) -> Result<Streams> {
-        let (cgroups, most_processes) = self.watch.shared.meter.admit()?;
+        let (cgroups, most_processes) = self.services.meter.admit()?;
         if let Some(timeout) = self.timeout {
             self.state.lock().deadline = Instant::now().checked_add(Duration::from_millis(timeout));
             self.kill_after(Some(timeout + GRACE));
         }
         // A stub that has failed has left its reason to be read.
-        let _ = self.stub.send_with(&ToStub::Go { timeout: self.timeout, most_processes }, &cgroups);
+        self.stub
+            .send_with(&ToStub::Go { timeout: self.timeout, most_processes }, &cgroups)
+            .or_log("write to the stub");
         // Until the watch runs, every trapped call waits.
-        let watcher =
-            self.watch.spawn(sink).inspect_err(|_| self.kill_after(Some(0))).cannot("start the watch")?;
+        let watcher = WatchThread::spawn(&self.watch, sink)
+            .inspect_err(|_| self.kill_after(Some(0)))
+            .cannot("start the watch")?;
         meanwhile();
         match self.stub.receive_with().cannot("hear from the sandbox")? {
-            Some((FromStub::Started { pid, program, streams }, descriptors)) => {
+            Some((FromStub::Started { pid, program, is_watched, waits_killably, streams }, descriptors)) => {
                 let mut descriptors = descriptors.into_iter();
-                let post = self
-                    .has_wall
+                let watched = is_watched
                     .then(|| descriptors.next().zip(descriptors.next()).ok_or_else(vanished))
                     .transpose()?;
                 let streams = Streams::unpack(streams, &mut descriptors);
-                self.watch.reach.iter().for_each(|reach| reach.lock().namespace = descriptors.next());
-                watcher.begin(post, pid, &program, &self.argv);
+                self.watch.widener.lock().mount_namespace = descriptors.next();
+                watcher.record_start(pid, &program, &self.argv);
+                if let Some((listener, root)) = watched {
+                    watcher.begin(Notifier::new(listener, waits_killably), root);
+                }
                 Ok(streams)
             }
             Some((FromStub::NotRunnable { code, message, program }, _)) => {
-                program.into_iter().for_each(|program| watcher.record_failed_start(&program));
+                if let Some(program) = program {
+                    watcher.record_failed_start(&program);
+                }
                 self.state.lock().early_exit = Some(Exit { code, error: Some(message), ..Exit::default() });
                 Ok(Streams::default())
             }
@@ -119,7 +131,8 @@ impl Process for Command {
     }
 
     fn ends_within(&self, time: Duration) -> bool {
-        if wait::readable([self.stub.as_fd()], Some(Instant::now() + time)).is_ok_and(|[has_news]| has_news)
+        if wait::readable([self.stub.as_fd()], Some(Instant::now() + time))
+            .is_ok_and(|[has_report]| has_report)
             && let Ok(Some(FromStub::Progress(Progress::Exited(exit)))) = self.stub.receive()
         {
             self.state.lock().early_exit = Some(exit);
@@ -132,19 +145,19 @@ impl Process for Command {
         if let Some(exit) = early_exit {
             return self.finish(exit);
         }
-        let is_throttled = |news: &_| {
-            matches!(news, Ok(Some(FromStub::Progress(Progress::Stopped(libc::SIGSTOP)))))
-                && self.watch.shared.meter.stops_processes()
+        let is_throttled = |report: &_| {
+            matches!(report, Ok(Some(FromStub::Progress(Progress::Stopped(libc::SIGSTOP)))))
+                && self.services.meter.stops_processes()
         };
-        let mut news = self.stub.receive();
-        while is_throttled(&news) {
-            news = self.stub.receive();
+        let mut report = self.stub.receive();
+        while is_throttled(&report) {
+            report = self.stub.receive();
         }
-        match news {
+        match report {
             Ok(Some(FromStub::Progress(Progress::Exited(exit)))) => self.finish(exit),
             Ok(Some(FromStub::Progress(progress))) => progress,
             _ if self.state.lock().has_exited => {
-                self.watch.points.lock().take();
+                self.watch.widener.lock().wall.take();
                 Progress::Gone
             }
             _ => {
@@ -161,7 +174,7 @@ impl Process for Command {
         match control {
             // The command can stop or kill its stub, but not init.
             Control::Kill => self.kill_after(Some(0)),
-            _ => drop(self.stub.send(&ToStub::Control(control))),
+            _ => _ = self.stub.send(&ToStub::Control(control)).or_log("write to the stub"),
         }
     }
 }

@@ -1,151 +1,109 @@
-//! The engine on this machine: one init, and a wall for each command.
+//! The engine on this machine: one init, and a fresh wall for each command.
 
 use std::io;
 use std::net::TcpStream;
 use std::sync::Arc;
 
-use holdpen_model::backend::{Isolation, Machine};
+use holdpen_confine::{
+    Capabilities, Confinement, Extras, Platform, SyscallFilter, choose, compile_filter, resolve,
+};
+use holdpen_model::backend::Isolation;
 use holdpen_model::link::{Engine, Launch, Limits, Process, Reading, Setup};
 use holdpen_model::policy::{Holder, QuotaKind};
-use holdpen_model::{Context, RawString, Result};
+use holdpen_model::{Context, OrLog, RawString, Result};
 use holdpen_sys::channel::Channel;
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
-use crate::command::Command;
-use crate::first_process::{Init, RunningInit};
-use crate::gateway::{Gateway, Loopback};
-use crate::init_link;
+use crate::command::EngineCommand;
+use crate::gateway::Gateway;
+use crate::init_process::{Init, InitProcess};
+use crate::messages::{ExecSpec, ToInit};
 use crate::meter::{Cgroup, Meter};
-use crate::orders::{Blueprint, ToInit};
-use crate::reach::Reach;
-use crate::survey::Survey;
-use crate::wall::{Coverage, FilterRules, Plan, Points, Wall};
-use crate::watch::{Deputy, Shared, Watch};
+use crate::watch::{SandboxServices, Watch};
+use crate::widening::Widener;
 
 pub struct NativeEngine {
     setup: Setup,
     cgroup: Option<Arc<Cgroup>>,
-    init: RunningInit,
-    shared: Arc<Shared>,
+    confinement: Arc<dyn Confinement>,
+    platform: Platform,
+    init: InitProcess,
+    services: Arc<SandboxServices>,
 }
 
 impl NativeEngine {
-    /// Call it before this process has a second thread. An `early` init is of no use with a cgroup.
+    /// It forks, so call it before this process has a second thread. An `early` init would lie outside the cgroup.
     pub fn start(setup: Setup, early: Option<Result<Init>>) -> Result<Self> {
         let cgroup = setup
             .wants_cgroup
             .then(|| Cgroup::create(&format!("holdpen-{}", setup.id), &setup.paths.cgroup_note));
-        let in_namespaces = || {
-            early.filter(|_| cgroup.is_none()).unwrap_or_else(|| Init::in_namespaces(&setup.paths.workspace))
-        };
-        let init = match (setup.isolation, setup.machine) {
-            (Some(Isolation::Namespaces), _) => in_namespaces()?,
-            (None, Machine::Host | Machine::Guest) => {
-                in_namespaces().or_else(|_| Init::on_the_host(&setup))?
-            }
-            _ => Init::on_the_host(&setup)?,
-        };
-        Self::round(init, setup, cgroup.flatten().map(Arc::new))
+        let init =
+            early.filter(|_| cgroup.is_none()).unwrap_or_else(|| choose::first(&setup).map(Init::start))?;
+        Self::with_init(init, setup, cgroup.flatten().map(Arc::new))
     }
 
-    fn round(init: Init, setup: Setup, cgroup: Option<Arc<Cgroup>>) -> Result<Self> {
+    pub fn capabilities(&self) -> Capabilities {
+        self.platform.capabilities
+    }
+
+    fn with_init(
+        Init { confinement, process }: Init,
+        setup: Setup,
+        cgroup: Option<Arc<Cgroup>>,
+    ) -> Result<Self> {
+        let platform = confinement.platform(&setup.paths);
+        let init = match process {
+            Ok(init) => init,
+            Err(failure) => {
+                let other = choose::fallback(&setup, platform.capabilities.isolation, failure)?;
+                return Self::with_init(Init::start(other), setup, cgroup);
+            }
+        };
         // Each connection takes two descriptors. Commands keep the limit that init was forked with.
-        let most = getrlimit(Resource::Nofile).maximum;
-        let _ = setrlimit(Resource::Nofile, Rlimit { current: most, maximum: most });
-        let init = init.run();
-        let loopback = (init.isolation != Isolation::Namespaces).then(|| {
-            Loopback::new(&setup.id, init.shelter.as_ref().is_some_and(|shelter| shelter.has_datagrams))
-        });
-        let gateway = Arc::new(Gateway::new(Arc::clone(&init.link), loopback));
-        let meter =
-            Meter::new(Arc::clone(&init.link), init.identity, init.isolation, cgroup.clone(), init.tree()?);
-        let shared =
-            Arc::new(Shared { gateway, meter, identity: init.identity, own_sockets: Default::default() });
-        Ok(Self { setup, cgroup, init, shared })
-    }
-
-    /// With the deputy and the mount points that it needs.
-    fn wall(
-        &self,
-        survey: &Survey,
-        launch: &Launch<'_>,
-    ) -> io::Result<(Wall, Option<Deputy>, Option<Points>)> {
-        let (paths, identity, caller) = (&self.setup.paths, self.init.identity, &launch.invocation.caller);
-        Ok(match &survey.shelter {
-            _ if self.init.isolation == Isolation::None => (Wall::None, None, None),
-            Some(shelter) => {
-                shelter.furnish(paths, identity);
-                let (coverage, links) = (
-                    Coverage::of(survey, shelter.has_landlock),
-                    Points::link(paths, survey, identity, None)?,
-                );
-                (
-                    Wall::Ruleset { identity, rules: coverage.rules() },
-                    Some(Deputy::new(coverage, self.init.number, caller)),
-                    links,
-                )
-            }
-            None => {
-                let plan = Plan::new(survey, paths, identity, caller);
-                let points = Points::claim(paths, &plan)?;
-                (Wall::Mounts(plan), None, Some(points))
-            }
-        })
+        holdpen_sys::stdio::allow_many_descriptors();
+        let gateway = Arc::new(Gateway::new(Arc::clone(&confinement), Arc::clone(&init.link)));
+        let (own, link, pid) = (Arc::clone(&confinement), Arc::clone(&init.link), init.pid);
+        let open_tree = move || own.processes().tree(pid, &|resource| link.fetch(resource));
+        let meter = Meter::new(&platform, cgroup.clone(), Box::new(open_tree));
+        let services = Arc::new(SandboxServices { gateway, meter, own_sockets: Default::default() });
+        Ok(Self { setup, cgroup, confinement, platform, init, services })
     }
 }
 
 impl Engine for NativeEngine {
     fn confirm(&mut self) -> Result<bool> {
-        match self.init.link.await_ready() {
-            Err(_) if self.init.isolation == Isolation::Namespaces && !self.init.was_refused() => {
-                Err(init_link::gone())
-            }
-            Err(_) if self.init.isolation == Isolation::Namespaces && self.setup.isolation.is_none() => {
-                *self =
-                    Self::round(Init::on_the_host(&self.setup)?, self.setup.clone(), self.cgroup.clone())?;
-                self.init.link.await_ready().map(|()| false)
-            }
-            ready => ready.map(|()| true),
-        }
+        let Err(failure) = self.init.await_ready() else { return Ok(true) };
+        let other = choose::fallback(&self.setup, self.platform.capabilities.isolation, failure)?;
+        *self = Self::with_init(Init::start(other), self.setup.clone(), self.cgroup.clone())?;
+        self.init.await_ready().map(|()| false).map_err(|failure| failure.error)
     }
 
-    fn isolation(&self) -> Isolation {
-        self.init.isolation
+    fn isolation(&self) -> Option<Isolation> {
+        Some(self.platform.capabilities.isolation)
     }
 
     fn prepare(&self, launch: &Launch<'_>) -> Result<Arc<dyn Process>> {
-        let (ours, theirs) = Channel::pair().cannot("open a channel to the command")?;
-        let (paths, init, invocation) = (&self.setup.paths, &self.init, launch.invocation);
-        // The stub is forked while the files are surveyed.
-        init.link.tell(&ToInit::Fork { command: launch.command_id }, &[theirs.into()])?;
-        let has_wall = init.isolation != Isolation::None;
-        let survey = if has_wall {
-            Survey::for_command(launch.policy, paths, invocation, init.shelter.clone())?
-        } else {
-            Survey::of_no_wall()
-        };
-        let filter = FilterRules::new(&survey, init.identity, &launch.policy.quota);
-        let password = u64::from_ne_bytes(holdpen_sys::random().cannot("draw a random number")?);
-        let (wall, deputy, points) =
-            self.wall(&survey, launch).cannot("prepare the sandbox's private folders")?;
-        // A running container can gain no mount.
-        let may_widen = survey.rules.permissions.may_widen() && self.setup.machine != Machine::Own;
-        let reach = may_widen
-            .then(|| Reach::new(launch, paths, &survey, &wall, init.identity, Arc::clone(&init.link)));
+        let ((ours, theirs), invocation) =
+            (Channel::pair().cannot("open a channel to the command")?, launch.invocation);
+        // init forks the stub while the policy is resolved.
+        self.init.link.tell(&ToInit::Fork { command: launch.command_id }, &[theirs.into()])?;
+        let extras = Extras { programs: Some(&invocation.programs), ..Extras::default() };
+        let policy = resolve(launch.policy, &self.platform, &invocation.caller, extras)?;
+        let plan = self.confinement.compile(&policy);
+        let wall = self.confinement.claim(&policy, &plan).cannot("prepare the sandbox's private folders")?;
+        let broker = self.confinement.broker(&policy, &plan, self.init.pid);
+        let filter = SyscallFilter::new(&policy, launch.policy.quota.get(QuotaKind::Storage).is_some());
+
         let mut env = invocation.env.clone();
-        let private = [
-            ("HOME", survey.own_home().map(Into::into)),
-            ("TMPDIR", init.shelter.as_ref().and_then(|shelter| shelter.short_tmp())),
-        ];
-        for (name, folder) in
-            private.into_iter().filter(|(name, _)| !invocation.secret_names.iter().any(|given| given == name))
-        {
-            env.extend(folder.map(|folder| (name.into(), RawString::new(folder))));
+        for (name, folder) in policy.variables() {
+            if !invocation.secret_names.iter().any(|given| given == name) {
+                env.insert(name.into(), RawString::new(folder));
+            }
         }
-        let blueprint = Blueprint {
-            wall,
-            filter: has_wall.then(|| filter.compile(password)).into_iter().flatten().map(u64::from).collect(),
-            password,
+        let exec_cookie = u64::from_ne_bytes(holdpen_sys::random().cannot("draw a random number")?);
+        let spec = ExecSpec {
+            plan,
+            filter: compile_filter(&filter, exec_cookie).into_iter().map(u64::from).collect(),
+            exec_cookie,
             argv: invocation.argv.clone(),
             env,
             cwd: invocation.cwd.clone(),
@@ -153,40 +111,54 @@ impl Engine for NativeEngine {
             wiring: invocation.wiring.clone(),
         };
         // A stub that has already failed says why when the command is started.
-        let _ = ours.send(&blueprint);
+        ours.send(&spec).or_log("send the plan to the stub");
         if launch.policy.permissions.may_connect() {
-            self.shared.gateway.open()?;
+            self.services.gateway.open()?;
         }
-        let watch = Watch::new(launch.command_id, survey, filter, Arc::clone(&self.shared), reach, deputy);
-        *watch.points.lock() = points;
-        Ok(Arc::new(Command::new(launch, ours, Arc::clone(&init.link), watch, has_wall)))
+        let widener = Widener::new(launch, &policy, wall, Arc::clone(&self.init.link));
+        let watch =
+            Watch::new(launch.command_id, policy, filter, broker, Arc::clone(&self.services), widener);
+        Ok(Arc::new(EngineCommand::new(
+            launch,
+            ours,
+            Arc::clone(&self.init.link),
+            Arc::clone(&self.services),
+            watch,
+        )))
     }
 
     fn set_limits(&self, limits: Limits) -> Result<()> {
-        self.shared.meter.set_limits(limits)
+        self.services.meter.set_limits(limits)
     }
 
     fn holder(&self, kind: QuotaKind) -> Holder {
-        self.shared.meter.holder(kind)
+        self.services.meter.holder(kind)
     }
 
     fn await_reading(&self) {
-        self.shared.meter.await_reading();
+        self.services.meter.await_reading();
     }
 
     fn measure(&self, is_empty: bool) -> Reading {
-        self.shared.meter.measure(is_empty)
+        self.services.meter.measure(is_empty)
     }
 
     fn set_frozen(&self, is_frozen: bool) {
-        self.shared.meter.set_frozen(is_frozen);
+        self.services.meter.set_frozen(is_frozen);
     }
 
     fn reach(&self, port: u16) -> io::Result<TcpStream> {
-        self.shared.gateway.reach(port)
+        self.services.gateway.reach(port)
     }
 
     fn stop(&self) {
         self.init.stop();
+    }
+
+    /// Where init leaves nothing behind, waiting for it would only add to the time of a `run`.
+    fn stop_before_exit(&self) {
+        if !self.init.can_be_killed {
+            self.stop();
+        }
     }
 }

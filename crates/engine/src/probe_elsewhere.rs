@@ -11,7 +11,7 @@ pub use crate::check::Check;
 pub enum Init {}
 
 impl Init {
-    pub fn in_namespaces(_workspace: &Path) -> Result<Self> {
+    pub fn early(_workspace: &Path) -> Result<Self> {
         Err(needs_linux())
     }
 }
@@ -34,12 +34,4 @@ pub fn require(_isolation: Option<Isolation>) -> Result<()> {
 
 pub fn apparmor_profile() -> Result<String> {
     Err(Error::invalid("only Linux has AppArmor; run `holdpen doctor` without that flag"))
-}
-
-pub(crate) fn landlock_holds_signals() -> bool {
-    false
-}
-
-pub(crate) fn landlock_refuses_sockets() -> bool {
-    false
 }

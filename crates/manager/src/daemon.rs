@@ -108,8 +108,12 @@ fn start(id: &str) -> Result<Option<Started>> {
     }
     let sandbox = store.sandbox(id)?;
     sandbox.check_not_destroyed()?;
-    let mut engine = crate::placement::place(&home, &sandbox).start(None)?;
-    engine.confirm()?;
+    let started = crate::placement::place(&home, &sandbox).start(None);
+    let confirmed = started.and_then(|mut engine| engine.confirm().map(|_| engine));
+    let engine = confirmed.map_err(|error| match sandbox.policy.settings.chosen_isolation {
+        Some(kept) => error.within(format_args!("this sandbox keeps the isolation {kept} that it first had")),
+        None => error,
+    })?;
     let server = SocketServer::bind(&home, id)?;
     let supervisor = Supervisor::new(&sandbox, store, engine)?;
     supervisor

@@ -54,7 +54,7 @@ pub fn diagnose() -> Diagnosis {
     let holders = trial.as_ref().map(|result| result.quota_held_by.clone()).unwrap_or_default();
     checks.extend([
         from("state folder", state),
-        from("trial run", trial.map(|_| "a shell ran behind the wall".into())),
+        from("trial run", trial.map(|_| "a shell read and wrote a file behind the wall".into())),
     ]);
     let has_cgroup = matches!(holders.get(&QuotaKind::Memory), Some(Holder::CgroupV1 | Holder::CgroupV2));
     checks.extend(IS_LINUX.then(|| {
@@ -81,8 +81,11 @@ fn trial_run() -> Result<CommandResult> {
     let scratch = tempfile::tempdir().cannot("make a temporary folder; set TMPDIR")?;
     let project = scratch.path().join("project");
     fs::create_dir(&project).cannot("make a temporary folder")?;
+    // On some file systems a Landlock rule is accepted and then grants nothing.
+    fs::write(project.join("given"), "text\n").cannot("write a temporary file")?;
+    let line = "read word < given && echo \"$word\" > made && read word < made && test \"$word\" = text";
     let trial = Command::new(crate::daemon::program()?)
-        .args(["run", "--json", "--memory", "1g", "--", "/bin/sh", "-c", ":"])
+        .args(["run", "--json", "--memory", "1g", "--", "/bin/sh", "-c", line])
         .env("HOLDPEN_HOME", scratch.path().join("state"))
         .current_dir(project)
         .stdin(Stdio::null())
@@ -93,7 +96,9 @@ fn trial_run() -> Result<CommandResult> {
     match serde_json::from_slice::<CommandResult>(&trial.stdout) {
         Ok(result) if result.exit_code == 0 => Ok(result),
         Ok(result) => {
-            Err(Error::unavailable(result.error.unwrap_or_else(|| "/bin/sh failed in the sandbox".into())))
+            Err(Error::unavailable(result.error.unwrap_or_else(|| {
+                "a shell in the sandbox could not read and write a project's file".into()
+            })))
         }
         Err(_) => Err(Error::unavailable(
             String::from_utf8_lossy(&trial.stderr).trim().trim_start_matches("holdpen: "),

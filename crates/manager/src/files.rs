@@ -12,7 +12,7 @@ use holdpen_model::rules::Access;
 use holdpen_model::sandbox::Sandbox;
 use holdpen_model::text::{encode, show};
 use holdpen_model::time::Timestamp;
-use holdpen_model::{Error, ErrorCode, RawPath, Result};
+use holdpen_model::{Error, ErrorCode, RawPath, Result, git_config, spelling};
 use schemars::JsonSchema;
 use serde::Serialize;
 use serde_json::json;
@@ -73,6 +73,7 @@ impl Manager {
     pub fn write_file(&self, sandbox: &Sandbox, within: Within, path: &Path, bytes: &[u8]) -> Result<()> {
         sandbox.check_active()?;
         let real = self.clear(sandbox, within, Access::Write, path, "writeFile")?;
+        self.clear_contents(sandbox, &real, bytes)?;
         // It may have waited for an approval meanwhile.
         self.store.sandbox(&sandbox.id)?.check_active()?;
         let runner = self.runner(sandbox);
@@ -125,7 +126,7 @@ impl Manager {
             return Err(Error::invalid("the path is longer than 4,095 bytes or holds NUL; correct it"));
         }
         let (real, is_granted, Answer { allowed, mut reason, needs, .. }) =
-            self.judge_file(sandbox, access, path)?;
+            self.judge_file(sandbox, access, path, None)?;
         if holdpen_sys::disk::is_misleading(&real) || holdpen_sys::disk::is_misleading(path) {
             return Err(Error::invalid(format!(
                 "Windows would take {} for another file or a device; rename it",
@@ -165,6 +166,27 @@ impl Manager {
         allowed.then_some(real).ok_or_else(|| {
             Error::new(ErrorCode::PermissionDenied, format!("{message}: {} ({reason})", show(path)))
         })
+    }
+
+    /// A file of git's settings is judged by what it would hold too, as when a command saves it.
+    fn clear_contents(&self, sandbox: &Sandbox, real: &Path, bytes: &[u8]) -> Result<()> {
+        // The name may be spelt in any letter case, so only the policy can say for sure that it is none.
+        let name = spelling::fold(real.file_name().unwrap_or_default().as_encoded_bytes());
+        if git_config::FILE_NAMES.iter().all(|known| known.as_bytes() != name) {
+            return Ok(());
+        }
+        let Answer { allowed, reason, hint, .. } =
+            self.judge_file(sandbox, Access::Write, real, Some(bytes))?.2;
+        if allowed {
+            return Ok(());
+        }
+        let message = "Permission denied: file write";
+        let details = json!({ "operation": "writeFile", "type": "file:write", "message": message, "reason": reason, "hint": hint });
+        self.store.write(|writer| {
+            writer.append(&sandbox.id, &[Draft::new(Action::PermissionDenied, encode(real), &details)])
+        })?;
+        let fix = hint.map(|hint| format!("; allow it with {hint}")).unwrap_or_default();
+        Err(Error::new(ErrorCode::PermissionDenied, format!("{message}: {} ({reason}){fix}", show(real))))
     }
 
     fn spend_once(&self, id: &str, approval: &holdpen_model::policy::Approval) -> Result<()> {

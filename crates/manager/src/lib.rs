@@ -69,6 +69,7 @@ pub use why::{Answer, Authority};
 #[doc(hidden)]
 pub use {
     execution::Captured, host_environment::HostEnvironment, layout::Folders as WorkspaceFolders, run::OneOff,
+    why::PolicySummary,
 };
 
 /// One caller's access to a state folder.

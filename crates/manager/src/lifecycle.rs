@@ -1,5 +1,6 @@
 //! Makes, changes and ends stored sandboxes.
 
+use std::borrow::Cow;
 use std::fs;
 use std::io::{ErrorKind, Write};
 
@@ -126,7 +127,9 @@ impl Manager {
     /// Takes effect at once. A running command that has lost a path or a system call is ended.
     pub fn change(&self, id: &str, change: Change, sources: Sources) -> Result<Sandbox> {
         self.edit(id, |sandbox| {
-            let (policy, folders) = (sandbox.policy.clone(), self.host_env.folders_under(sandbox.backend()));
+            let (mut policy, folders) =
+                (sandbox.policy.clone(), self.host_env.folders_under(sandbox.backend()));
+            self.host_env.recall_profile_hosts(&mut policy);
             let mut builder = PolicyBuilder::from_stored(policy, self.values(id)?, folders);
             match change {
                 Change::Allow => sources.allow(&mut builder, &self.host_env)?,
@@ -138,6 +141,19 @@ impl Manager {
             reserve_ports(sandbox)?;
             if sandbox.one_off { Ok(()) } else { self.save_values(id, &values) }
         })
+    }
+
+    /// Mends a sandbox of 0.1.0 in which a profile's host wins over the user's denial of it.
+    pub(crate) fn with_profiles_known<'a>(&self, sandbox: &'a Sandbox) -> Result<Cow<'a, Sandbox>> {
+        let mut policy = sandbox.policy.clone();
+        if policy.permissions.network.denied.is_empty() || sandbox.status == Status::Destroyed {
+            return Ok(Cow::Borrowed(sandbox));
+        }
+        self.host_env.recall_profile_hosts(&mut policy);
+        match policy.settings.profile_hosts == sandbox.policy.settings.profile_hosts {
+            true => Ok(Cow::Borrowed(sandbox)),
+            false => self.change(&sandbox.id, Change::Allow, Sources::default()).map(Cow::Owned),
+        }
     }
 
     /// Takes effect at once. `reset` zeroes the lifetime counters and the peaks.

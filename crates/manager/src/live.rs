@@ -29,6 +29,7 @@ impl Manager {
     #[doc(hidden)]
     pub fn exec(&self, sandbox: &Sandbox, mut job: Job, detached: bool) -> Result<(Attached, Streams)> {
         sandbox.check_active()?;
+        let sandbox = &*self.with_profiles_known(sandbox)?;
         if detached {
             job.timeout.get_or_insert(None);
         }

@@ -4,7 +4,9 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 
 use holdpen_model::error::did_you_mean;
-use holdpen_model::policy::{EnvRule, FilesLayer, Format, Layer, PermissionsLayer, PolicyBuilder, Profile};
+use holdpen_model::policy::{
+    EnvRule, FilesLayer, Format, Layer, PermissionsLayer, Policy, PolicyBuilder, Profile,
+};
 use holdpen_model::text::{printable, show};
 use holdpen_model::{Error, OrLog, RawPath, Result};
 
@@ -116,6 +118,16 @@ impl HostEnvironment {
         })?;
         builder.add_profile(profile);
         Ok(())
+    }
+
+    /// A policy of 0.1.0 does not say which of its hosts came from a profile, and so must lose to a denial.
+    pub(crate) fn recall_profile_hosts(&self, policy: &mut Policy) {
+        if policy.settings.profile_hosts.is_empty() {
+            let profiles = policy.settings.profiles.iter().filter_map(|name| self.profile(name).ok());
+            let theirs: Vec<_> = profiles.flat_map(|profile| profile.hosts).collect();
+            let allowed = policy.permissions.network.allowed.iter();
+            policy.settings.profile_hosts = allowed.filter(|rule| theirs.contains(rule)).cloned().collect();
+        }
     }
 
     pub(crate) fn remove_profile(&self, builder: &mut PolicyBuilder, name: &str) -> Result<()> {

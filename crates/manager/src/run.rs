@@ -35,7 +35,7 @@ impl OneOff {
             sources.file.is_none() && sources.quota_json.is_none() && sources.flags.quota.0.is_empty();
         let wants_namespaces = sources.backend.unwrap_or(Backend::OF_THIS_HOST) == Backend::Native
             && sources.isolation != Some(Isolation::Landlock);
-        (sets_no_limit && wants_namespaces).then(|| Init::in_namespaces(".".as_ref()))
+        (sets_no_limit && wants_namespaces).then(|| Init::early(".".as_ref()))
     }
 
     /// Does all but start the command. Call it before this process has a second thread.
@@ -132,7 +132,7 @@ impl OneOff {
             self.lease.release();
         }
         self.supervisor.await_hooks();
-        self.supervisor.part_with_engine(&self.sandbox);
+        self.supervisor.part_with_engine();
         // This process is about to end, which closes everything sooner.
         std::mem::forget(self.supervisor);
     }

@@ -2,9 +2,9 @@
 
 use std::path::{Component, Path, PathBuf};
 
-use holdpen_engine::Survey;
+use holdpen_confine::{Extras, Platform, resolve};
 use holdpen_model::audit::{Action, Draft};
-use holdpen_model::backend::WorkspaceKind;
+use holdpen_model::backend::{Machine, WorkspaceKind};
 use holdpen_model::command::Caller;
 use holdpen_model::{Error, OrLog, RawPath, Result};
 use holdpen_snapshot::{Difference, History, Taken, Undo, Undone};
@@ -21,9 +21,10 @@ pub(crate) fn history(home: &StateHome, id: &str) -> Result<History<'static>> {
 
 pub(crate) fn take(store: &Store, sandbox: &Sandbox, user_home: &Path) -> Result<Taken> {
     let (home, caller) = (store.home(), Caller { home: RawPath::new(user_home), ..Caller::default() });
-    let survey = Survey::new(&sandbox.policy, &home.paths(sandbox), &caller)?;
+    let platform = Platform::predicted(home.paths(sandbox), None, Machine::Host);
+    let policy = resolve(&sandbox.policy, &platform, &caller, Extras::default())?;
     let mut roots: Vec<PathBuf> = Vec::new();
-    for (grant, _) in survey.granted().filter(|(grant, is_writable)| {
+    for (grant, _) in policy.granted().filter(|(grant, is_writable)| {
         *is_writable && (!grant.starts_with("/dev") || grant.starts_with("/dev/shm"))
     }) {
         roots.extend(roots.last().is_none_or(|outer| !grant.starts_with(outer)).then(|| grant.to_owned()));

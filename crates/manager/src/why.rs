@@ -3,10 +3,10 @@
 use std::path::{Path, PathBuf};
 
 use holdpen_backends::file_ops::{FileOperation, Finding, Question, Ruling};
-use holdpen_engine::Survey;
+use holdpen_confine::{Extras, HostPolicy, SyscallFilter};
 use holdpen_model::audit::{Action, Draft};
 use holdpen_model::backend::{Machine, WorkspaceKind};
-use holdpen_model::policy::{Approval, Call, CallName, Host, PermissionType, Permissions};
+use holdpen_model::policy::{Approval, Host, PermissionType, Permissions};
 use holdpen_model::rules::{Access, Operation, Verdict};
 use holdpen_model::sandbox::Sandbox;
 use holdpen_model::text::{decode, encode, show};
@@ -88,46 +88,58 @@ impl Answer {
     }
 }
 
+/// What a sandbox's policy comes to, laid over the host's files as they are now.
+#[doc(hidden)]
+#[derive(Default)]
+pub struct PolicySummary {
+    pub runtime: Vec<RawPath>,
+    pub protected: Vec<RawPath>,
+    pub guardrails: Vec<String>,
+    pub warnings: Vec<String>,
+}
+
 impl Manager {
-    /// The sandbox's policy as its next command would have it, laid over the host's files as they are now.
     #[doc(hidden)]
-    pub fn survey(&self, sandbox: &Sandbox) -> Result<Survey> {
-        let question = self.question(sandbox, Access::Read, ".".as_ref());
-        if sandbox.backend().workspace_kind() == WorkspaceKind::InPlace {
-            return question.survey();
+    pub fn summarise_policy(&self, sandbox: &Sandbox) -> Result<PolicySummary> {
+        if sandbox.backend().workspace_kind() == WorkspaceKind::Pod {
+            // To look at a pod's files would start it, so this has only what its last command found.
+            let guardrails = self.store.last_result(&sandbox.id).map(|result| result.guardrails);
+            return Ok(PolicySummary {
+                guardrails: guardrails.unwrap_or_default(),
+                ..PolicySummary::default()
+            });
         }
-        // To look at a pod's files would start it, so this has only what its last command found.
-        let mut survey = Survey::default();
-        survey.rules.permissions = question.policy.permissions;
-        survey
-            .guardrails
-            .extend(self.store.last_result(&sandbox.id).into_iter().flat_map(|result| result.guardrails));
-        Ok(survey)
+        let question = self.question(sandbox, Access::Read, ".".as_ref());
+        let policy = question.resolve(Extras { finds_glob_matches: true, ..Extras::default() })?;
+        Ok(PolicySummary {
+            runtime: policy.runtime().iter().map(RawPath::new).collect(),
+            protected: policy.protected().iter().map(RawPath::new).collect(),
+            guardrails: policy.guardrails().iter().cloned().collect(),
+            warnings: policy.warnings().to_vec(),
+        })
     }
 
     pub(crate) fn question(&self, sandbox: &Sandbox, access: Access, path: &Path) -> Box<Question> {
         let mut policy = sandbox.policy.clone();
         policy.permissions.approved.append(&mut policy.settings.approved_once);
-        let is_exposed = matches!(self.isolation(sandbox), Some(Isolation::Landlock | Isolation::Container));
         Box::new(Question {
             caller: self.host_env.caller(sandbox, self.host_env.registries(&policy.settings.profiles)),
             paths: self.home().paths(sandbox),
-            exposed_on: is_exposed.then(|| sandbox.backend().machine()),
+            // The file methods keep to the policy even where commands have no wall.
+            isolation: self.isolation(sandbox).filter(|_| sandbox.backend() != Backend::None),
+            contents: None,
             path: RawPath::new(path),
             policy,
             access,
         })
     }
 
-    /// The one that was asked for, or else the one that its last command had.
+    /// The one that it keeps, or else the one that its last command had.
     #[doc(hidden)]
     pub fn isolation(&self, sandbox: &Sandbox) -> Option<Isolation> {
         let last = || self.store.last_result(&sandbox.id).map(|result| result.isolation);
-        match sandbox.backend() {
-            Backend::None => Some(Isolation::None),
-            Backend::Docker | Backend::Kubernetes => last().or(Some(Isolation::Landlock)),
-            _ => sandbox.policy.settings.placement.isolation.or_else(last),
-        }
+        let in_a_container = (sandbox.backend().machine() == Machine::Own).then_some(Isolation::Landlock);
+        sandbox.isolation().or_else(last).or(in_a_container)
     }
 
     /// As [`Manager::why`], and logs the question.
@@ -152,23 +164,18 @@ impl Manager {
                 ..Answer::plain(true, "the backend none has no wall")
             });
         }
-        let survey = self.survey(sandbox)?;
+        let sandbox = &*self.with_profiles_known(sandbox)?;
         if kind == "system:call" {
-            let call = match target.parse()? {
-                CallName::Single(name) => Call::named(name),
-                CallName::Group(group) => Call::allowable().find(|call| call.group == Some(group)),
-            };
-            let operation = Operation::Call { name: target, call };
-            return Ok(Answer::of(&survey.rules.decide(operation), operation));
+            return self.judge_call(sandbox, target);
         }
         let kind: PermissionType = kind.parse()?;
-        let permissions = survey.rules.permissions.clone();
+        let permissions = self.question(sandbox, Access::Read, ".".as_ref()).policy.permissions;
         if let Some(access) = kind.access() {
             let path = PathBuf::from(decode(target));
             let path = path
                 .strip_prefix("~")
                 .map_or_else(|_| path.clone(), |rest| self.host_env.folders.home.join(rest));
-            Ok(self.judge_file(sandbox, access, &path)?.2)
+            Ok(self.judge_file(sandbox, access, &path, None)?.2)
         } else if kind.is_network() {
             let (host, port) = Host::parse_address(target)?;
             let mut answer = judge_host(&permissions, &host, port);
@@ -186,14 +193,30 @@ impl Manager {
         }
     }
 
+    fn judge_call(&self, sandbox: &Sandbox, target: &str) -> Result<Answer> {
+        let name = target.parse()?;
+        // The filter differs between isolations, and `auto` chooses one when the sandbox first starts.
+        let mut sandbox = sandbox.clone();
+        if self.isolation(&sandbox).is_none() && self.quota_holders(&sandbox.id).is_ok() {
+            sandbox = self.store.sandbox(&sandbox.id)?;
+        }
+        let question = self.question(&sandbox, Access::Read, ".".as_ref());
+        let filter = SyscallFilter::of_calls(&question.policy.permissions.system_calls, &question.platform());
+        let (verdict, call) = filter.decide(name);
+        Ok(Answer::of(&verdict, Operation::Call { name: target, call }))
+    }
+
     /// Also returns the path with its links resolved, and whether a grant holds it.
+    /// `contents` is what the file is to be replaced with, where that decides.
     pub(crate) fn judge_file(
         &self,
         sandbox: &Sandbox,
         access: Access,
         path: &Path,
+        contents: Option<&[u8]>,
     ) -> Result<(RawPath, bool, Answer)> {
-        let question = self.question(sandbox, access, path);
+        let mut question = self.question(sandbox, access, path);
+        question.contents = contents.map(<[u8]>::to_vec);
         let permissions = question.policy.permissions.clone();
         let found: Result<Finding> =
             self.runner(sandbox).run(FileOperation::Judge(question))?.cannot("judge the path")?;
@@ -225,7 +248,7 @@ impl Manager {
             None if sandbox.backend().machine() != Machine::Host => {}
             None => return Ok(Answer::plain(false, format!("{} is not on PATH", show(&name)))),
             Some(program) => {
-                let (_, is_granted, readable) = self.judge_file(sandbox, Access::Read, &program)?;
+                let (_, is_granted, readable) = self.judge_file(sandbox, Access::Read, &program, None)?;
                 // Starting a program is no read that `--ask=file:read` holds.
                 if !readable.allowed && !is_granted {
                     return Ok(readable);
@@ -246,11 +269,11 @@ impl Manager {
 
 fn judge_host(permissions: &Permissions, host: &Host, port: Option<u16>) -> Answer {
     let operation = Operation::Connect { host, port };
-    let by_rule = permissions.network.decide(host, port);
+    let by_rule = HostPolicy::as_written(permissions).decide(host, port);
     match permissions.to_connect(host, port, &[]) {
         Some(wanted) if by_rule.allowed => Answer::held(wanted),
         None if by_rule.allowed => Answer::of(&by_rule, operation),
-        _ if permissions.reachable(&[]).decide(host, port).allowed => Answer::approved(),
+        _ if HostPolicy::resolve(permissions, &[]).decide(host, port).allowed => Answer::approved(),
         needs => Answer { needs, ..Answer::of(&by_rule, operation) },
     }
 }

@@ -36,7 +36,8 @@ pub trait Engine: Send + Sync {
     fn confirm(&mut self) -> Result<bool> {
         Ok(true)
     }
-    fn isolation(&self) -> Isolation;
+    /// `None` until an engine on another machine has been started.
+    fn isolation(&self) -> Option<Isolation>;
 
     /// Begins to build a command's wall. Nothing runs until [`Process::start`].
     fn prepare(&self, launch: &Launch<'_>) -> Result<Arc<dyn Process>>;
@@ -65,6 +66,11 @@ pub trait Engine: Send + Sync {
 
     /// Ends every process, and returns once none is left.
     fn stop(&self);
+
+    /// For a process that is about to exit: stops the engine if it would leave anything behind.
+    fn stop_before_exit(&self) {
+        self.stop();
+    }
 }
 
 /// The limits that an engine enforces. CPU time and storage count from its start, as in a [`Reading`].
@@ -85,6 +91,8 @@ pub struct Reading {
     pub storage: i64,
     pub processes: u64,
     pub breaches: Vec<Breach>,
+    /// Why the limits can no longer be held. Every command must then end.
+    pub failure: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]

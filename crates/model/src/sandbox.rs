@@ -6,7 +6,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::audit::Traffic;
-use crate::backend::Backend;
+use crate::backend::{Backend, Isolation};
 use crate::policy::{Permissions, Policy, PortMapping, Quota, QuotaKind, Settings};
 use crate::text::keywords;
 use crate::time::Timestamp;
@@ -61,6 +61,18 @@ impl Sandbox {
     pub fn backend(&self) -> Backend {
         self.policy.settings.placement.backend
     }
+
+    /// The one that was asked for, or else the one that `auto` chose at its first start.
+    #[doc(hidden)]
+    pub fn isolation(&self) -> Option<Isolation> {
+        let Settings { placement, chosen_isolation, .. } = &self.policy.settings;
+        if self.backend() == Backend::None {
+            Some(Isolation::None)
+        } else {
+            placement.isolation.or(*chosen_isolation)
+        }
+    }
+
     pub fn new(id: String, name: String, policy: Policy, workspace: &Path, origin: &Path) -> Self {
         let now = Timestamp::now();
         Self {

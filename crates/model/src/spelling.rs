@@ -4,14 +4,23 @@ use std::borrow::Cow;
 use std::ffi::{OsStr, OsString};
 use std::path::Path;
 
+use unicode_normalization::UnicodeNormalization;
+
 pub use this_host::*;
 
-/// Their usual file systems take `.ENV` for `.env`.
-pub const IGNORES_CASE: bool = !cfg!(target_os = "linux");
-
-/// For comparing with names that are known in lower case.
-pub fn folded(path: &Path) -> Cow<'_, Path> {
-    if IGNORES_CASE { Cow::Owned(path.as_os_str().to_ascii_lowercase().into()) } else { Cow::Borrowed(path) }
+/// The one spelling of all names that a case-insensitive file system may take for the same. APFS and ext4
+/// compare by Unicode's rules, so the Kelvin sign is a `k`, and they skip some invisible characters.
+pub fn fold(name: &[u8]) -> Vec<u8> {
+    let Some(text) = str::from_utf8(name).ok().filter(|text| !text.is_ascii()) else {
+        return name.to_ascii_lowercase();
+    };
+    let is_invisible = |c: &char| {
+        matches!(c, '\u{ad}' | '\u{200b}'..='\u{200f}' | '\u{202a}'..='\u{202e}' | '\u{2060}'..='\u{206f}')
+            || matches!(c, '\u{fe00}'..='\u{fe0f}' | '\u{feff}')
+    };
+    let upper =
+        text.nfd().filter(|c| !is_invisible(c)).flat_map(char::to_lowercase).flat_map(char::to_uppercase);
+    upper.flat_map(char::to_lowercase).nfd().collect::<String>().into_bytes()
 }
 
 #[cfg(unix)]

@@ -5,7 +5,7 @@ use holdpen_model::command::CommandStatus;
 use holdpen_model::{ErrorCode, Result};
 use serde_json::json;
 
-use crate::{Lease, Store};
+use crate::{GitConfigs, GitFinding, Lease, Store};
 
 impl Store {
     pub fn repair_all(&self) -> Result<()> {
@@ -22,13 +22,15 @@ impl Store {
     pub fn repair(&self, id: &str, lease: &Lease) -> Result<()> {
         log::debug!("repairing the record of sandbox {id}, whose supervisor has died");
         lease.remove_cgroups();
+        let of_git: Vec<Draft> =
+            GitConfigs::check_after_a_kill(&self.home, id).iter().map(GitFinding::entry).collect();
         self.write(|writer| {
             let mut sandbox = match writer.sandbox(id) {
                 // It died before its first commit.
                 Err(error) if error.code == ErrorCode::WorkspaceNotFound => return writer.remove_unused_head(id),
                 other => other?,
             };
-            writer.append(id, &[])?;
+            writer.append(id, &of_git)?;
             for command in writer.commands(id)? {
                 let status = match command.status {
                     CommandStatus::Running => CommandStatus::Lost,
@@ -44,8 +46,14 @@ impl Store {
                 writer.append(id, &[Draft::new(Action::Execute, command.command, &details)])?;
             }
             writer.close_requests(id, sandbox.one_off)?;
-(sandbox.resource_usage.memory, sandbox.resource_usage.processes) = (0, 0);
-if sandbox.one_off { writer.mark_destroyed(&mut sandbox, "holdpen was killed") } else { writer.update(&sandbox) }
-        })
+            (sandbox.resource_usage.memory, sandbox.resource_usage.processes) = (0, 0);
+            if sandbox.one_off {
+                writer.mark_destroyed(&mut sandbox, "holdpen was killed")
+            } else {
+                writer.update(&sandbox)
+            }
+        })?;
+        GitConfigs::forget(&self.home, id);
+        Ok(())
     }
 }

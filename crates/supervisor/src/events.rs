@@ -22,6 +22,9 @@ impl CommandEvents {
     /// A call with an effect waits here while the sandbox is suspended. `false` means that it must not go on.
     pub fn record(&self, mut event: Event) -> bool {
         let Self { sandbox, command, behaviour } = self;
+        if let Some(guard) = &sandbox.git_guard {
+            guard.observe(&event);
+        }
         let alert = behaviour.score(command, &mut event);
         sandbox.secrets.read().hide_in(&mut event);
         if let Some(refusal) = event.details.refusal.as_deref().filter(|_| !event.details.probe) {

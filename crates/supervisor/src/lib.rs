@@ -10,6 +10,7 @@ mod behaviour;
 pub mod client;
 mod command;
 mod events;
+mod git_guard;
 mod handle;
 mod lifecycle;
 mod network;

@@ -75,6 +75,9 @@ impl SupervisedCommand {
                 store.repair_all().or_log("repair the records of dead supervisors");
             }
         };
+        if let Some(guard) = &sandbox.git_guard {
+            guard.cover(&self.state).map_err(|error| self.refuse_start(error))?;
+        }
         let sink = Arc::clone(&self.sink) as Arc<dyn EventSink>;
         self.state.process.start(sink, &meanwhile).map_err(|error| self.fail(error))
     }
@@ -100,6 +103,14 @@ impl SupervisedCommand {
             writer.update(&quotas.balance(writer)?)
         });
         saved.or_log("save the end of a command's background processes");
+        self.leave();
+    }
+
+    fn leave(&self) {
+        let sandbox = &self.services.sandbox;
+        if let Some(guard) = &sandbox.git_guard {
+            guard.release(self.state.id);
+        }
         sandbox.commands.remove(self.state.id);
     }
 
@@ -112,6 +123,7 @@ impl SupervisedCommand {
         let Services { sandbox, quotas, .. } = &self.services;
         if exit.leaves_processes {
             quotas.take_reading(None);
+            sandbox.check_git(true);
         }
         if let Some(failure) = sandbox.recorder.failure() {
             self.state.set_end_reason(&failure.message);
@@ -132,6 +144,7 @@ impl SupervisedCommand {
     fn close_accounts(&self, delivers_last_bytes: bool) {
         self.services.gateway.close_connections(self.state.id, delivers_last_bytes);
         self.services.quotas.take_reading(Some(self.state.id));
+        self.services.sandbox.check_git(true);
     }
 
     fn finish(&self, exit: Exit) -> Update {
@@ -155,7 +168,7 @@ impl SupervisedCommand {
         if leaves_processes {
             sandbox.commands.wake_waiters();
         } else {
-            sandbox.commands.remove(id);
+            self.leave();
         }
         Update::Finished { result: Box::new(result), leaves_processes }
     }

@@ -5,7 +5,6 @@ use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
 use holdpen_model::audit::{Action, Details, Draft, Event, Traffic};
-use holdpen_model::backend::Isolation;
 use holdpen_model::link::{Breach, Effect};
 use holdpen_model::policy::{Holder, QuotaKind};
 use holdpen_model::sandbox::Sandbox;
@@ -46,12 +45,13 @@ impl Quotas {
     }
 
     /// Takes readings while any command has a process, for as long as this process lives.
-    pub fn keep_measuring(&self) {
+    pub fn keep_measuring(&self, after_each: impl Fn()) {
         let mut saved_at = Instant::now();
         loop {
             self.sandbox.commands.await_any();
             self.sandbox.engine.await_reading();
             self.take_reading(None);
+            after_each();
             if saved_at.elapsed() > SAVING_GAP && !self.account.lock().is_saved() {
                 // The recorder remembers a failure, and ends the commands.
                 self.save().or_log("save the sandbox's usage");
@@ -75,6 +75,9 @@ impl Quotas {
 
         for command in &commands {
             command.tally.lock().usage.observe(total.memory, total.processes, total.storage);
+            if let Some(failure) = &reading.failure {
+                command.end(failure);
+            }
         }
         for breach in &reading.breaches {
             self.report(breach, &commands);
@@ -190,17 +193,7 @@ impl Quotas {
     }
 
     pub fn holders(&self) -> BTreeMap<QuotaKind, Holder> {
-        let holder = |kind| match kind {
-            QuotaKind::Bandwidth | QuotaKind::Connections
-                if self.sandbox.engine.isolation() == Isolation::None =>
-            {
-                Holder::NotEnforced
-            }
-            QuotaKind::Bandwidth | QuotaKind::Connections => Holder::Gateway,
-            QuotaKind::Audit => Holder::Log,
-            _ => self.sandbox.engine.holder(kind),
-        };
-        QuotaKind::ALL.into_iter().map(|kind| (kind, holder(kind))).collect()
+        QuotaKind::ALL.into_iter().map(|kind| (kind, self.sandbox.engine.holder(kind))).collect()
     }
 }
 

@@ -1,6 +1,7 @@
 //! Builds a command's result from the engine's exit report and the command's tally, and saves it.
 
 use holdpen_model::Result;
+use holdpen_model::backend::Isolation;
 use holdpen_model::command::{CommandResult, CommandStatus, FAILED_BY_HOLDPEN};
 use holdpen_model::link::{Effect, Exit};
 use holdpen_model::time::Timestamp;
@@ -48,7 +49,11 @@ pub fn build(
         resource_usage: usage,
         quota_held_by: quotas.holders(),
         backend: command.policy.settings.placement.backend,
-        isolation: sandbox.engine.isolation(),
+        isolation: sandbox
+            .engine
+            .isolation()
+            .or(command.policy.settings.chosen_isolation)
+            .unwrap_or(Isolation::Container),
         guardrails: exit.guardrails,
         denials,
         alerts: command.alerts.lock().messages(),

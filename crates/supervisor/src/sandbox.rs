@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use holdpen_model::backend::{Backend, WorkspaceKind};
 use holdpen_model::link::Engine;
 use holdpen_model::policy::Permissions;
 use holdpen_model::sandbox::{Sandbox, Status};
@@ -10,6 +11,7 @@ use holdpen_store::{StateHome, Store};
 use parking_lot::RwLock;
 
 use crate::command::CommandState;
+use crate::git_guard::GitGuard;
 use crate::recorder::Recorder;
 use crate::registry::Registry;
 use crate::scoring::Scorer;
@@ -30,13 +32,18 @@ pub struct SandboxState {
     /// As they are now, not as they were when a command started. Only the gateway replaces them.
     pub permissions: RwLock<Arc<Permissions>>,
     pub commands: Registry,
+    /// `None` where the files are not on this machine, or no rule holds.
+    pub git_guard: Option<GitGuard>,
 }
 
 impl SandboxState {
     pub fn new(sandbox: &Sandbox, store: Store, engine: Box<dyn Engine>) -> Result<Self> {
         let trails = if sandbox.one_off { Default::default() } else { store.trails(&sandbox.id)? };
         let scorer = Arc::new(Scorer::new(sandbox, trails));
+        let guards_git = sandbox.backend().workspace_kind() == WorkspaceKind::InPlace
+            && sandbox.backend() != Backend::None;
         Ok(Self {
+            git_guard: guards_git.then(|| GitGuard::new(store.home(), &sandbox.id)),
             id: sandbox.id.clone(),
             name: sandbox.name.clone(),
             one_off: sandbox.one_off,
@@ -56,6 +63,17 @@ impl SandboxState {
         // Admitting a connection holds the lock, and may raise an alert whose hook comes here. A plain `read`
         // would then queue behind a waiting writer for ever.
         self.permissions.read_recursive().clone()
+    }
+
+    /// Logs each git setting that had to be disabled, and tells the commands that are running.
+    pub fn check_git(&self, is_final: bool) {
+        for finding in self.git_guard.iter().flat_map(|guard| guard.check(is_final)) {
+            self.recorder.push_draft(finding.entry());
+            for command in self.commands.all() {
+                let warnings = &mut command.tally.lock().warnings;
+                warnings.extend((warnings.len() < 100).then(|| finding.message.clone()));
+            }
+        }
     }
 
     /// The sandbox as the database has it now.

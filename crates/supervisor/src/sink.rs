@@ -2,9 +2,10 @@
 
 use std::sync::Arc;
 
+use holdpen_model::OrLog;
 use holdpen_model::audit::{Details, Event};
 use holdpen_model::link::{Admission, EventSink};
-use holdpen_model::policy::{Approval, Host, HostName};
+use holdpen_model::policy::{Approval, Host, HostName, PermissionType};
 
 use crate::approvals::Approvals;
 use crate::command::CommandState;
@@ -40,7 +41,11 @@ impl EventSink for CommandSink {
     }
 
     fn ask(&self, wanted: &Approval, reason: &str, is_wanted: &dyn Fn() -> bool) -> bool {
+        let CommandEvents { sandbox, command, .. } = &self.events;
+        let guard = sandbox.git_guard.as_ref().filter(|_| wanted.kind == PermissionType::FileWrite);
+        // The approved folder may hold a repository.
         self.approvals.ask(wanted, reason, is_wanted)
+            && guard.is_none_or(|guard| guard.cover(command).or_log("note git's settings").is_some())
     }
 
     fn look_up(&self, name: &str, details: Details) -> Option<HostName> {

@@ -6,7 +6,6 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use holdpen_model::audit::{Action, Details, Event};
-use holdpen_model::backend::{Backend, Isolation};
 use holdpen_model::command::Invocation;
 use holdpen_model::link::Engine;
 use holdpen_model::policy::{Approval, QuotaKind};
@@ -48,6 +47,13 @@ impl Supervisor {
         });
         supervisor.services.quotas.adopt(&mut sandbox.clone())?;
         supervisor.open_network(sandbox)?;
+        if !sandbox.one_off && sandbox.isolation().is_none() {
+            supervisor.sandbox().recorder.commit(|writer| {
+                let mut stored = writer.sandbox(&sandbox.id)?;
+                supervisor.keep_isolation(&mut stored);
+                writer.update(&stored)
+            })?;
+        }
         log::debug!(
             "the supervisor of sandbox {} has started, on the backend {}",
             sandbox.id,
@@ -58,6 +64,13 @@ impl Supervisor {
 
     pub(crate) fn sandbox(&self) -> &SandboxState {
         &self.services.sandbox
+    }
+
+    /// A sandbox must never get a weaker wall in silence, so what `auto` has chosen once is asked for by name.
+    fn keep_isolation(&self, sandbox: &mut Sandbox) {
+        if sandbox.isolation().is_none() {
+            sandbox.policy.settings.chosen_isolation = self.sandbox().engine.isolation();
+        }
     }
 
     /// Applies the sandbox's host rules and published ports.
@@ -85,7 +98,7 @@ impl Supervisor {
 
     /// Takes readings, for as long as this process lives.
     pub(crate) fn keep_meter(&self) {
-        self.services.quotas.keep_measuring();
+        self.services.quotas.keep_measuring(|| self.sandbox().check_git(false));
     }
 
     /// Writes the log in batches, for as long as this process lives.
@@ -123,6 +136,8 @@ impl Supervisor {
                 ports: self.ports(),
                 ..self.services.quotas.balance(writer)?
             };
+            // An engine on another machine has chosen only now.
+            self.keep_isolation(&mut sandbox);
             let unspent = &mut sandbox.policy.settings.approved_once;
             if prepared.approved.iter().any(|given| !unspent.contains(given)) {
                 return Err(Error::failed(
@@ -188,12 +203,9 @@ impl Supervisor {
         self.sandbox().commands.is_empty() && self.sandbox().recorder.failure().is_none()
     }
 
-    /// For a process that is about to end. Its engine ends with it, but a container or a folder would outlast it.
-    pub fn part_with_engine(&self, sandbox: &Sandbox) {
-        if sandbox.backend() != Backend::Native || self.sandbox().engine.isolation() != Isolation::Namespaces
-        {
-            self.sandbox().engine.stop();
-        }
+    /// For a process that is about to end. A container or a temporary folder would outlast it.
+    pub fn part_with_engine(&self) {
+        self.sandbox().engine.stop_before_exit();
     }
 
     /// Waits for the `--on-alert` hooks that still run.

@@ -19,7 +19,7 @@ pub struct Program<'a> {
     /// An empty one is not applied.
     pub filter: &'a [Instruction],
     /// Sent as the unused sixth argument. The filter lets `execve` and `exit` pass with it.
-    pub password: u64,
+    pub exec_cookie: u64,
     /// The terminal whose foreground it becomes.
     pub foreground_of: Option<BorrowedFd<'a>>,
     /// The member lists of the cgroups that it joins.
@@ -32,7 +32,7 @@ pub enum Failure {
     Program(io::Error),
 }
 
-struct Shared<'a> {
+struct ChildState<'a> {
     cgroups: &'a [OwnedFd],
     has_joined: bool,
     path: *const c_char,
@@ -40,16 +40,24 @@ struct Shared<'a> {
     shell_argv: *const *const c_char,
     env: *const *const c_char,
     filter: libc::sock_fprog,
-    password: u64,
+    exec_cookie: u64,
     terminal: c_int,
     listener: c_int,
+    waits_killably: bool,
     errno: c_int,
 }
 
 const SHELL: &CStr = c"/bin/sh";
 
-/// Returns the program's id, which is also its process group, and the filter's listener.
-pub fn launch(program: &Program<'_>) -> Result<(Pid, Option<OwnedFd>), Failure> {
+pub struct Launched {
+    /// It is also the id of the program's process group.
+    pub pid: Pid,
+    pub listener: Option<OwnedFd>,
+    /// Otherwise any signal can interrupt a call that the listener is working on.
+    pub waits_killably: bool,
+}
+
+pub fn launch(program: &Program<'_>) -> Result<Launched, Failure> {
     let pointers = |words: &[CString]| -> Vec<*const c_char> {
         words.iter().map(|word| word.as_ptr()).chain([std::ptr::null()]).collect()
     };
@@ -58,17 +66,18 @@ pub fn launch(program: &Program<'_>) -> Result<(Pid, Option<OwnedFd>), Failure> 
         [SHELL.as_ptr(), program.path.as_ptr()].into_iter().chain(argv.iter().copied().skip(1)).collect();
     let length =
         u16::try_from(program.filter.len()).map_err(|error| Failure::Filter(io::Error::other(error)))?;
-    let mut shared = Shared {
+    let mut shared = ChildState {
         path: program.path.as_ptr(),
         argv: argv.as_ptr(),
         shell_argv: shell_argv.as_ptr(),
         env: env.as_ptr(),
         filter: libc::sock_fprog { len: length, filter: program.filter.as_ptr().cast_mut().cast() },
-        password: program.password,
+        exec_cookie: program.exec_cookie,
         terminal: program.foreground_of.map_or(-1, |terminal| terminal.as_raw_fd()),
         cgroups: program.cgroups,
         has_joined: false,
         listener: -1,
+        waits_killably: false,
         errno: 0,
     };
     let mut stack = Vec::<u128>::with_capacity(4096);
@@ -83,7 +92,7 @@ pub fn launch(program: &Program<'_>) -> Result<(Pid, Option<OwnedFd>), Failure> 
     let error = io::Error::from_raw_os_error(shared.errno);
     match (Pid::from_raw(pid), listener) {
         (Some(pid), listener) if shared.errno == 0 && (listener.is_some() || length == 0) => {
-            Ok((pid, listener))
+            Ok(Launched { pid, listener, waits_killably: shared.waits_killably })
         }
         (_, None) if length == 0 && shared.has_joined => Err(Failure::Program(error)),
         (_, Some(_)) => Err(Failure::Program(error)),
@@ -93,10 +102,10 @@ pub fn launch(program: &Program<'_>) -> Result<(Pid, Option<OwnedFd>), Failure> 
 }
 
 extern "C" fn child(shared: *mut c_void) -> c_int {
-    // SAFETY: `launch` passes its `Shared`, and is suspended meanwhile. Every pointer in it is valid
+    // SAFETY: `launch` passes its `ChildState`, and is suspended meanwhile. Every pointer in it is valid
     // and NUL- or null-terminated. Only system calls are made, so nothing is allocated or locked.
     unsafe {
-        let shared = &mut *shared.cast::<Shared<'_>>();
+        let shared = &mut *shared.cast::<ChildState<'_>>();
         if let Some(error) = shared.cgroups.iter().find_map(|members| rustix::io::write(members, b"0").err())
         {
             shared.errno = error.raw_os_error();
@@ -110,14 +119,8 @@ extern "C" fn child(shared: *mut c_void) -> c_int {
         let nothing: libc::sigset_t = std::mem::zeroed();
         libc::sigprocmask(libc::SIG_SETMASK, &raw const nothing, std::ptr::null_mut());
 
-        let flags = libc::SECCOMP_FILTER_FLAG_NEW_LISTENER | libc::SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV;
         if shared.filter.len > 0 {
-            shared.listener = libc::syscall(
-                libc::SYS_seccomp,
-                libc::SECCOMP_SET_MODE_FILTER,
-                flags,
-                &raw const shared.filter,
-            ) as c_int;
+            (shared.listener, shared.waits_killably) = crate::seccomp::install(&shared.filter);
         }
         if shared.listener >= 0 || shared.filter.len == 0 {
             libc::syscall(
@@ -127,15 +130,23 @@ extern "C" fn child(shared: *mut c_void) -> c_int {
                 shared.env,
                 0usize,
                 0usize,
-                shared.password,
+                shared.exec_cookie,
             );
             // As in a shell, a file without a known format is a script.
             if *libc::__errno_location() == libc::ENOEXEC {
                 let (argv, env) = (shared.shell_argv, shared.env);
-                libc::syscall(libc::SYS_execve, SHELL.as_ptr(), argv, env, 0usize, 0usize, shared.password);
+                libc::syscall(
+                    libc::SYS_execve,
+                    SHELL.as_ptr(),
+                    argv,
+                    env,
+                    0usize,
+                    0usize,
+                    shared.exec_cookie,
+                );
             }
         }
         shared.errno = *libc::__errno_location();
-        libc::syscall(libc::SYS_exit, 127usize, 0usize, 0usize, 0usize, 0usize, shared.password) as c_int
+        libc::syscall(libc::SYS_exit, 127usize, 0usize, 0usize, 0usize, 0usize, shared.exec_cookie) as c_int
     }
 }

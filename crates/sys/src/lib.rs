@@ -8,6 +8,9 @@ pub mod cgroup;
 pub mod channel;
 pub mod files;
 pub mod handles;
+pub mod identity;
+pub mod links;
+pub mod proc_text;
 pub mod wait;
 
 #[cfg_attr(target_os = "linux", path = "linux/host.rs")]
@@ -38,26 +41,40 @@ pub mod tree;
 pub mod tty;
 
 #[cfg(target_os = "linux")]
+#[path = "linux/acting.rs"]
+mod acting;
+#[cfg(target_os = "linux")]
+pub mod descendants;
+#[cfg(target_os = "linux")]
 pub mod launch;
 #[cfg(target_os = "linux")]
 pub mod mount;
 #[cfg(target_os = "linux")]
+pub mod no_links;
+#[cfg(target_os = "linux")]
 pub mod process;
+#[cfg(target_os = "linux")]
+pub mod process_tree;
 #[cfg(target_os = "linux")]
 pub mod seccomp;
 #[cfg(target_os = "linux")]
 pub mod status;
 #[cfg(target_os = "linux")]
+pub mod tcp_listeners;
+#[cfg(target_os = "linux")]
 pub mod terminal;
 
 use std::io;
 
-#[cfg(target_os = "linux")]
-pub use host::kernel_at_least;
-
 /// Turns the C convention of -1 and `errno` into a result.
 fn checked<T: Into<i64> + Copy>(returned: T) -> io::Result<T> {
     if returned.into() == -1 { Err(io::Error::last_os_error()) } else { Ok(returned) }
+}
+
+/// For an error that is dropped on purpose. It leaves a line among the diagnostics of `HOLDPEN_LOG`.
+#[cfg(target_os = "linux")]
+fn or_log<T>(result: Result<T, impl std::fmt::Display>, step: &str) -> Option<T> {
+    result.inspect_err(|cause| log::debug!("cannot {step}: {cause}")).ok()
 }
 
 pub fn random<const N: usize>() -> io::Result<[u8; N]> {

@@ -1,7 +1,7 @@
 //! Network set-up inside a namespace, the host's resolver, and what only Linux can do with a socket.
 
 use std::io;
-use std::net::{Ipv4Addr, TcpStream};
+use std::net::{Ipv4Addr, SocketAddr, TcpStream};
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 
 use rustix::net::{AddressFamily, SocketFlags, SocketType, socket_with};
@@ -63,6 +63,17 @@ pub fn bind_to_loopback(socket: impl AsFd) -> io::Result<()> {
         libc::setsockopt(socket, libc::SOL_SOCKET, libc::SO_BINDTODEVICE, name.as_ptr().cast(), 3)
     })
     .map(drop)
+}
+
+/// An IP socket's own address. One that has no port yet is bound first.
+pub fn bound_address(socket: impl AsFd) -> rustix::io::Result<SocketAddr> {
+    let own = || {
+        SocketAddr::try_from(rustix::net::getsockname(&socket)?).map_err(|_| rustix::io::Errno::AFNOSUPPORT)
+    };
+    match own()? {
+        unbound if unbound.port() == 0 => rustix::net::bind(&socket, &unbound).and_then(|()| own()),
+        bound => Ok(bound),
+    }
 }
 
 pub fn raise_loopback() -> io::Result<()> {

@@ -5,7 +5,7 @@ use std::os::fd::{AsRawFd, BorrowedFd};
 use std::time::Duration;
 
 use rustix::process::Pid;
-use rustix::thread::UnshareFlags;
+use rustix::thread::{CapabilitySet, UnshareFlags, remove_capability_from_bounding_set};
 
 use crate::checked;
 
@@ -53,6 +53,16 @@ pub fn exit_now(status: i32) -> ! {
 pub fn unshare_namespaces(namespaces: UnshareFlags) -> io::Result<()> {
     // SAFETY: only FILES can part a descriptor from its owner, and it is masked out.
     Ok(unsafe { rustix::thread::unshare_unsafe(namespaces - UnshareFlags::FILES) }?)
+}
+
+/// No program that is started from here on can gain a capability, even as root.
+pub fn empty_the_bounding_set() -> rustix::io::Result<()> {
+    let mut capabilities = (0..64).map(|number| CapabilitySet::from_bits_retain(1 << number));
+    match capabilities.try_for_each(remove_capability_from_bounding_set) {
+        // The first number past the last capability.
+        Err(rustix::io::Errno::INVAL) => Ok(()),
+        other => other,
+    }
 }
 
 /// Closes all but the standard streams and `kept`, for the start of a child of [`fork`].

@@ -1,12 +1,13 @@
 //! The listener of a seccomp filter: it hears of each trapped call, and answers it.
 
 use std::io;
-use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, FromRawFd, OwnedFd};
 
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::io::{Errno, retry_on_intr};
 
-use crate::{checked, kernel_at_least};
+use crate::checked;
+use crate::host::kernel_at_least;
 
 /// One classic BPF instruction, laid out as `struct sock_filter`.
 #[repr(C)]
@@ -46,15 +47,11 @@ pub struct Trapped {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Answer {
+pub enum Response {
     /// The kernel makes the call, and reads its arguments afresh.
     Proceed,
-    Succeed,
-    /// It succeeds with this count.
     Return(usize),
     Fail(Errno),
-    /// Another thread will answer.
-    Later,
 }
 
 const IOCTL_SET_FLAGS: libc::c_ulong = 0x4008_2104;
@@ -63,16 +60,18 @@ const SYNC_WAKE_UP: libc::c_ulong = 1;
 #[derive(Debug)]
 pub struct Listener {
     descriptor: OwnedFd,
-    /// Before Linux 6.11, receiving blocks for ever once the last process is gone.
+    /// Before Linux 6.11, receiving blocks for ever once the last process is gone. Polling is right on any
+    /// kernel, so the version decides only speed.
     polls_first: bool,
+    wakes_in_step: bool,
 }
 
 impl Listener {
     pub fn new(descriptor: OwnedFd) -> Self {
         // Runs the listener on the caller's CPU. Before Linux 6.6 this fails, and only speed is lost.
         // SAFETY: this request takes its flags by value.
-        unsafe { libc::ioctl(descriptor.as_raw_fd(), IOCTL_SET_FLAGS as _, SYNC_WAKE_UP) };
-        Self { descriptor, polls_first: !kernel_at_least(6, 11) }
+        let set = unsafe { libc::ioctl(descriptor.as_raw_fd(), IOCTL_SET_FLAGS as _, SYNC_WAKE_UP) };
+        Self { descriptor, polls_first: !kernel_at_least(6, 11), wakes_in_step: set == 0 }
     }
 
     /// `None` once no process uses the filter.
@@ -117,25 +116,24 @@ impl Listener {
         unsafe { libc::ioctl(self.raw(), libc::SECCOMP_IOCTL_NOTIF_ID_VALID, &raw const id) == 0 }
     }
 
-    /// A caller that has died meanwhile needs no answer, so nothing can fail.
-    pub fn answer(&self, id: u64, answer: Answer) {
-        let (error, flags) = match answer {
-            Answer::Proceed => (0, libc::SECCOMP_USER_NOTIF_FLAG_CONTINUE as u32),
-            Answer::Later => return,
-            Answer::Succeed | Answer::Return(_) => (0, 0),
-            Answer::Fail(errno) => (-errno.raw_os_error(), 0),
+    /// Fails with `ENOENT` if the caller has been killed or interrupted meanwhile.
+    pub fn respond(&self, id: u64, response: Response) -> rustix::io::Result<()> {
+        let (val, error, flags) = match response {
+            Response::Proceed => (0, 0, libc::SECCOMP_USER_NOTIF_FLAG_CONTINUE as u32),
+            Response::Return(count) => (count as i64, 0, 0),
+            Response::Fail(errno) => (0, -errno.raw_os_error(), 0),
         };
-        let val = if let Answer::Return(count) = answer { count as i64 } else { 0 };
         let response = libc::seccomp_notif_resp { id, val, error, flags };
-        let send = || {
+        retry_on_intr(|| {
             // SAFETY: this request reads one `seccomp_notif_resp`.
-            checked(unsafe { libc::ioctl(self.raw(), libc::SECCOMP_IOCTL_NOTIF_SEND, &raw const response) })
-        };
-        while send().is_err_and(|error| error.kind() == io::ErrorKind::Interrupted) {}
+            let sent =
+                unsafe { libc::ioctl(self.raw(), libc::SECCOMP_IOCTL_NOTIF_SEND, &raw const response) };
+            checked(sent).map(drop).map_err(|cause| Errno::from_io_error(&cause).unwrap_or(Errno::IO))
+        })
     }
 
     /// Answers an `open` with a copy of this descriptor.
-    pub fn answer_with(&self, id: u64, file: impl AsFd, closes_on_exec: bool) -> rustix::io::Result<()> {
+    pub fn respond_with(&self, id: u64, file: impl AsFd, closes_on_exec: bool) -> rustix::io::Result<()> {
         self.add(id, file, closes_on_exec, libc::SECCOMP_ADDFD_FLAG_SEND as u32).map(drop)
     }
 
@@ -160,6 +158,60 @@ impl Listener {
 
     fn raw(&self) -> libc::c_int {
         self.descriptor.as_fd().as_raw_fd()
+    }
+}
+
+/// What this kernel's seccomp can do, as found by trying it.
+#[derive(Clone, Copy, Debug)]
+pub struct Features {
+    /// A call that the listener has received can be ended only by a fatal signal (Linux 5.19).
+    pub waits_killably: bool,
+    /// The listener runs on the caller's CPU (Linux 6.6).
+    pub wakes_in_step: bool,
+}
+
+/// Fails where a listener cannot be had, or cannot answer a call with a descriptor (Linux 5.14).
+pub fn features() -> io::Result<Features> {
+    let trial = || {
+        rustix::thread::set_no_new_privs(true)?;
+        let allow = Instruction {
+            code: libc::BPF_RET as u16,
+            if_true: 0,
+            if_false: 0,
+            operand: libc::SECCOMP_RET_ALLOW,
+        };
+        let program = libc::sock_fprog { len: 1, filter: (&raw const allow).cast_mut().cast() };
+        // SAFETY: `program` points to one instruction, which outlives the call.
+        let (descriptor, waits_killably) = unsafe { install(&program) };
+        // SAFETY: the kernel has just made this descriptor, and nothing else knows of it.
+        let listener = Listener::new(unsafe { OwnedFd::from_raw_fd(checked(descriptor)?) });
+        // A kernel that knows the request looks for the call, and does not find one.
+        match listener.respond_with(0, &listener.descriptor, true) {
+            Err(Errno::NOENT) => Ok(Features { waits_killably, wakes_in_step: listener.wakes_in_step }),
+            other => Err(other.err().unwrap_or(Errno::NOSYS).into()),
+        }
+    };
+    // A filter stays with the thread that installs it, so that thread is thrown away.
+    std::thread::Builder::new().spawn(trial)?.join().map_err(|_| io::Error::other("the trial panicked"))?
+}
+
+/// Installs the filter on this thread. Returns its listener or -1, and whether calls wait killably.
+/// It makes only system calls, so a child that shares its parent's memory may call it.
+///
+/// # Safety
+/// `program` must point to as many instructions as it says.
+pub(crate) unsafe fn install(program: &libc::sock_fprog) -> (libc::c_int, bool) {
+    let with = |flags: libc::c_ulong| {
+        let flags = flags | libc::SECCOMP_FILTER_FLAG_NEW_LISTENER;
+        // SAFETY: the caller vouches for `program`, which the kernel only reads.
+        unsafe {
+            libc::syscall(libc::SYS_seccomp, libc::SECCOMP_SET_MODE_FILTER, flags, program) as libc::c_int
+        }
+    };
+    match with(libc::SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV) {
+        // RHEL 9 and Ubuntu 22.04 reject that flag.
+        -1 if io::Error::last_os_error().raw_os_error() == Some(libc::EINVAL) => (with(0), false),
+        listener => (listener, true),
     }
 }
 

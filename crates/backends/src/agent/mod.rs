@@ -43,7 +43,7 @@ pub fn main() -> i32 {
     let mut input = BufReader::with_capacity(128 << 10, input);
     let started = start(&mut input);
     let hello = started.as_ref().map(|(engine, _)| Hello {
-        isolation: engine.isolation(),
+        isolation: engine.capabilities().isolation,
         holders: QuotaKind::ALL.into_iter().map(|kind| (kind, engine.holder(kind))).collect(),
     });
     let greeted = output

@@ -3,7 +3,7 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
 use holdpen_model::backend::Backend;
 use holdpen_model::command::Invocation;
@@ -19,7 +19,7 @@ use serde::{Deserialize, Serialize};
 
 use super::installation::{Installation, Packages};
 use super::mounts::{self, Mount};
-use super::{Docker, LABEL, NO_PRIVILEGE, name};
+use super::{Docker, LABEL, name};
 use crate::Place;
 use crate::launcher::Launcher;
 
@@ -33,7 +33,6 @@ pub struct Container {
     paths: SandboxPaths,
     image: Option<String>,
     engine: PathBuf,
-    is_rootless: OnceLock<bool>,
     /// What the next engine's container must be like.
     wanted: Mutex<ContainerSpec>,
     /// The limit on memory, and the id of the container whose own limit follows it.
@@ -62,7 +61,6 @@ impl Container {
             engine: keep_engine(&(place.engine_file)()?, &paths.state)
                 .cannot("copy the engine to the state folder")?,
             paths,
-            is_rootless: OnceLock::new(),
             wanted: Mutex::default(),
             memory: Mutex::new((sandbox.policy.quota.get(QuotaKind::Memory), None)),
         })
@@ -70,20 +68,11 @@ impl Container {
 
     /// Whoever owns the workspace, so that new files are theirs too.
     fn user(&self) -> Result<String> {
-        let ask = || {
-            self.docker
-                .ask(["info", "--format", "{{.SecurityOptions}}"])
-                .is_ok_and(|options| options.contains("rootless"))
-        };
         // Docker opens the files of Windows to every user.
         let Some((user, group)) = disk::own_ids() else { return Ok("1000:1000".into()) };
         if user != 0 {
             // A rootless daemon shows its user's files as root's.
-            return Ok(if *self.is_rootless.get_or_init(ask) {
-                "0:0".into()
-            } else {
-                format!("{user}:{group}")
-            });
+            return Ok(if self.docker.is_rootless() { "0:0".into() } else { format!("{user}:{group}") });
         }
         let (user, group) =
             disk::owner(&self.paths.workspace).ok_or_else(|| Error::failed("cannot open the workspace"))?;
@@ -114,8 +103,11 @@ impl Container {
             ENGINE,
         ];
         let rest = ["--workdir", "/", "--shm-size", "1g", "--no-healthcheck"];
-        let mut words: Vec<String> =
-            [&own[..], &rest, &NO_PRIVILEGE, how].concat().into_iter().map(str::to_owned).collect();
+        let mut words: Vec<String> = [&own[..], &rest, &self.docker.without_privilege(), how]
+            .concat()
+            .into_iter()
+            .map(str::to_owned)
+            .collect();
         words.extend(self.memory.lock().0.iter().flat_map(|limit| memory_flags(Some(*limit))));
         for mount in &spec.mounts {
             words.extend(["--mount".into(), mount.flag()?]);

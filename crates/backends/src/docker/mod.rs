@@ -8,11 +8,12 @@ mod mounts;
 use std::collections::HashMap;
 use std::ffi::OsStr;
 use std::process::Command;
+use std::sync::OnceLock;
 
 use holdpen_model::backend::Backend;
 use holdpen_model::policy::Policy;
 use holdpen_model::text::printable;
-use holdpen_model::{Context, Error, Result};
+use holdpen_model::{Context, Error, OrLog, Result};
 use serde::Deserialize;
 
 pub use container::Container;
@@ -22,14 +23,13 @@ use crate::launcher::{Tool, output};
 pub const PROGRAM: &str = if cfg!(windows) { "docker.exe" } else { "docker" };
 /// Its value is the sandbox's id. No container without it is ever changed.
 const LABEL: &str = "holdpen.sandbox";
-/// For every container that runs a sandbox's code.
-const NO_PRIVILEGE: [&str; 6] =
-    ["--cap-drop", "ALL", "--security-opt", "no-new-privileges", "--network", "none"];
 
 #[derive(Clone)]
 pub struct Docker {
     tool: Tool,
     host: Option<String>,
+    /// What `docker info` says of the daemon's security options and its folder. It is asked once.
+    info: OnceLock<String>,
 }
 
 #[derive(Deserialize)]
@@ -41,7 +41,7 @@ pub struct Found {
 
 /// The socket of the user's daemon, which must answer.
 pub fn find_daemon(policy: &Policy) -> Result<String> {
-    let mut docker = Docker { tool: Tool::find(PROGRAM, policy)?, host: None };
+    let mut docker = Docker { tool: Tool::find(PROGRAM, policy)?, host: None, info: OnceLock::new() };
     let named = std::env::var("DOCKER_HOST").ok().filter(|host| !host.is_empty());
     let host = named
         .map_or_else(|| docker.ask(["context", "inspect", "--format", "{{.Endpoints.docker.Host}}"]), Ok)?;
@@ -66,12 +66,40 @@ pub fn find_daemon(policy: &Policy) -> Result<String> {
 pub fn ask_image(policy: &Policy, program: &str, arguments: &[&str]) -> Result<String> {
     let docker = Docker::of(policy)?;
     let image = docker.image(policy.settings.placement.image.as_deref())?;
-    docker.ask([&["run", "--rm", "--entrypoint", program], &NO_PRIVILEGE[..], &[&image], arguments].concat())
+    docker.ask(
+        [&["run", "--rm", "--entrypoint", program], &docker.without_privilege()[..], &[&image], arguments]
+            .concat(),
+    )
 }
 
 impl Docker {
     pub fn of(policy: &Policy) -> Result<Self> {
-        Ok(Self { tool: Tool::find(PROGRAM, policy)?, host: policy.settings.placement.docker_host.clone() })
+        Ok(Self {
+            tool: Tool::find(PROGRAM, policy)?,
+            host: policy.settings.placement.docker_host.clone(),
+            info: OnceLock::new(),
+        })
+    }
+
+    fn info(&self) -> &str {
+        let ask = || {
+            self.ask(["info", "--format", "{{.DockerRootDir}} {{.SecurityOptions}}"])
+                .or_log("ask about the daemon")
+        };
+        self.info.get_or_init(|| ask().unwrap_or_default())
+    }
+
+    fn is_rootless(&self) -> bool {
+        self.info().contains("name=rootless")
+    }
+
+    /// The flags of every container that runs a sandbox's code.
+    fn without_privilege(&self) -> Vec<&'static str> {
+        // Under the AppArmor profile of the snap, no container can start with this flag. The engine sets it for each
+        // command in any case.
+        let is_snap = self.info().starts_with("/var/snap/");
+        let no_new_privileges = ["--security-opt", "no-new-privileges"].into_iter().filter(|_| !is_snap);
+        ["--cap-drop", "ALL", "--network", "none"].into_iter().chain(no_new_privileges).collect()
     }
 
     fn command(&self, arguments: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Command {

@@ -3,7 +3,9 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use holdpen_engine::Survey;
+use holdpen_confine::query::{may_lend, on_host as real};
+use holdpen_confine::{Extras, Platform, resolve};
+use holdpen_model::backend::Machine;
 use holdpen_model::command::{Caller, Invocation};
 use holdpen_model::policy::{Denial, Policy};
 use holdpen_model::sandbox::SandboxPaths;
@@ -64,11 +66,13 @@ impl Mount {
 
 /// Also respells the rules without links, since the host's links are not in the container.
 pub fn plan(policy: &mut Policy, paths: &SandboxPaths, invocation: &mut Invocation) -> Result<Vec<Mount>> {
-    let survey =
-        Survey::new(policy, paths, &Caller { home: invocation.caller.home.clone(), ..Caller::default() })?;
-    let real = |path: &Path| survey.on_host(path);
+    let (platform, caller) = (
+        Platform::predicted(paths.clone(), None, Machine::Host),
+        Caller { home: invocation.caller.home.clone(), ..Caller::default() },
+    );
+    let on_host = resolve(policy, &platform, &caller, Extras::default())?;
     let mut wanted: BTreeMap<PathBuf, bool> =
-        survey.granted().map(|(path, writable)| (path.to_owned(), writable)).collect();
+        on_host.granted().map(|(path, writable)| (path.to_owned(), writable)).collect();
     let (files, state) = (&mut policy.permissions.file_system, real(&paths.state));
     if let Some(grant) = wanted.keys().find(|grant| state.starts_with(grant)) {
         return Err(Error::invalid(format!(
@@ -76,12 +80,12 @@ pub fn plan(policy: &mut Policy, paths: &SandboxPaths, invocation: &mut Invocati
             show(grant)
         )));
     }
-    // A grant that the survey has refused stays as it was written, and is refused again inside.
+    // A grant that the host has refused stays as it was written, and is refused again inside.
     for path in files
         .read
         .iter_mut()
         .chain(&mut files.write)
-        .filter(|path| survey.granted().any(|(grant, _)| grant == real(path)))
+        .filter(|path| on_host.granted().any(|(grant, _)| grant == real(path)))
     {
         path.0 = real(path);
     }
@@ -96,14 +100,17 @@ pub fn plan(policy: &mut Policy, paths: &SandboxPaths, invocation: &mut Invocati
     for list in [&mut files.unprotected, &mut policy.settings.own_files] {
         list.extend(list.iter().map(|path| RawPath(real(path))).collect::<Vec<_>>());
     }
-    policy.permissions.network.sockets.clone_from(&survey.rules.sockets);
+    policy.permissions.network.sockets = on_host.granted_sockets().to_vec();
     invocation.env.insert("PWD".into(), holdpen_model::RawString::new(&invocation.cwd.0));
     invocation.caller.logical_folder = None;
 
     wanted.retain(|path, _| !THE_IMAGES.iter().any(|own| path.starts_with(own)));
-    let lent =
-        invocation.programs.iter().chain(&invocation.caller.tool_paths).filter(|path| survey.may_lend(path));
-    for path in lent.chain(&survey.rules.sockets) {
+    let lent = invocation
+        .programs
+        .iter()
+        .chain(&invocation.caller.tool_paths)
+        .filter(|path| may_lend(&on_host, path));
+    for path in lent.chain(on_host.granted_sockets()) {
         wanted.entry(path.0.clone()).or_insert(false);
     }
     wanted.insert(paths.home_store.0.clone(), true);

@@ -1,12 +1,12 @@
 //! What a policy says of a path, given the files that are there now.
 
-use holdpen_engine::Survey;
-use holdpen_model::backend::Machine;
+use holdpen_confine::{Extras, Platform, ResolvedPolicy, query, resolve};
+use holdpen_model::backend::Isolation;
 use holdpen_model::command::Caller;
 use holdpen_model::policy::{Approval, Policy};
 use holdpen_model::rules::{Access, Cause, Operation, Verdict};
 use holdpen_model::sandbox::SandboxPaths;
-use holdpen_model::{RawPath, Result};
+use holdpen_model::{RawPath, Result, git_config};
 use serde::{Deserialize, Serialize};
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -14,8 +14,10 @@ pub struct Question {
     pub policy: Policy,
     pub paths: SandboxPaths,
     pub caller: Caller,
-    /// Where a sandbox without mounts runs.
-    pub exposed_on: Option<Machine>,
+    /// `None` until `auto` has chosen one.
+    pub isolation: Option<Isolation>,
+    /// What the file is to be replaced with, where its contents decide.
+    pub contents: Option<Vec<u8>>,
     pub access: Access,
     /// A relative one starts in the workspace.
     pub path: RawPath,
@@ -56,30 +58,44 @@ impl Ruling {
 }
 
 impl Question {
-    pub fn survey(&self) -> Result<Survey> {
-        match self.exposed_on {
-            Some(machine) => Survey::without_mounts(&self.policy, &self.paths, &self.caller, machine),
-            None => Survey::new(&self.policy, &self.paths, &self.caller),
-        }
+    pub fn platform(&self) -> Platform {
+        Platform::predicted(
+            self.paths.clone(),
+            self.isolation,
+            self.policy.settings.placement.backend.machine(),
+        )
+    }
+
+    pub fn resolve(&self, extras: Extras<'_>) -> Result<ResolvedPolicy> {
+        resolve(&self.policy, &self.platform(), &self.caller, extras)
     }
 
     pub(super) fn judge(&self) -> Result<Finding> {
-        let mut survey = self.survey()?;
-        survey.follow_globs(&self.policy);
-        let real = survey.locate(&self.path, self.access != Access::Delete);
-        let operation = survey.operation(&self.paths, self.access, &real);
-        let ruling = Ruling::of(&survey.rules.decide(operation), operation);
-        let opening = (!ruling.allowed).then(|| survey.opening(self.access, &real)).flatten();
+        let policy = self.resolve(Extras { finds_glob_matches: true, ..Extras::default() })?;
+        let real = query::locate(&policy, &self.path, self.access != Access::Delete);
+        let operation = query::operation(&policy, self.access, &real);
+        let verdict =
+            match (policy.git_config(&real).filter(|_| self.access == Access::Write), &self.contents) {
+                (Some(_), Some(after)) => {
+                    let before = holdpen_sys::files::read_through_no_link(&real, git_config::LARGEST_FILE);
+                    policy.decide_save(&real, &before.unwrap_or_default(), after)
+                }
+                (Some(_), None) => Verdict::allow(Cause::GitConfig(RawPath::new(&real), None)),
+                (None, _) => policy.decide(operation),
+            };
+        let opening = (!verdict.allowed && self.contents.is_none())
+            .then(|| query::opening(&policy, self.access, &real))
+            .flatten();
         Ok(Finding {
-            is_granted: survey.rules.files.zone(&real).is_granted(),
+            is_granted: policy.zone(&real).is_granted(),
             opening: opening.map(|opening| opening.approval),
+            ruling: Ruling::of(&verdict, operation),
             real: RawPath(real),
-            ruling,
         })
     }
 
     pub(super) fn find_folder(&self) -> Result<Option<RawPath>> {
-        let real = self.survey()?.locate(&self.path, true);
+        let real = query::locate(&self.resolve(Extras::default())?, &self.path, true);
         Ok(holdpen_sys::handles::open_folder(&real).is_ok().then_some(RawPath(real)))
     }
 }

@@ -96,7 +96,9 @@ impl RemoteEngine {
     /// The caller has its turn at connecting.
     fn renew(&self) -> Result<Arc<Link>> {
         self.hang_up();
-        let (link, hello) = Link::open(self.launcher.command()?, self.launcher.backend(), &self.setup)?;
+        // A later engine must have the isolation that the first one chose.
+        let setup = Setup { isolation: self.setup.isolation.or(self.isolation()), ..self.setup.clone() };
+        let (link, hello) = Link::open(self.launcher.command()?, self.launcher.backend(), &setup)?;
         let mut state = self.state.lock();
         (state.link, state.hello, state.before) =
             (Some(Arc::clone(&link)), Some(hello), state.latest.clone());
@@ -132,8 +134,8 @@ impl RemoteEngine {
 }
 
 impl Engine for RemoteEngine {
-    fn isolation(&self) -> Isolation {
-        self.state.lock().hello.as_ref().map_or(Isolation::Container, |hello| hello.isolation)
+    fn isolation(&self) -> Option<Isolation> {
+        self.state.lock().hello.as_ref().map(|hello| hello.isolation)
     }
 
     fn prepare(&self, launch: &Launch<'_>) -> Result<Arc<dyn Process>> {
@@ -152,7 +154,12 @@ impl Engine for RemoteEngine {
 
     fn holder(&self, kind: QuotaKind) -> Holder {
         let state = self.state.lock();
-        state.hello.as_ref().and_then(|hello| hello.holders.get(&kind).copied()).unwrap_or(Holder::Sampled)
+        let before_it_starts = match kind {
+            QuotaKind::Bandwidth | QuotaKind::Connections => Holder::Gateway,
+            QuotaKind::Audit => Holder::Log,
+            _ => Holder::Sampled,
+        };
+        state.hello.as_ref().and_then(|hello| hello.holders.get(&kind).copied()).unwrap_or(before_it_starts)
     }
 
     fn await_reading(&self) {

@@ -65,17 +65,20 @@ pub fn list(manager: &Manager, status: Option<Status>, runs: bool, printer: Prin
 
 pub fn info(manager: &Manager, id: &str, printer: Printer) -> Result<i32> {
     let sandbox = manager.measured(&manager.find(id)?.id)?;
-    let survey =
-        if sandbox.backend() == Backend::None { Default::default() } else { manager.survey(&sandbox)? };
+    let summary = if sandbox.backend() == Backend::None {
+        Default::default()
+    } else {
+        manager.summarise_policy(&sandbox)?
+    };
     let detailed = Detailed {
         sandbox: &sandbox,
         container_id: manager.container_id(&sandbox),
         pod_name: manager.pod_name(&sandbox),
         isolation: manager.isolation(&sandbox),
-        runtime: survey.runtime.into_iter().map(RawPath).collect(),
-        protected: survey.protected.into_iter().map(RawPath).collect(),
-        guardrails: survey.guardrails.into_iter().collect(),
-        warnings: if sandbox.status == Status::Destroyed { Vec::new() } else { survey.warnings },
+        runtime: summary.runtime,
+        protected: summary.protected,
+        guardrails: summary.guardrails,
+        warnings: if sandbox.status == Status::Destroyed { Vec::new() } else { summary.warnings },
     };
     printer.result(&detailed, || describe(&detailed))
 }

@@ -81,7 +81,7 @@ pub fn tell_ports(sandbox: &Sandbox) {
 }
 
 fn warn_of_policy(manager: &Manager, sandbox: &Sandbox) -> Result<()> {
-    manager.survey(sandbox)?.warnings.iter().for_each(|warning| warn(warning));
+    manager.summarise_policy(sandbox)?.warnings.iter().for_each(|warning| warn(warning));
     Ok(())
 }
 

@@ -7,19 +7,17 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use holdpen_model::link::Upstream;
-use holdpen_sys::seccomp::Answer;
+use holdpen_trap::{Notification, Reply};
 use parking_lot::{Condvar, Mutex};
 use rustix::fs::{OFlags, fcntl_getfl};
 use rustix::io::Errno;
 
-use super::Gateway;
+use super::inner::Gateway;
 
 /// A non-blocking caller has other work. If the dial takes longer, it is told that it is connected,
 /// and a failure reaches it as a reset.
 const NON_BLOCKING_WAIT: Duration = Duration::from_millis(5);
 const STACK: usize = 256 << 10;
-
-type Reply = Box<dyn FnOnce(Answer) + Send>;
 
 struct Held {
     gateway: Arc<Gateway>,
@@ -30,7 +28,7 @@ struct Held {
 
 struct State {
     /// A copy of the caller's socket, and the way to answer it.
-    waiting: Option<(OwnedFd, Reply)>,
+    waiting: Option<(OwnedFd, Notification)>,
     inner: Option<TcpStream>,
 }
 
@@ -39,20 +37,22 @@ pub fn hold(
     socket: OwnedFd,
     destination: SocketAddr,
     mut upstream: Box<dyn Upstream>,
-    reply: Reply,
+    notification: Notification,
 ) {
-    let is_hasty = fcntl_getfl(&socket).is_ok_and(|flags| flags.contains(OFlags::NONBLOCK));
-    let state = Mutex::new(State { waiting: Some((socket, reply)), inner: None });
+    let is_non_blocking = fcntl_getfl(&socket).is_ok_and(|flags| flags.contains(OFlags::NONBLOCK));
+    let state = Mutex::new(State { waiting: Some((socket, notification)), inner: None });
     let held = Arc::new(Held { gateway, destination, state, answered: Condvar::new() });
     let shared = Arc::clone(&held);
     let carrier = std::thread::Builder::new().stack_size(STACK).spawn(move || {
         shared.answer(upstream.dial());
         let inner = shared.state.lock().inner.take();
-        inner.into_iter().for_each(|inner| upstream.relay(inner));
+        if let Some(inner) = inner {
+            upstream.relay(inner);
+        }
     });
     if let Err(cause) = carrier {
         held.answer(Err(cause));
-    } else if is_hasty {
+    } else if is_non_blocking {
         held.answered.wait_while_for(
             &mut held.state.lock(),
             |state| state.waiting.is_some(),
@@ -66,14 +66,14 @@ impl Held {
     /// Only the first call counts.
     fn answer(&self, dialled: io::Result<()>) {
         let mut state = self.state.lock();
-        let Some((socket, reply)) = state.waiting.take() else { return };
+        let Some((socket, notification)) = state.waiting.take() else { return };
         let joined = dialled.and_then(|()| self.gateway.take_over(&socket, self.destination));
         // A copy that outlived the caller's would hide its close.
         drop(socket);
-        reply(match &joined {
-            Ok(_) => Answer::Succeed,
-            Err(cause) if cause.kind() == io::ErrorKind::TimedOut => Answer::Fail(Errno::TIMEDOUT),
-            Err(cause) => Answer::Fail(Errno::from_io_error(cause).unwrap_or(Errno::HOSTUNREACH)),
+        notification.reply(match &joined {
+            Ok(_) => Reply::DONE,
+            Err(cause) if cause.kind() == io::ErrorKind::TimedOut => Reply::Fail(Errno::TIMEDOUT),
+            Err(cause) => Reply::Fail(Errno::from_io_error(cause).unwrap_or(Errno::HOSTUNREACH)),
         });
         state.inner = joined.ok();
         self.answered.notify_one();

@@ -3,9 +3,8 @@
 use std::collections::HashMap;
 use std::net::{IpAddr, Ipv4Addr};
 
+use holdpen_confine::addresses::STAND_INS;
 use holdpen_model::policy::HostName;
-
-use crate::orders::STAND_INS;
 
 /// The first address is the loopback's own, and the last two are left out as a broadcast would be.
 const CAPACITY: u32 = STAND_INS.size - 3;
@@ -18,10 +17,6 @@ pub struct StandIns {
 }
 
 impl StandIns {
-    pub fn covers(address: IpAddr) -> bool {
-        place_of(address).is_some()
-    }
-
     /// Once all are taken, the oldest is given out again.
     pub fn address_of(&mut self, name: HostName) -> Ipv4Addr {
         let place = self.places.get(&name).copied().unwrap_or_else(|| {

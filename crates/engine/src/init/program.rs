@@ -9,12 +9,11 @@ use std::path::{Path, PathBuf};
 use holdpen_model::command::{NOT_FOUND, NOT_RUNNABLE};
 use holdpen_model::text::show;
 use holdpen_model::{Error, RawPath, Result};
-use holdpen_sys::launch::{Failure, Program, launch};
+use holdpen_sys::launch::{Failure, Launched, Program, launch};
 use holdpen_sys::seccomp::Instruction;
 use rustix::fs::{Access, access};
-use rustix::process::Pid;
 
-use crate::orders::Blueprint;
+use crate::messages::ExecSpec;
 
 pub struct Prepared {
     name: String,
@@ -22,29 +21,29 @@ pub struct Prepared {
     argv: Vec<CString>,
     env: Vec<CString>,
     filter: Vec<Instruction>,
-    password: u64,
+    exec_cookie: u64,
 }
 
 pub enum Outcome {
-    Started { pid: Pid, listener: Option<OwnedFd>, program: RawPath },
+    Started { launched: Launched, program: RawPath },
     NotRunnable { code: i32, message: String, program: Option<RawPath> },
 }
 
 impl Prepared {
-    pub fn new(blueprint: &Blueprint) -> Result<Self> {
-        let name: &OsStr = blueprint.argv.first().ok_or_else(|| Error::invalid("name a command to run"))?;
-        let search_path = blueprint.env.get("PATH").map_or(OsStr::new("/usr/bin:/bin"), |path| path);
+    pub fn new(spec: &ExecSpec) -> Result<Self> {
+        let name: &OsStr = spec.argv.first().ok_or_else(|| Error::invalid("name a command to run"))?;
+        let search_path = spec.env.get("PATH").map_or(OsStr::new("/usr/bin:/bin"), |path| path);
         let pair = |(name, value): (&String, &holdpen_model::RawString)| {
             [name.as_bytes(), value.as_bytes()].join(&b'=')
         };
 
         Ok(Self {
             name: show(name),
-            path: find(name, search_path).map(|found| blueprint.cwd.join(found).components().collect()),
-            argv: blueprint.argv.iter().map(|word| c_string(word.as_bytes())).collect::<Result<_>>()?,
-            env: blueprint.env.iter().map(pair).map(c_string).collect::<Result<_>>()?,
-            filter: blueprint.filter.iter().copied().map(Instruction::from).collect(),
-            password: blueprint.password,
+            path: find(name, search_path).map(|found| spec.cwd.join(found).components().collect()),
+            argv: spec.argv.iter().map(|word| c_string(word.as_bytes())).collect::<Result<_>>()?,
+            env: spec.env.iter().map(pair).map(c_string).collect::<Result<_>>()?,
+            filter: spec.filter.iter().copied().map(Instruction::from).collect(),
+            exec_cookie: spec.exec_cookie,
         })
     }
 
@@ -55,12 +54,12 @@ impl Prepared {
             argv: &self.argv,
             env: &self.env,
             filter: &self.filter,
-            password: self.password,
+            exec_cookie: self.exec_cookie,
             cgroups,
             foreground_of: foreground_of.map(AsFd::as_fd),
         });
         match started {
-            Ok((pid, listener)) => Ok(Outcome::Started { pid, listener, program: RawPath::new(program) }),
+            Ok(launched) => Ok(Outcome::Started { launched, program: RawPath::new(program) }),
             Err(Failure::Filter(cause) | Failure::Cgroup(cause))
                 if cause.kind() == ErrorKind::OutOfMemory =>
             {

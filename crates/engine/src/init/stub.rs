@@ -1,14 +1,15 @@
-//! The parent of one command. It builds the wall round itself, starts the command, leads its
+//! The stub: the parent of one command. It enters the command's wall itself, starts the command, leads its
 //! session, and stays until the last of its processes has ended.
 
 use std::os::fd::{AsFd, OwnedFd};
 use std::time::{Duration, Instant};
 
+use holdpen_confine::{Confinement, Entered};
 use holdpen_model::command::TIMED_OUT;
 use holdpen_model::link::{Control, Exit, Progress};
-
-use holdpen_model::{Context, Error, Result};
+use holdpen_model::{Context, Error, OrLog, Result};
 use holdpen_sys::channel::Channel;
+use holdpen_sys::launch::Launched;
 use holdpen_sys::signals::SignalReader;
 use holdpen_sys::{process, signals, wait};
 use rustix::fs::Mode;
@@ -17,70 +18,60 @@ use rustix::process::{
     set_parent_process_death_signal, setrlimit,
 };
 use rustix::termios::{tcgetpgrp, tcsetpgrp};
-use rustix::thread::UnshareFlags;
 
 use super::program::{self, Outcome};
 use super::streams;
-use crate::orders::{Blueprint, FromStub, ToStub};
-use crate::wall::Wall;
+use crate::messages::{ExecSpec, FromStub, ToStub};
 
-/// `init_on_the_host` is `None` with namespaces.
-pub fn main(engine: &Channel, init_on_the_host: Option<Pid>) -> i32 {
-    match start(engine, init_on_the_host) {
+/// Returns 0 only if no process of the command is left. Otherwise init ends them.
+pub fn main(engine: &Channel, confinement: &dyn Confinement, init: Pid) -> i32 {
+    match start(engine, confinement) {
         Ok(Some(running)) => {
-            // init may be dead, and no namespace would then take the processes with it.
-            running
-                .follow(engine)
-                .inspect_err(|_| {
-                    if init_on_the_host.is_some() {
-                        super::strays::kill_adopted(&[])
-                    }
-                })
-                .map_or(1, |()| 0)
+            let followed = running.follow(engine, init).or_log("follow the command");
+            if followed.is_none() {
+                confinement.processes().abandon_stub();
+            }
+            i32::from(followed.is_none())
         }
         Ok(None) => 1,
         Err(error) => {
-            let _ = engine.send(&FromStub::Failed(error));
+            engine.send(&FromStub::Failed(error)).or_log("report a failed start");
             1
         }
     }
 }
 
-struct Running {
+struct StartedCommand {
     /// `None` once it has ended.
     command: Option<Pid>,
     children: SignalReader,
     terminal: Option<OwnedFd>,
     deadline: Option<Instant>,
     timed_out: bool,
-    init_on_the_host: Option<Pid>,
 }
 
-fn start(engine: &Channel, init_on_the_host: Option<Pid>) -> Result<Option<Running>> {
+fn start(engine: &Channel, confinement: &dyn Confinement) -> Result<Option<StartedCommand>> {
     process::close_other_descriptors(&[engine.as_fd()]).cannot("close init's descriptors")?;
     signals::block_all();
     let children = SignalReader::new(&[libc::SIGCHLD]).cannot("wait for children")?;
     rustix::process::setsid().cannot("start a session")?;
     rustix::process::set_child_subreaper(Some(Pid::INIT)).cannot("adopt orphans")?;
-    if init_on_the_host.is_none() {
-        process::unshare_namespaces(UnshareFlags::NEWNS).cannot("create a mount namespace")?;
-    }
-    let Some(blueprint) = engine.receive::<Blueprint>().cannot("read the plan")? else { return Ok(None) };
-    let may_widen = matches!(&blueprint.wall, Wall::Mounts(plan) if plan.may_widen);
-    let namespace = may_widen.then(|| std::fs::File::open(super::stage::path("proc/self/ns/mnt")));
-    let namespace = namespace.transpose().cannot("open the mount namespace")?.map(OwnedFd::from);
-    let root = blueprint.wall.enter()?;
-    rustix::process::umask(Mode::from_raw_mode(blueprint.umask));
-    std::env::set_current_dir(&blueprint.cwd).map_err(|cause| {
-        let folder = &blueprint.cwd;
+    confinement.processes().set_up_stub().cannot("set the command's parent up")?;
+    let Some(spec) = engine.receive::<ExecSpec>().cannot("read the plan")? else { return Ok(None) };
+    let Entered { root, mount_namespace } = confinement.enter(&spec.plan)?;
+    rustix::process::umask(Mode::from_raw_mode(spec.umask));
+    std::env::set_current_dir(&spec.cwd).map_err(|cause| {
+        let folder = &spec.cwd;
         Error::invalid(format!(
             "cannot enter {folder} in the sandbox: {cause}; start in a folder that exists and is granted"
         ))
     })?;
-    let (outer, terminal) = streams::open(&blueprint.wiring).cannot("make the standard streams")?;
-    blueprint.wall.close(terminal.as_ref())?;
-    let has_keyboard = blueprint.wiring.terminal.as_ref().is_some_and(|terminal| terminal.has_keyboard);
-    let prepared = program::Prepared::new(&blueprint)?;
+    // Standard error is the command's from here on, and the diagnostics' file is out of reach.
+    log::set_max_level(log::LevelFilter::Off);
+    let (outer, terminal) = streams::open(&spec.wiring).cannot("make the standard streams")?;
+    spec.plan.restrict(terminal.as_ref())?;
+    let has_keyboard = spec.wiring.terminal.as_ref().is_some_and(|terminal| terminal.has_keyboard);
+    let prepared = program::Prepared::new(&spec)?;
 
     let Some((ToStub::Go { timeout, most_processes }, cgroups)) =
         engine.receive_with().cannot("wait for the start")?
@@ -92,32 +83,40 @@ fn start(engine: &Channel, init_on_the_host: Option<Pid>) -> Result<Option<Runni
         setrlimit(Resource::Nproc, Rlimit { current: most, maximum: most }).cannot("limit the processes")?;
     }
     let deadline = timeout.and_then(|timeout| Instant::now().checked_add(Duration::from_millis(timeout)));
-    let (pid, listener, program) =
+    let (Launched { pid, listener, waits_killably }, program) =
         match prepared.start(terminal.as_ref().filter(|_| has_keyboard), &cgroups)? {
-            Outcome::Started { pid, listener, program } => (pid, listener, program),
+            Outcome::Started { launched, program } => (launched, program),
             Outcome::NotRunnable { code, message, program } => {
-                let _ = engine.send(&FromStub::NotRunnable { code, message, program });
+                engine
+                    .send(&FromStub::NotRunnable { code, message, program })
+                    .cannot("report the failed start")?;
                 return Ok(None);
             }
         };
     let (streams, outer) = outer.pack();
-    let descriptors: Vec<OwnedFd> = listener.into_iter().chain(root).chain(outer).chain(namespace).collect();
-    let started = FromStub::Started { pid: pid.as_raw_pid().cast_unsigned(), program, streams };
+    let is_watched = listener.is_some();
+    let descriptors: Vec<OwnedFd> =
+        listener.into_iter().chain(root).chain(outer).chain(mount_namespace).collect();
+    let started = FromStub::Started {
+        pid: pid.as_raw_pid().cast_unsigned(),
+        program,
+        is_watched,
+        waits_killably,
+        streams,
+    };
     engine.send_with(&started, &descriptors).cannot("hand over the streams")?;
     // Our copies would hide the end of each stream from the other side.
     process::silence_standard_streams().cannot("let go of the streams")?;
-    Ok(Some(Running { command: Some(pid), children, terminal, deadline, timed_out: false, init_on_the_host }))
+    Ok(Some(StartedCommand { command: Some(pid), children, terminal, deadline, timed_out: false }))
 }
 
-impl Running {
-    /// Returns `Ok` only when no descendant is left. Otherwise init ends them.
-    fn follow(mut self, engine: &Channel) -> std::io::Result<()> {
-        if self.init_on_the_host.is_some() {
-            set_parent_process_death_signal(Some(Signal::CHILD))?;
-        }
+impl StartedCommand {
+    /// Returns `Ok` only when no descendant is left.
+    fn follow(mut self, engine: &Channel, init: Pid) -> std::io::Result<()> {
+        set_parent_process_death_signal(Some(Signal::CHILD))?;
         loop {
             // Without init, nobody would end the command if this process were killed too.
-            if self.init_on_the_host.is_some_and(|init| getppid() != Some(init)) {
+            if getppid() != Some(init) {
                 return Err(std::io::ErrorKind::BrokenPipe.into());
             }
             match wait::readable([engine.as_fd(), self.children.as_fd()], self.deadline)? {
@@ -190,7 +189,7 @@ impl Running {
         // A shell inside may have given the terminal to one of its jobs.
         let foreground = self.terminal.as_ref().and_then(|terminal| tcgetpgrp(terminal).ok());
         let foreground = foreground.filter(|group| *group != getpid());
-        let _ = match control {
+        let obeyed = match control {
             Control::Signal(signal) => signals::send(command, signal, false),
             Control::SignalGroup(signal @ (libc::SIGINT | libc::SIGQUIT)) if foreground.is_some() => {
                 signals::send(foreground.unwrap_or(command), signal, true)
@@ -200,7 +199,7 @@ impl Running {
             }
             Control::GiveKeyboard => {
                 if let (Some(terminal), None) = (&self.terminal, foreground) {
-                    let _ = tcsetpgrp(terminal, command);
+                    tcsetpgrp(terminal, command).or_log("give the command its terminal");
                 }
                 signals::send(command, libc::SIGCONT, true)
             }
@@ -209,5 +208,6 @@ impl Running {
             }
             Control::Kill => Ok(()),
         };
+        obeyed.or_log("pass on a signal");
     }
 }

@@ -4,7 +4,7 @@ use std::time::Instant;
 
 use rustix::process::Signal;
 
-use super::tree::{Census, Tree};
+use holdpen_sys::process_tree::{Census, ProcessTree};
 
 /// How far a sandbox may run ahead of its rate, and save up, in milliseconds at that rate.
 const SLACK: f64 = 50.0;
@@ -39,7 +39,7 @@ pub struct Throttle {
 }
 
 impl Throttle {
-    pub fn apply(&mut self, rate: Option<u64>, cpu_time: u64, census: &Census, tree: &Tree) {
+    pub fn apply(&mut self, rate: Option<u64>, cpu_time: u64, census: &Census, tree: &ProcessTree) {
         let (then, before) =
             self.last.replace((Instant::now(), cpu_time)).unwrap_or((Instant::now(), cpu_time));
         let share = rate.map(|rate| rate as f64 / 100.0);

@@ -3,13 +3,12 @@
 use std::collections::HashSet;
 use std::time::{Duration, Instant};
 
+use holdpen_sys::process_tree::ProcessTree;
 use rustix::process::Signal;
-
-use super::tree::Tree;
 
 /// A process may fork between the census and its signal. The next reading finds any that are left.
 const MOST_ROUNDS: usize = 10;
-/// How long the news of a stop may take to come from the stub.
+/// How long the report of a stop may take to come from the stub.
 const ECHO: Duration = Duration::from_secs(1);
 
 #[derive(Default)]
@@ -28,8 +27,10 @@ impl Freezer {
     }
 
     /// Parents stop first and go on last, so a shell never sees its job stopped.
-    pub fn freeze(&mut self, tree: &Tree) {
+    pub fn freeze(&mut self, tree: Option<&ProcessTree>) {
         let stopped = self.stopped.get_or_insert_default();
+        // The next reading tries again.
+        let Some(tree) = tree else { return };
         let mut known: HashSet<u32> = stopped.iter().copied().collect();
         for _ in 0..MOST_ROUNDS {
             let before = stopped.len();
@@ -43,8 +44,12 @@ impl Freezer {
         }
     }
 
-    pub fn thaw(&mut self, tree: &Tree) {
-        self.stopped.take().into_iter().flatten().rev().for_each(|pid| tree.signal(pid, Signal::CONT));
+    pub fn thaw(&mut self, tree: Option<&ProcessTree>) {
+        if let Some((stopped, tree)) = self.stopped.take().zip(tree) {
+            for pid in stopped.into_iter().rev() {
+                tree.signal(pid, Signal::CONT);
+            }
+        }
         self.thawed_at = Some(Instant::now());
     }
 }

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 
 use rustix::fs::{self, Mode, OFlags, ResolveFlags, Stat};
 
-use super::tree::OpenFiles;
+use holdpen_sys::process_tree::OpenFiles;
 
 /// How long a call that the watch has let through may take to happen.
 const IN_FLIGHT: Duration = Duration::from_secs(1);
@@ -81,9 +81,9 @@ impl Ledger {
 
     /// What a file held before we first saw it is not ours, unless it `is_new`.
     fn follow(&mut self, handle: OwnedFd, is_new: bool, named_at: Option<Instant>) -> Option<Inode> {
-        let facts = fs::fstat(&handle).ok()?;
-        let inode = (facts.st_dev, facts.st_ino);
-        let counted = if is_new { 0 } else { size(&facts) };
+        let metadata = fs::fstat(&handle).ok()?;
+        let inode = (metadata.st_dev, metadata.st_ino);
+        let counted = if is_new { 0 } else { size(&metadata) };
         let followed = self.followed.entry(inode).or_insert(Followed { handle, counted, named_at });
         followed.named_at = followed.named_at.max(named_at);
         Some(inode)
@@ -108,10 +108,10 @@ impl Ledger {
         }
         let has_listed = open.is_some();
         self.followed.retain(|inode, file| {
-            let Ok(facts) = fs::fstat(&file.handle) else { return false };
+            let Ok(metadata) = fs::fstat(&file.handle) else { return false };
             let is_open = open.as_ref().is_none_or(|open| open.is_partial || open.all.contains(inode));
-            let is_gone = facts.st_nlink == 0 && !is_open;
-            let now = if is_gone { 0 } else { size(&facts) };
+            let is_gone = metadata.st_nlink == 0 && !is_open;
+            let now = if is_gone { 0 } else { size(&metadata) };
             self.used += now - std::mem::replace(&mut file.counted, now);
             !is_gone && (is_open || file.named_at.is_some_and(|time| time.elapsed() < IN_FLIGHT))
         });
@@ -121,8 +121,8 @@ impl Ledger {
     }
 }
 
-fn size(facts: &Stat) -> i64 {
-    (facts.st_blocks * 512).max(SMALLEST)
+fn size(metadata: &Stat) -> i64 {
+    (metadata.st_blocks * 512).max(SMALLEST)
 }
 
 fn open(root: &OwnedFd, path: &Path) -> rustix::io::Result<OwnedFd> {

@@ -6,18 +6,19 @@ mod cpu;
 mod freeze;
 mod ledger;
 mod storage;
-mod tree;
 
 use std::os::fd::OwnedFd;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
-use holdpen_model::Result;
-use holdpen_model::backend::Isolation;
+use holdpen_confine::{Capabilities, Platform};
 use holdpen_model::link::{Breach, Effect, Limits, Reading};
 use holdpen_model::policy::{Holder, QuotaKind};
 use holdpen_model::units::MIB;
+use holdpen_model::{OrLog, Result};
+use holdpen_sys::identity::Identity;
+use holdpen_sys::process_tree::{Census, ProcessTree};
 use parking_lot::{Condvar, Mutex};
 use rustix::process::Signal;
 
@@ -25,12 +26,6 @@ pub use cgroup::Cgroup;
 use cpu::{Clock, Throttle};
 use freeze::Freezer;
 use storage::Storage;
-use tree::Census;
-pub use tree::Tree;
-
-use crate::identity::Identity;
-use crate::init_link::InitLink;
-use crate::orders::Errand;
 
 /// The gaps between readings, in milliseconds.
 const SHORTEST: u64 = 3;
@@ -47,13 +42,18 @@ const NEGLIGIBLE: u64 = 2 * MIB;
 /// out of memory. We do, after so many pages.
 const TIGHT: u64 = 4 * MIB;
 const MOST_REREADS: u64 = 1024;
+/// After so many readings in a row that could not see the processes, the commands are ended.
+const MOST_BLIND_READINGS: u32 = 3;
+
+type OpenTree = Box<dyn Fn() -> Result<ProcessTree> + Send + Sync>;
 
 pub struct Meter {
-    init: Arc<InitLink>,
+    open_tree: OpenTree,
     identity: Identity,
     cgroup: Option<Arc<Cgroup>>,
-    isolation: Isolation,
-    tree: OnceLock<Option<Tree>>,
+    capabilities: Capabilities,
+    /// It is opened when it is first needed, and tried again after a failure.
+    tree: OnceLock<ProcessTree>,
     state: Mutex<State>,
     storage: Mutex<Storage>,
     is_due: Condvar,
@@ -74,39 +74,30 @@ struct State {
     last: Reading,
     active_at: Option<Instant>,
     gap: u64,
+    blind_readings: u32,
 }
 
 impl Meter {
-    /// Without a `tree`, it is fetched from init's namespaces when it is first needed.
-    pub fn new(
-        init: Arc<InitLink>,
-        identity: Identity,
-        isolation: Isolation,
-        cgroup: Option<Arc<Cgroup>>,
-        tree: Option<Tree>,
-    ) -> Self {
-        let (state, storage, is_due, is_dozing) = Default::default();
-        let tree = tree.map_or_else(OnceLock::new, |tree| Some(tree).into());
-        Self { init, identity, cgroup, isolation, tree, state, storage, is_due, is_dozing }
-    }
-
-    fn open_files(&self, tree: &Tree) -> tree::OpenFiles {
-        let list = || tree.open_files(&tree.census());
-        let whole = || Some(list()).filter(|open| !open.is_partial).ok_or(rustix::io::Errno::ACCESS);
-        self.identity.peering(whole).unwrap_or_else(|_| list())
-    }
-
-    /// The inodes of the sockets that any process of the sandbox has open.
-    pub fn open_sockets(&self) -> std::collections::HashSet<u64> {
-        self.tree().map(|tree| self.open_files(tree).sockets).unwrap_or_default()
+    pub fn new(platform: &Platform, cgroup: Option<Arc<Cgroup>>, open_tree: OpenTree) -> Self {
+        let (tree, state, storage, is_due, is_dozing) = Default::default();
+        let Platform { identity, capabilities, .. } = *platform;
+        Self { open_tree, identity, cgroup, capabilities, tree, state, storage, is_due, is_dozing }
     }
 
     pub fn holder(&self, kind: QuotaKind) -> Holder {
         let by_cgroup = self.cgroup.as_ref().and_then(|cgroup| cgroup.holder(kind));
-        by_cgroup.unwrap_or(match (kind, self.isolation) {
-            // Linux does not hold root to RLIMIT_NPROC, and counts all of a user's processes in one namespace.
-            (QuotaKind::Processes, Isolation::Namespaces) if self.identity.user != 0 => Holder::Rlimit,
-            (QuotaKind::Storage, Isolation::None) => Holder::NotEnforced,
+        by_cgroup.unwrap_or(match kind {
+            // Linux does not hold root to RLIMIT_NPROC.
+            QuotaKind::Processes if self.capabilities.counts_own_processes && self.identity.user != 0 => {
+                Holder::Rlimit
+            }
+            QuotaKind::Storage | QuotaKind::Bandwidth | QuotaKind::Connections
+                if !self.capabilities.has_wall =>
+            {
+                Holder::NotEnforced
+            }
+            QuotaKind::Bandwidth | QuotaKind::Connections => Holder::Gateway,
+            QuotaKind::Audit => Holder::Log,
             _ => Holder::Sampled,
         })
     }
@@ -122,7 +113,7 @@ impl Meter {
             self.cgroup.iter().try_for_each(|cgroup| cgroup.set(&limits))?;
             self.is_due.notify_one();
         }
-        self.storage.lock().set_limit(limits.storage.filter(|_| self.isolation != Isolation::None));
+        self.storage.lock().set_limit(limits.storage.filter(|_| self.capabilities.has_wall));
         state.limits = limits;
         Ok(())
     }
@@ -136,7 +127,10 @@ impl Meter {
         // That limit counts the stub too, and init unless it is another user's.
         let ours = 1 + u64::from(!self.identity.switches);
         let most = state.limits.processes.filter(|_| self.holder(QuotaKind::Processes) == Holder::Rlimit);
-        Ok((self.cgroup.as_deref().map_or(Ok(Vec::new()), Cgroup::doors)?, most.map(|most| most + ours)))
+        Ok((
+            self.cgroup.as_deref().map_or(Ok(Vec::new()), Cgroup::member_lists)?,
+            most.map(|most| most + ours),
+        ))
     }
 
     pub fn command_ended(&self, cpu_time: u64) {
@@ -151,9 +145,7 @@ impl Meter {
 
     pub fn set_frozen(&self, is_frozen: bool) {
         let freezer = &mut self.state.lock().freezer;
-        self.tree()
-            .into_iter()
-            .for_each(|tree| if is_frozen { freezer.freeze(tree) } else { freezer.thaw(tree) });
+        if is_frozen { freezer.freeze(self.tree()) } else { freezer.thaw(self.tree()) }
     }
 
     /// The watch has seen a sign of life.
@@ -171,15 +163,12 @@ impl Meter {
         self.is_due.wait_for(&mut state, gap);
     }
 
-    fn tree(&self) -> Option<&Tree> {
-        let fetch = || {
-            self.init.fetch(Errand::Gauges).ok().map(|[proc, in_memory]| Tree {
-                proc,
-                in_memory: Some(in_memory),
-                init: None,
-            })
-        };
-        self.tree.get_or_init(fetch).as_ref()
+    fn tree(&self) -> Option<&ProcessTree> {
+        self.tree.get().or_else(|| {
+            (self.open_tree)()
+                .or_log("see the sandbox's processes")
+                .map(|tree| self.tree.get_or_init(|| tree))
+        })
     }
 
     /// `is_empty` says that no command has a process, which spares the census.
@@ -189,9 +178,12 @@ impl Meter {
         let needs_census = [QuotaKind::Memory, QuotaKind::Processes, QuotaKind::CpuRate, QuotaKind::CpuTime]
             .map(|kind| self.samples(kind));
         let has_limits = limits.memory.or(limits.cpu_time).is_some();
-        let tree =
-            if is_empty && !has_limits { self.tree.get().and_then(Option::as_ref) } else { self.tree() };
-        let census = tree.filter(|_| needs_census.contains(&true)).map(Tree::census).unwrap_or_default();
+        let tree = if is_empty && !has_limits { self.tree.get() } else { self.tree() };
+        let census =
+            tree.filter(|_| needs_census.contains(&true)).map(ProcessTree::census).unwrap_or_default();
+        state.blind_readings = if tree.is_none() && !is_empty { state.blind_readings + 1 } else { 0 };
+        let failure = (state.blind_readings >= MOST_BLIND_READINGS)
+            .then(|| "the meter cannot see the sandbox's processes, so it cannot hold their quotas; try again, with HOLDPEN_LOG=debug for the cause".into());
 
         let mut breaches = Vec::new();
         let (storage, in_memory_files) = self.weigh_storage(is_empty, &mut breaches);
@@ -211,16 +203,19 @@ impl Meter {
             processes: cgroup.and_then(Cgroup::processes).unwrap_or_else(threads),
             storage,
             breaches,
+            failure,
         };
         self.judge(state, &mut reading, &census);
         if let Some(tree) = tree {
             if reading.breaches.iter().any(|breach| breach.effect == Effect::Ends) {
                 // The supervisor ends every command too, but by then a hog has had more time.
                 let members = if census.members.is_empty() { tree.census().members } else { census.members };
-                members.iter().for_each(|member| tree.signal(member.pid, Signal::KILL));
+                for member in members {
+                    tree.signal(member.pid, Signal::KILL);
+                }
             } else if state.freezer.is_frozen() {
                 // A timer can wake a stopped process.
-                state.freezer.freeze(tree);
+                state.freezer.freeze(Some(tree));
             } else if self.samples(QuotaKind::CpuRate) {
                 state.throttle.apply(limits.cpu_rate, reading.cpu_time, &census, tree);
             }
@@ -284,8 +279,8 @@ impl Meter {
         {
             state.active_at = None;
         }
-        let is_idle =
-            state.active_at.get_or_insert_with(Instant::now).elapsed() > Duration::from_millis(DOZING);
+        let is_idle = state.blind_readings == 0
+            && state.active_at.get_or_insert_with(Instant::now).elapsed() > Duration::from_millis(DOZING);
         self.is_dozing.store(is_idle, Ordering::Relaxed);
         state.gap = match nearest {
             Some(_) if is_idle => DOZING,

@@ -7,10 +7,10 @@ use std::time::{Duration, Instant};
 
 use holdpen_model::link::{Breach, Effect};
 use holdpen_model::policy::QuotaKind;
+use holdpen_sys::process_tree::OpenFiles;
 
 use super::Meter;
 use super::ledger::Ledger;
-use super::tree::OpenFiles;
 
 /// How often the descriptors of every process are looked through.
 const LISTING_GAP: Duration = Duration::from_millis(100);
@@ -49,7 +49,7 @@ impl Meter {
     fn update(&self, storage: &mut Storage, lists: bool, is_empty: bool) {
         let mut list = || {
             let tree = if is_empty { None } else { self.tree() };
-            let open: OpenFiles = tree.map(|tree| self.open_files(tree)).unwrap_or_default();
+            let open: OpenFiles = tree.map(|tree| tree.open_files(self.identity)).unwrap_or_default();
             (storage.listed_at, storage.bytes_in_memory) = (Some(Instant::now()), open.bytes_in_memory);
             open
         };

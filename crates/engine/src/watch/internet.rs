@@ -1,93 +1,141 @@
-//! The calls that name an Internet address. With namespaces, whatever the kernel goes on to do itself stays
-//! within the sandbox's empty network. To leave it, the watch acts on the address that it read.
+//! The calls that name an Internet address. Whatever the kernel does by itself stays inside the sandbox. A connection
+//! leaves it only through the gateway, which dials the copy of the address that was judged.
 
 use std::net::SocketAddr;
 use std::os::fd::OwnedFd;
 use std::sync::Arc;
 
+use holdpen_confine::addresses::DNS_STUB;
 use holdpen_model::audit::{Action, Event};
-use holdpen_model::link::{Admission, Upstream};
+use holdpen_model::link::{Admission, EventSink, Upstream};
 use holdpen_model::rules::{Cause, Operation, Verdict};
-use holdpen_sys::seccomp::Answer;
-use rustix::io::{Errno, Result};
+use holdpen_trap::Reply;
+use rustix::io::Errno;
 use rustix::net::{self, ipproto, sockopt};
 
-use super::Trap;
-use crate::gateway;
-use crate::orders::DNS_STUB;
+use super::events::EventLog;
+use super::judgement::Stop;
+use super::paths::PathJudge;
+use crate::gateway::{self, Gateway, dns};
 
-impl Trap<'_> {
-    pub(super) fn reach_internet(&self, address: SocketAddr, operation: &'static str) -> Result<Answer> {
-        let (gateway, details) = (&self.watch.shared.gateway, self.details(operation));
-        let (ip, port, connects) = (address.ip().to_canonical(), address.port(), operation == "connect");
-        let socket = match self.socket() {
-            // The address of a `sendto` means nothing on a connected stream.
-            Err(Errno::ISCONN) if !connects => return Ok(Answer::Proceed),
-            Err(Errno::ISCONN) => return Ok(Answer::Fail(Errno::ISCONN)),
-            socket => socket?,
-        };
-        let is_tcp = connects && sockopt::socket_protocol(&socket) == Ok(Some(ipproto::TCP));
-        let has_datagrams = gateway.loopback.as_ref().is_none_or(|loopback| loopback.has_datagrams);
-        let inside = |answer, socket| match answer {
-            Answer::Proceed if connects && gateway.loopback.is_some() => {
-                self.connect_inside(socket, address, is_tcp)
-            }
-            answer => answer,
-        };
-        match SocketAddr::new(ip, port) == DNS_STUB {
-            true if is_tcp => {
-                return Ok(self.lead_out(socket, address, gateway.name_service(self.sink, details)));
-            }
-            true if has_datagrams => {
-                return gateway
-                    .expect_question(&socket, self.sink, details)
-                    .map(|()| inside(Answer::Proceed, socket));
-            }
-            true if operation == "send" => {
-                return Ok(self.answer_question(&socket, details).unwrap_or_else(Answer::Fail));
-            }
-            _ => {}
+pub struct InternetCalls<'a> {
+    pub judge: &'a PathJudge<'a>,
+    pub log: &'a EventLog<'a>,
+    pub gateway: &'a Arc<Gateway>,
+    pub sink: &'a Arc<dyn EventSink>,
+}
+
+fn is_the_dns_stub(address: SocketAddr) -> bool {
+    SocketAddr::new(address.ip().to_canonical(), address.port()) == DNS_STUB
+}
+
+impl InternetCalls<'_> {
+    pub fn connect(&self, descriptor: i32, address: SocketAddr) -> Result<Reply, Stop> {
+        let PathJudge { trap, broker, approvals, .. } = *self.judge;
+        let (socket, details) = (self.socket(descriptor, "connect")?, self.log.details("connect"));
+        if sockopt::socket_protocol(&socket) != Ok(Some(ipproto::TCP)) {
+            self.check_datagram(&socket, address, "connect")?;
+            return Ok(broker.connect_inside(trap, socket, address)?);
         }
-        let host = gateway.host_at(ip);
-        let event = |details| Event::new(Action::Connect, host.with_port(Some(port)), details);
-        if !is_tcp {
-            // C libraries connect a datagram socket, and send nothing, to sort a name's addresses.
-            if (ip.is_loopback() || ip.is_unspecified())
-                && (has_datagrams || (connects && port != DNS_STUB.port()))
-            {
-                return Ok(inside(self.record(event(details), Answer::Proceed), socket));
-            }
-            let refusal =
-                Verdict::deny(Cause::NotTcp).refusal(Operation::Connect { host: &host, port: Some(port) });
-            return Ok(self.record(event(details).refused(refusal), Answer::Fail(Errno::NETUNREACH)));
+        if is_the_dns_stub(address) {
+            return self.lead_out(socket, address, self.gateway.name_service(self.sink, details));
         }
         // Some programs connect again to learn how the first try went.
         if matches!(net::getpeername(&socket), Ok(Some(_))) {
-            return Ok(Answer::Fail(Errno::ISCONN));
+            return Err(Errno::ISCONN.into());
         }
-        let admission = if ip.is_unspecified() {
+        let (ip, port) = (address.ip().to_canonical(), address.port());
+        let host = self.gateway.host_at(ip);
+        trap.notification.commit()?;
+        match if ip.is_unspecified() {
             Admission::Inside
         } else {
             Arc::clone(self.sink).admit(&host, port, details.clone())
-        };
-        Ok(match admission {
-            Admission::Inside => inside(self.record(event(details), Answer::Proceed), socket),
-            Admission::Held(approval) => self.want_host(approval),
-            Admission::Refused => Answer::Fail(Errno::NETUNREACH),
+        } {
+            Admission::Inside => {
+                self.log.record(Event::new(Action::Connect, host.with_port(Some(port)), details))?;
+                Ok(broker.connect_inside(trap, socket, address)?)
+            }
+            Admission::Held(approval) => {
+                Err(approvals.to_connect(approval).map_or(Errno::NETUNREACH.into(), Stop::Hold))
+            }
+            Admission::Refused => Err(Errno::NETUNREACH.into()),
             Admission::Outside(upstream) => self.lead_out(socket, address, upstream),
+        }
+    }
+
+    /// `payload` is where the bytes lie, if the call has them in one piece. `None` lets the call go on.
+    pub fn send(
+        &self,
+        descriptor: i32,
+        address: SocketAddr,
+        payload: Option<(u64, usize)>,
+    ) -> Result<Option<Reply>, Stop> {
+        let PathJudge { policy, trap, broker, .. } = *self.judge;
+        let socket = match self.socket(descriptor, "send") {
+            // The address means nothing on a connected stream.
+            Err(Errno::ISCONN) => return Ok(None),
+            socket => socket?,
+        };
+        if !is_the_dns_stub(address) || policy.capabilities().has_datagrams {
+            return self.check_datagram(&socket, address, "send").map(|()| None);
+        }
+        // The question cannot be sent, so it is read from the call, and answered here.
+        let (place, length) = payload.ok_or(Errno::NETUNREACH)?;
+        let mut question = vec![0; length.min(dns::LONGEST_PACKET)];
+        trap.thread.bytes(place, &mut question)?;
+        trap.notification.commit()?;
+        if let Some(answer) = self.gateway.answer_question(&question, &**self.sink, self.log.details("send"))
+        {
+            broker.deliver_answer(&socket, &answer)?;
+        }
+        Ok(Some(Reply::Return(length)))
+    }
+
+    fn socket(&self, descriptor: i32, operation: &'static str) -> rustix::io::Result<OwnedFd> {
+        self.judge.broker.socket(self.judge.trap, descriptor).map_err(|errno| match errno {
+            Errno::ISCONN | Errno::NOTSOCK => errno,
+            _ => self.log.unreadable_call(operation, errno),
         })
     }
 
-    fn lead_out(&self, socket: OwnedFd, address: SocketAddr, upstream: Box<dyn Upstream>) -> Answer {
-        let (listener, id) = (Arc::clone(self.listener), self.trapped.id);
-        self.let_go(&socket);
-        gateway::hold(
-            Arc::clone(&self.watch.shared.gateway),
-            socket,
-            address,
-            upstream,
-            Box::new(move |answer| listener.answer(id, answer)),
-        );
-        Answer::Later
+    /// No datagram leaves the sandbox. One may go to its own loopback, where it has that to itself.
+    fn check_datagram(
+        &self,
+        socket: &OwnedFd,
+        address: SocketAddr,
+        operation: &'static str,
+    ) -> Result<(), Stop> {
+        let (has_datagrams, details) =
+            (self.judge.policy.capabilities().has_datagrams, self.log.details(operation));
+        if is_the_dns_stub(address) && has_datagrams {
+            self.judge.trap.notification.commit()?;
+            return Ok(self.gateway.expect_question(socket, self.sink, details)?);
+        }
+        let (ip, port) = (address.ip().to_canonical(), address.port());
+        let host = self.gateway.host_at(ip);
+        let event = Event::new(Action::Connect, host.with_port(Some(port)), details);
+        // C libraries connect a datagram socket, and send nothing, to sort a name's addresses.
+        let sends_nothing = operation == "connect" && port != DNS_STUB.port();
+        if (ip.is_loopback() || ip.is_unspecified()) && (has_datagrams || sends_nothing) {
+            return Ok(self.log.record(event)?);
+        }
+        self.log.record(event.refused(
+            Verdict::deny(Cause::NotTcp).refusal(Operation::Connect { host: &host, port: Some(port) }),
+        ))?;
+        Err(Errno::NETUNREACH.into())
+    }
+
+    fn lead_out(
+        &self,
+        socket: OwnedFd,
+        address: SocketAddr,
+        upstream: Box<dyn Upstream>,
+    ) -> Result<Reply, Stop> {
+        let notification = self.judge.trap.notification;
+        notification.commit()?;
+        self.judge.broker.forget_socket(&socket);
+        gateway::hold(Arc::clone(self.gateway), socket, address, upstream, notification.clone());
+        Ok(Reply::Later)
     }
 }

@@ -5,7 +5,8 @@ use std::hash::Hash;
 use std::path::{Component, Path, PathBuf};
 
 use super::{
-    Ask, Denial, EnvValues, FilesLayer, Layer, MAX_RULES, Policy, Profile, Quota, QuotaKind, SYSTEM_FOLDERS,
+    Ask, Denial, EnvValues, FilesLayer, HostRule, Layer, MAX_RULES, Policy, Profile, Quota, QuotaKind,
+    SYSTEM_FOLDERS,
 };
 use crate::text::show;
 use crate::units::{GIB, MIB};
@@ -126,7 +127,10 @@ impl PolicyBuilder {
     }
 
     pub fn add_profile(&mut self, profile: Profile) {
-        Merge::Add.lists(&mut self.policy.permissions.network.allowed, Some(profile.hosts));
+        let allowed = &mut self.policy.permissions.network.allowed;
+        let new: Vec<HostRule> = profile.hosts.into_iter().filter(|rule| !allowed.contains(rule)).collect();
+        Merge::Add.lists(allowed, Some(new.clone()));
+        Merge::Add.lists(&mut self.policy.settings.profile_hosts, Some(new));
         Merge::Add.lists(&mut self.policy.settings.profiles, Some(vec![profile.name]));
     }
 
@@ -153,6 +157,15 @@ impl PolicyBuilder {
             return Err(Error::invalid(format!(
                 "the system call `{call}` cannot be allowed, because it could open the wall; remove it"
             )));
+        }
+        // A profile's `NAME:443` is more specific than the user's denial of `NAME`, and must lose all the same.
+        let network = &mut permissions.network;
+        for rule in &self.policy.settings.profile_hosts {
+            if network.denied.iter().any(|denial| denial.covers_ports_of(rule)) {
+                network.allowed.retain(|other| other != rule);
+            } else if !network.allowed.contains(rule) {
+                network.allowed.push(rule.clone());
+            }
         }
         let files = &mut permissions.file_system;
         for grant in files.read.iter().chain(&files.write) {
@@ -185,6 +198,9 @@ impl PolicyBuilder {
         merge.lists(&mut kept.file_system.denied, files.denied);
         merge.lists(&mut kept.file_system.unprotected, files.unprotected);
 
+        if let Some(own) = &given.network.allowed {
+            self.policy.settings.profile_hosts.retain(|rule| merge == Merge::Add && !own.contains(rule));
+        }
         merge.lists(&mut kept.network.allowed, given.network.allowed);
         merge.lists(&mut kept.network.denied, given.network.denied);
         merge.lists(&mut kept.network.hosts, given.network.hosts);

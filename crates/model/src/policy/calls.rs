@@ -127,6 +127,11 @@ pub enum CallName {
 }
 
 impl CallName {
+    /// Whether it is on while no rule names it.
+    pub fn is_on_by_default(self) -> bool {
+        matches!(self, Self::Group(group) if ORDINARY.iter().any(|(own, _)| *own == group))
+    }
+
     pub fn can_be_allowed(self) -> bool {
         match self {
             Self::Group(_) => true,
@@ -178,6 +183,35 @@ pub struct SystemCalls {
 impl Default for SystemCalls {
     fn default() -> Self {
         Self { allowed: ["exec", "fork", "kill"].map(CallName::Group).to_vec(), denied: Vec::new() }
+    }
+}
+
+impl SystemCalls {
+    /// Whoever lists `read` under `allowed` expects that the groups they left out are off. They are not.
+    pub fn misleading_allowance(&self) -> Option<String> {
+        let group_of = |name: &CallName| match *name {
+            CallName::Group(group) => Some(group),
+            CallName::Single(name) => Call::named(name)?.group,
+        };
+        let is_listed = |list: &[CallName], group: &'static str| list.contains(&CallName::Group(group));
+        // One that lifts a denial of its group, or ties with one, is there for a reason.
+        let is_idle = |name: &&CallName| {
+            !group_of(name).is_some_and(|group| {
+                SWITCHED.iter().any(|(own, _)| *own == group) || is_listed(&self.denied, group)
+            }) && !self.denied.contains(name)
+        };
+        let idle = self.allowed.iter().find(is_idle)?;
+        let left_on = ORDINARY.iter().map(|(group, _)| *group);
+        let left_on: Vec<&str> = left_on
+            .filter(|group| !is_listed(&self.allowed, group) && !is_listed(&self.denied, group))
+            .collect();
+        (!left_on.is_empty()).then(|| {
+            format!(
+                "systemCalls.allowed lists {idle}, which is on anyway: that list only switches exec, fork, kill and ptrace. \
+                 These groups stay on too, unless systemCalls.denied names them: {}",
+                left_on.join(", ")
+            )
+        })
     }
 }
 

@@ -26,11 +26,7 @@ pub struct Glob {
 
 impl Glob {
     pub fn compile(&self) -> Result<globset::Glob> {
-        let glob = GlobBuilder::new(&self.pattern)
-            .literal_separator(true)
-            .case_insensitive(crate::spelling::IGNORES_CASE)
-            .backslash_escape(true)
-            .build();
+        let glob = GlobBuilder::new(&self.pattern).literal_separator(true).backslash_escape(true).build();
         glob.map_err(|error| {
             Error::invalid(format!(
                 "`{self}` is not a glob: {}; put \\ before a literal character",

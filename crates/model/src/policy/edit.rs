@@ -13,8 +13,20 @@ impl PolicyBuilder {
     /// Adds rules. Allowing a system call lifts its denial, which would otherwise win the tie.
     pub fn allow(&mut self, layer: Layer) -> Result<()> {
         let allowed = layer.permissions.system_calls.allowed.as_deref().unwrap_or_default();
-        self.policy.permissions.system_calls.denied.retain(|call| !allowed.contains(call));
-        self.add(layer)
+        let lifted: Vec<_> = self
+            .policy
+            .permissions
+            .system_calls
+            .denied
+            .extract_if(.., |call| allowed.contains(call))
+            .collect();
+        self.add(layer)?;
+        self.policy
+            .permissions
+            .system_calls
+            .allowed
+            .retain(|call| !(lifted.contains(call) && call.is_on_by_default()));
+        Ok(())
     }
 
     /// Takes rules away. A rule that is not there is an error, or its writer would think it gone.
@@ -57,6 +69,10 @@ impl PolicyBuilder {
         remove(&mut kept_files.unprotected, files.unprotected, "fileSystem.unprotected")?;
 
         let (network, sockets) = (&mut kept.network, self.folders.absolute_all(given.network.sockets)?);
+        self.policy
+            .settings
+            .profile_hosts
+            .retain(|rule| !hosts.iter().flatten().any(|revoked| revoked == rule));
         remove(&mut network.allowed, hosts, "network.allowed")?;
         remove(&mut network.denied, given.network.denied, "network.denied")?;
         remove(&mut network.hosts, given.network.hosts, "network.hosts")?;
@@ -88,6 +104,7 @@ impl PolicyBuilder {
     pub fn remove_profile(&mut self, Profile { name, hosts, .. }: Profile) -> Result<()> {
         remove(&mut self.policy.settings.profiles, Some(vec![name]), "profiles")?;
         self.policy.permissions.network.allowed.retain(|rule| !hosts.contains(rule));
+        self.policy.settings.profile_hosts.retain(|rule| !hosts.contains(rule));
         Ok(())
     }
 }

@@ -154,6 +154,23 @@ impl HostRule {
         }
     }
 
+    /// Whether this rule matches every host that `other` does, whatever their ports.
+    pub fn includes(&self, other: &Self) -> bool {
+        match (&self.pattern, &other.pattern) {
+            (_, Pattern::Exact(host)) => self.closeness(host).is_some(),
+            (Pattern::Beneath(outer), Pattern::Beneath(inner)) => {
+                outer == inner || self.closeness(&Host::Name(inner.clone())).is_some()
+            }
+            (Pattern::Network(outer), Pattern::Network(inner)) => outer.contains(inner),
+            (pattern, _) => matches!(pattern, Pattern::Any),
+        }
+    }
+
+    /// Whether both rules name the same hosts, and this one covers the other's ports.
+    pub fn covers_ports_of(&self, other: &Self) -> bool {
+        self.includes(other) && other.includes(self) && (self.port.is_none() || self.port == other.port)
+    }
+
     /// The one host that the rule names, unless it is a wildcard or a range.
     pub fn exact(&self) -> Option<&Host> {
         match &self.pattern {

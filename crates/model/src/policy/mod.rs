@@ -29,7 +29,7 @@ pub use hosts::{Host, HostAlias, HostName, HostRule, PortMapping};
 pub use profiles::Profile;
 pub use quota::{Holder, Limit, Quota, QuotaKind, QuotaLayer};
 
-use crate::backend::Placement;
+use crate::backend::{Isolation, Placement};
 use crate::risk::Thresholds;
 use crate::text::keywords;
 use crate::{RawPath, RawString};
@@ -91,6 +91,9 @@ pub struct Network {
 #[serde(rename_all = "camelCase", default)]
 pub struct Settings {
     pub profiles: Vec<String>,
+    /// The hosts that only a profile allows. The user's denial of one takes it out of `network.allowed`.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub profile_hosts: Vec<HostRule>,
     /// The policy's files and the report, which no command may change.
     pub own_files: Vec<RawPath>,
     pub timeout: Option<u64>,
@@ -99,6 +102,9 @@ pub struct Settings {
     pub strict: bool,
     #[serde(skip_serializing_if = "Placement::is_default")]
     pub placement: Placement,
+    /// What `auto` found at the sandbox's first start. Every later start must have the same.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub chosen_isolation: Option<Isolation>,
     /// A snapshot is taken before its first command.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub snapshot: bool,

@@ -51,6 +51,16 @@ impl Verdict {
             Cause::Protected(rule) => {
                 format!("{rule} is read-only, since it could run code on the host later")
             }
+            Cause::GitConfig(_, Some(setting)) => {
+                format!("it would set {}, which can make git run a program on the host", printable(setting))
+            }
+            Cause::GitConfig(_, None) if self.allowed => {
+                "`git config` may save it, unless that adds a setting that can run a program".into()
+            }
+            Cause::GitConfig(_, None) => {
+                "it can make git run a program on the host, so only a save by `git config` is let through"
+                    .into()
+            }
             Cause::State => "it belongs to holdpen's own state".into(),
             Cause::HostRule(rule) => format!("network.allowed lists {rule}"),
             Cause::HostDenial(rule) => format!("network.denied lists {rule}"),
@@ -61,6 +71,7 @@ impl Verdict {
             Cause::Unreadable(what) => (*what).into(),
             Cause::SocketGrant => "network.sockets lists it".into(),
             Cause::CallRule if self.allowed => "systemCalls allows it".into(),
+            Cause::CallRuleExcept(uses) => format!("systemCalls allows it, except {uses}"),
             Cause::CallRule => "systemCalls does not allow it".into(),
             Cause::OpensTheWall => "it could open the wall".into(),
             Cause::NoRule => "no rule allows it".into(),
@@ -105,7 +116,7 @@ impl Verdict {
             (Cause::NotApproved, _) => "run it again, and approve its request".into(),
             (Cause::Denial(rule), _) => format!("remove {}", flag("--deny", rule)),
             (Cause::HostDenial(rule), _) => format!("remove {}", flag("--denied-hosts", &rule.to_string())),
-            (Cause::Protected(rule), _) => path_flag("--unprotect", rule),
+            (Cause::Protected(rule) | Cause::GitConfig(rule, _), _) => path_flag("--unprotect", rule),
             (Cause::Address(_), Operation::Connect { host, .. }) => format!("--add-host {host}:ADDRESS"),
             (_, Operation::File { access: Access::Read, path, .. }) => path_flag("--allow-read", path),
             (_, Operation::File { path, .. }) => path_flag("--allow-write", path),

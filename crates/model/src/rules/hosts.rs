@@ -81,6 +81,38 @@ impl Network {
             _ => Verdict::deny(Cause::NoRule),
         }
     }
+
+    /// A warning for each denial that refuses nothing that is allowed, while something that it names stays open.
+    pub fn idle_denials(&self) -> Vec<String> {
+        let warn = |denial: &HostRule| {
+            let share_a_port =
+                |rule: &&HostRule| rule.port.is_none() || denial.port.is_none() || rule.port == denial.port;
+            let mut overlapping = self
+                .allowed
+                .iter()
+                .filter(share_a_port)
+                .filter(|rule| denial.includes(rule) || rule.includes(denial));
+            let wins = |rule: &HostRule| {
+                let as_close = denial.includes(rule) && (rule.port.is_some() || denial.port.is_none());
+                as_close && !(rule.includes(denial) && rule.port == denial.port)
+            };
+            // A denial of addresses also holds for the names that lead to them.
+            let why = match overlapping.clone().all(wins).then(|| overlapping.next()) {
+                Some(Some(rule)) if denial.addresses().is_none() => {
+                    format!("network.allowed lists {rule}, which is more specific")
+                }
+                Some(None) if denial.exact().is_some_and(Host::is_loopback) => {
+                    "that is the sandbox's own loopback".into()
+                }
+                _ => return None,
+            };
+            Some(format!("--denied-hosts {denial} has no effect: {why}"))
+        };
+        // Each denial is held against each allowance, which a list of thousands would make slow.
+        let most = 1_000_000 / self.allowed.len().max(1);
+        self.denied.iter().take(most).filter_map(warn).take(10).collect()
+    }
+
     pub fn decide(&self, host: &Host, port: Option<u16>) -> Verdict {
         if port.is_none() {
             let named =
@@ -176,6 +208,27 @@ mod tests {
                 ["8.8.8.8", "10.0.0.1", "127.0.0.1", "169.254.169.254"].map(dials),
                 expected,
                 "{allowed} {denied}"
+            );
+        }
+    }
+
+    #[test]
+    fn only_a_denial_that_closes_nothing_and_leaves_something_open_is_idle() {
+        for (allowed, denied, is_idle) in [
+            ("a.test:443", "a.test", true),
+            ("b.a.test", "*.a.test", true),
+            ("", "localhost", true),
+            ("a.test", "a.test:443", false),
+            ("a.test", "a.test", false),
+            ("*.test a.test:443", "a.test", false),
+            ("b.a.test", "*.a.test:22", false),
+            ("b.test", "a.test", false),
+            ("a.test", "10.0.0.0/8", false),
+        ] {
+            assert_eq!(
+                network(allowed, denied).idle_denials().len(),
+                usize::from(is_idle),
+                "{allowed} / {denied}"
             );
         }
     }

@@ -1,4 +1,4 @@
-//! The one function that decides. The wall's plan, the watch, the gateway and `why` all ask it.
+//! The pure rules behind every verdict. `holdpen_confine::ResolvedPolicy` fills them in, and others ask that.
 
 mod explain;
 mod files;
@@ -48,6 +48,8 @@ pub enum Cause {
     Denial(String),
     SystemFolder(RawPath),
     Protected(RawPath),
+    /// A change to one of git's settings files, with the setting that it would add if that is known.
+    GitConfig(RawPath, Option<String>),
     State,
     HostRule(HostRule),
     HostDenial(HostRule),
@@ -60,6 +62,8 @@ pub enum Cause {
     Unreadable(&'static str),
     SocketGrant,
     CallRule,
+    /// The call is allowed, apart from these uses.
+    CallRuleExcept(String),
     OpensTheWall,
     NoRule,
     NotApproved,

@@ -4,6 +4,7 @@ use std::io;
 use std::net::TcpStream;
 use std::sync::Arc;
 
+use holdpen_confine::HostPolicy;
 use holdpen_model::audit::{Action, Details, Event};
 use holdpen_model::link::Upstream;
 use holdpen_model::policy::{Host, HostRule};
@@ -47,7 +48,7 @@ impl Upstream for Connection {
         }
         let rules = sandbox.current_permissions();
         match dial::dial(
-            &rules.reachable(&open.approved),
+            &HostPolicy::resolve(&rules, &open.approved),
             rule,
             &open.host,
             open.port,
@@ -82,11 +83,7 @@ impl Upstream for Connection {
             return relay::reset(&sockets[0]);
         }
         // Many sites share one address, so the name in the TLS hello or the `Host` header must be allowed too.
-        let check = |named: &Host| match self
-            .sandbox
-            .permissions
-            .read()
-            .reachable(&open.approved)
+        let check = |named: &Host| match HostPolicy::resolve(&self.sandbox.permissions.read(), &open.approved)
             .decide(named, Some(open.port))
         {
             Verdict { cause: Cause::HostRule(_), .. } => Ok(()),

@@ -4,10 +4,11 @@
 use std::io;
 use std::net::{SocketAddr, TcpStream};
 
+use holdpen_confine::HostPolicy;
 use holdpen_model::OrLog;
 use holdpen_model::command::Proxies;
-use holdpen_model::policy::{Host, HostRule, Network};
-use holdpen_model::rules::{Cause, Verdict, may_dial};
+use holdpen_model::policy::{Host, HostRule};
+use holdpen_model::rules::Verdict;
 
 use super::proxy::{Forwarding, Proxy};
 use super::tcp::{connect, resolve};
@@ -31,15 +32,15 @@ impl From<io::Error> for Failure {
 }
 
 pub fn dial(
-    rules: &Network,
+    rules: &HostPolicy,
     rule: &HostRule,
     host: &Host,
     port: u16,
     proxies: &Proxies,
 ) -> Result<Route, Failure> {
-    let aliases = aliases(rules, host, port);
+    let aliases = rules.aliases(host).map(|address| SocketAddr::new(address, port)).collect::<Vec<_>>();
     let checked = |found: Vec<SocketAddr>| {
-        let judged = found.into_iter().map(|address| (address, may_reach(rules, rule, host, address)));
+        let judged = found.into_iter().map(|address| (address, rules.decide_address(rule, host, address)));
         let (allowed, mut refused): (Vec<_>, Vec<_>) = judged.partition(|(_, verdict)| verdict.allowed);
         match refused.pop() {
             Some((_, verdict)) if allowed.is_empty() => Err(Failure::Refused(verdict)),
@@ -49,7 +50,7 @@ pub fn dial(
     if let Some(proxy) = Proxy::choose(proxies, host, port)?.filter(|_| aliases.is_empty()) {
         // The proxy resolves the name itself. If it also resolves here, and only to addresses that are not
         // allowed, the connection is still refused.
-        if rule.exact().is_none() || rules.denied.iter().any(|denial| denial.addresses().is_some()) {
+        if rule.exact().is_none() || rules.denies_addresses() {
             checked(resolve(host, port).or_log("resolve a name that goes to the proxy").unwrap_or_default())?;
         }
         let (stream, forwarding) = proxy.open(host, port)?;
@@ -57,21 +58,4 @@ pub fn dial(
     }
     let stream = connect(&checked(if aliases.is_empty() { resolve(host, port)? } else { aliases })?)?;
     Ok(Route { address: stream.peer_addr().ok(), stream, forwarding: None })
-}
-
-pub fn may_reach(rules: &Network, rule: &HostRule, host: &Host, address: SocketAddr) -> Verdict {
-    match may_dial(rules, rule, address.ip(), address.port()) {
-        // The policy maps this name to this address, so a private address is fine unless a rule denies it.
-        Verdict { cause: Cause::Address(_), .. }
-            if aliases(rules, host, address.port()).contains(&address) =>
-        {
-            Verdict::allow(Cause::HostRule(rule.clone()))
-        }
-        verdict => verdict,
-    }
-}
-
-fn aliases(rules: &Network, host: &Host, port: u16) -> Vec<SocketAddr> {
-    let own = rules.hosts.iter().filter(|alias| matches!(host, Host::Name(name) if *name == alias.name));
-    own.map(|alias| SocketAddr::new(alias.address, port)).collect()
 }

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use holdpen_confine::HostPolicy;
 use holdpen_model::audit::{Action, Details, Event};
 use holdpen_model::link::Admission;
 use holdpen_model::policy::{Approval, Host, HostName};
@@ -31,7 +32,7 @@ impl Egress {
     pub fn look_up(&self, text: &str, details: Details) -> Option<HostName> {
         let (permissions, own) =
             (self.sandbox.current_permissions(), self.command.answers.lock().approved().to_vec());
-        let mut verdict = permissions.reachable(&own).decide_name(text);
+        let mut verdict = HostPolicy::resolve(&permissions, &own).decide_name(text);
         let name = text.parse::<HostName>().ok();
         let target = name.as_ref().map_or(text.to_owned(), HostName::to_string);
         // Programs make reverse look-ups in passing and cope with a failure, so these are not listed as denials.
@@ -66,7 +67,7 @@ impl Egress {
             return Admission::Held(wanted.clone());
         }
         drop(answers);
-        let verdict = rules.reachable(&approved).decide(host, Some(port));
+        let verdict = HostPolicy::resolve(&rules, &approved).decide(host, Some(port));
         let verdict =
             if verdict.allowed && lacking.is_some() { Verdict::deny(Cause::NotApproved) } else { verdict };
         let rule = match verdict {

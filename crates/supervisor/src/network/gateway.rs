@@ -4,11 +4,11 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
+use holdpen_confine::HostPolicy;
 use holdpen_model::policy::Permissions;
 use holdpen_model::rules::Cause;
 use parking_lot::{Condvar, Mutex};
 
-use super::dial;
 use super::open::OpenConnection;
 use crate::sandbox::SandboxState;
 
@@ -31,12 +31,12 @@ impl Gateway {
         let mut current = self.sandbox.permissions.write();
         *current = Arc::new(permissions.clone());
         let is_revoked = |open: &&Arc<OpenConnection>| {
-            let rules = permissions.reachable(&open.approved);
+            let rules = HostPolicy::resolve(permissions, &open.approved);
             match rules.decide(&open.host, Some(open.port)).cause {
                 Cause::HostRule(rule) => open
                     .address
                     .get()
-                    .is_some_and(|address| !dial::may_reach(&rules, &rule, &open.host, *address).allowed),
+                    .is_some_and(|address| !rules.decide_address(&rule, &open.host, *address).allowed),
                 _ => true,
             }
         };

@@ -9,8 +9,9 @@ use rustix::process::{Pid, PidfdFlags, pidfd_open};
 
 use crate::{process, signals, wait};
 
-/// Whether the running kernel is at least this release.
-pub fn kernel_at_least(major: u32, minor: u32) -> bool {
+/// Whether the running kernel is at least this release. Distributions backport features, so an older one may
+/// still have what this release added.
+pub(crate) fn kernel_at_least(major: u32, minor: u32) -> bool {
     let system = rustix::system::uname();
     let release = system.release().to_string_lossy();
     let mut numbers = release.split(|c: char| !c.is_ascii_digit()).map(|part| part.parse().unwrap_or(0));
@@ -65,4 +66,23 @@ pub(crate) fn peer(socket: impl AsFd) -> io::Result<Pid> {
 
 pub(crate) fn terminal_name() -> io::Result<PathBuf> {
     Ok("/dev/tty".into())
+}
+
+/// This process's umask. Unlike umask(2), it changes nothing under other threads.
+pub fn own_umask() -> Option<u32> {
+    crate::proc_text::umask(&std::fs::read("/proc/self/status").ok()?)
+}
+
+/// Whether the folder lies on one of Linux's own file systems, and not on a share, FUSE or another system's.
+pub fn is_native_folder(folder: &Path) -> bool {
+    // ext4, XFS, btrfs, tmpfs, overlayfs and F2FS.
+    const NATIVE: [u32; 6] = [0xef53, 0x5846_5342, 0x9123_683e, 0x0102_1994, 0x794c_7630, 0xf2f5_2010];
+    rustix::fs::statfs(folder).is_ok_and(|system| NATIVE.contains(&(system.f_type as u32)))
+}
+
+/// For a folder that has no name to try in another case. `true` where that cannot be told.
+pub fn may_ignore_case(folder: &Path) -> bool {
+    const CASEFOLD: u32 = 0x4000_0000;
+    let flags = std::fs::File::open(folder).and_then(|folder| Ok(rustix::fs::ioctl_getflags(folder)?));
+    !is_native_folder(folder) || flags.is_ok_and(|flags| flags.bits() & CASEFOLD != 0)
 }

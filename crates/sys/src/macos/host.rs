@@ -76,3 +76,8 @@ pub(crate) fn abort(socket: &TcpStream) {
     // SAFETY: the call touches no memory.
     unsafe { libc::disconnectx(socket.as_raw_fd(), libc::SAE_ASSOCID_ANY, libc::SAE_CONNID_ANY) };
 }
+
+/// For a folder that has no name to try in another case. This host's usual file systems ignore case.
+pub fn may_ignore_case(_folder: &std::path::Path) -> bool {
+    true
+}

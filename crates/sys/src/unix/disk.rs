@@ -89,3 +89,18 @@ pub(crate) fn open_without_waiting(path: &Path, follows: bool) -> io::Result<Fil
     flags.set(OFlags::NOFOLLOW, !follows);
     Ok(rustix::fs::open(path, flags, Mode::empty())?.into())
 }
+
+/// Unlike the time of modification, a file's owner cannot set that one back.
+pub fn inode_and_change_time(metadata: &Metadata) -> (u64, std::time::SystemTime) {
+    let since =
+        std::time::Duration::new(metadata.ctime().try_into().unwrap_or(0), metadata.ctime_nsec() as u32);
+    (metadata.ino(), std::time::UNIX_EPOCH + since)
+}
+
+/// Only root can give a file to another user, so for others a file of their own stays theirs.
+pub fn copy_owner_and_mode(from: &Metadata, to: &File) -> io::Result<()> {
+    if rustix::process::geteuid().is_root() {
+        std::os::unix::fs::fchown(to, Some(from.uid()), Some(from.gid()))?;
+    }
+    to.set_permissions(PermissionsExt::from_mode(from.mode() & 0o777))
+}

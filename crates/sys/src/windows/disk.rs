@@ -108,3 +108,13 @@ pub(crate) fn bytes_taken(facts: &Metadata) -> u64 {
 pub(crate) fn open_without_waiting(path: &Path, follows: bool) -> io::Result<File> {
     File::options().read(true).custom_flags(if follows { 0 } else { FILE_FLAG_OPEN_REPARSE_POINT }).open(path)
 }
+
+/// Windows gives neither by a path, so the time of modification stands in.
+pub fn inode_and_change_time(metadata: &std::fs::Metadata) -> (u64, std::time::SystemTime) {
+    (0, metadata.modified().unwrap_or(std::time::UNIX_EPOCH))
+}
+
+/// A new file inherits its rights from its folder.
+pub fn copy_owner_and_mode(_from: &std::fs::Metadata, _to: &File) -> io::Result<()> {
+    Ok(())
+}

@@ -41,3 +41,8 @@ pub(crate) fn abort(socket: &TcpStream) {
 pub(crate) fn succeeded(returned: i32) -> io::Result<()> {
     if returned == 0 { Err(io::Error::last_os_error()) } else { Ok(()) }
 }
+
+/// For a folder that has no name to try in another case. This host's usual file systems ignore case.
+pub fn may_ignore_case(_folder: &std::path::Path) -> bool {
+    true
+}

@@ -48,7 +48,7 @@ impl Cgroup {
     }
 
     /// A process joins by writing `0` to each. Under v1, `tasks` spares a machine-wide lock.
-    pub fn doors(&self) -> Result<Vec<OwnedFd>> {
+    pub fn member_lists(&self) -> Result<Vec<OwnedFd>> {
         let mut folders: Vec<_> =
             [&self.memory, &self.pids, &self.cpu, &self.cpu_account].into_iter().flatten().collect();
         folders.sort();

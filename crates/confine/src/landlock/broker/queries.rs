@@ -1,0 +1,68 @@
+//! Makes `stat` and listings agree with `open`. A tool that sees a file and cannot open it gives up, where it would
+//! do without one that is absent. Only names depend on this, and a racing thread may learn one.
+
+use std::io::Write;
+use std::os::fd::OwnedFd;
+use std::path::Path;
+
+use holdpen_model::rules::{Access, Cause, Zone};
+use holdpen_sys::{no_links, status};
+use holdpen_trap::{Located, Query, Reply, Trap, errno_of};
+use rustix::fs::{self, MemfdFlags, Mode, OFlags};
+use rustix::io::{Errno, Result};
+
+use crate::policy::{Node, ResolvedPolicy};
+
+pub fn answer(policy: &ResolvedPolicy, trap: Trap<'_>, at: &Located, query: Query) -> Result<Reply> {
+    let path = at.real();
+    if at.descriptor.is_some() || path.as_os_str().as_encoded_bytes().ends_with(b" (deleted)") {
+        return Ok(Reply::Proceed);
+    }
+    let is_refused = |access| !policy.decide_file(access, path).allowed && trap.view.exists(at);
+    match (query, own_text(policy, path)) {
+        _ if !policy.shows(path) => Err(Errno::NOENT),
+        (Query::Access { mode: 1.. }, _) if policy.zone(path) == Zone::Denied && trap.view.exists(at) => {
+            Err(Errno::ACCESS)
+        }
+        (Query::Access { mode }, _) if mode & libc::W_OK != 0 && is_refused(Access::Write) => {
+            Err(Errno::ROFS)
+        }
+        (_, Some(file)) => describe(trap, &file?, query),
+        (_, None) if at.is_moved => describe(trap, &trap.view.open(path)?, query),
+        (_, None) => Ok(Reply::Proceed),
+    }
+}
+
+/// Answers for a file that the kernel would not find by the path that was given.
+fn describe(trap: Trap<'_>, file: &OwnedFd, query: Query) -> Result<Reply> {
+    match query {
+        Query::Stat { buffer } => trap.write_back(buffer, &status::stat(file).map_err(errno_of)?)?,
+        Query::Statx { buffer, mask } => {
+            trap.write_back(buffer, &status::statx(file, mask).map_err(errno_of)?)?
+        }
+        Query::Access { .. } => {}
+        Query::ReadLink => return Err(Errno::INVAL),
+        Query::ChangeFolder | Query::Other => return Ok(Reply::Proceed),
+    }
+    Ok(Reply::DONE)
+}
+
+/// A folder that only leads to a grant lists as empty.
+pub fn list(policy: &ResolvedPolicy, trap: Trap<'_>, descriptor: i32) -> Result<Reply> {
+    let folder = trap.thread.path_of(descriptor)?;
+    let only_leads_on =
+        folder.is_absolute() && policy.decide_file(Access::Read, &folder).cause == Cause::OnTheWay;
+    Ok(if only_leads_on { Reply::DONE } else { Reply::Proceed })
+}
+
+/// A read-only file in memory, for a path whose contents we provide, such as `/etc/hosts`.
+pub fn own_text(policy: &ResolvedPolicy, path: &Path) -> Option<Result<OwnedFd>> {
+    let Some(Node::Text { text, .. }) = policy.nodes.get(path) else { return None };
+    let make = || {
+        let mut file = std::fs::File::from(fs::memfd_create("holdpen", MemfdFlags::CLOEXEC)?);
+        file.write_all(text.as_bytes()).map_err(errno_of)?;
+        fs::fchmod(&file, Mode::from_raw_mode(0o444))?;
+        fs::open(no_links::path_to(&file.into()), OFlags::CLOEXEC, Mode::empty())
+    };
+    Some(make())
+}

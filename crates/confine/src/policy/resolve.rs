@@ -1,0 +1,62 @@
+//! The steps that resolve a policy, in order.
+
+use std::path::Path;
+
+use holdpen_model::command::Caller;
+use holdpen_model::policy::Policy;
+use holdpen_model::{Error, RawPath, Result};
+
+use super::draft::Draft;
+use super::resolved::ResolvedPolicy;
+use super::{approvals, case, denials, grants, guardrails, private, protected, runtime, sockets};
+use crate::platform::Platform;
+
+/// What only some uses of a resolved policy need.
+#[derive(Clone, Copy, Default)]
+pub struct Extras<'a> {
+    /// Walks the folders in which a denied glob can match. A verdict needs that only where a match is a link.
+    pub finds_glob_matches: bool,
+    /// Set where a wall is to be built: the programs that the user named, which join the runtime.
+    pub programs: Option<&'a [RawPath]>,
+    /// A path that has just been approved, as the command spelt it. The host's links on its way appear inside.
+    pub approved_as: Option<&'a Path>,
+}
+
+pub fn resolve(
+    policy: &Policy,
+    platform: &Platform,
+    caller: &Caller,
+    extras: Extras<'_>,
+) -> Result<ResolvedPolicy> {
+    if !platform.capabilities.has_wall {
+        return Ok(ResolvedPolicy::without_wall(platform));
+    }
+    let mut whole = Draft::new(policy, platform, case::host_files(policy, platform));
+    let draft = &mut whole;
+    grants::add_own_folders(draft, caller)?;
+    grants::add(draft, policy, caller);
+    denials::add(draft, policy)?;
+    private::add(draft);
+    approvals::add(draft, policy, extras.approved_as);
+    protected::add(draft, policy)?;
+    runtime::add(draft, caller, extras.programs.unwrap_or_default());
+    sockets::add_granted(draft, policy);
+    if extras.finds_glob_matches || extras.programs.is_some() {
+        denials::add_glob_matches(draft, policy);
+    }
+    if extras.programs.is_some() {
+        sockets::add_the_hosts(draft)?;
+    }
+    denials::warn_of_idle(draft, policy);
+
+    let asked_for = guardrails::of_rules(draft, policy);
+    if let Some(rule) = asked_for.first().filter(|_| policy.settings.strict && extras.programs.is_some()) {
+        return Err(Error::invalid(format!(
+            "--strict: only the watch could uphold `{rule}`, and a racing thread may get past it; remove that \
+             rule, deny only paths that exist, or leave out --strict"
+        )));
+    }
+    let standing = guardrails::of_the_isolation(draft);
+    draft.policy.guardrails = asked_for.into_iter().chain(standing).collect();
+    Ok(whole.policy)
+}
