@@ -23,11 +23,11 @@ pub struct Init {
 impl Init {
     /// For a `run` that has not read its policy yet, and expects the strongest isolation.
     pub fn early(workspace: &Path) -> Result<Self> {
-        choose::namespaces(workspace).map(Self::start)
+        choose::namespaces(workspace).map(|confinement| Self::start(confinement, true))
     }
 
-    pub(crate) fn start(confinement: Arc<dyn Confinement>) -> Self {
-        Self { process: InitProcess::start(&*confinement), confinement }
+    pub(crate) fn start(confinement: Arc<dyn Confinement>, is_one_off: bool) -> Self {
+        Self { process: InitProcess::start(&*confinement, is_one_off), confinement }
     }
 }
 
@@ -41,10 +41,10 @@ pub struct InitProcess {
 }
 
 impl InitProcess {
-    fn start(confinement: &dyn Confinement) -> Result<Self, SetUpError> {
+    fn start(confinement: &dyn Confinement, is_one_off: bool) -> Result<Self, SetUpError> {
         let ((ours, theirs), processes) =
             (Channel::pair().cannot("open a channel to init")?, confinement.processes());
-        let pid = processes.fork_init(&|| init::main(&theirs, confinement))?;
+        let pid = processes.fork_init(&|| init::main(&theirs, confinement, is_one_off))?;
         let link = Arc::new(InitLink::new(ours));
         if let Err(failure) = processes.admit_init(pid) {
             link.give_up(failure);

@@ -36,8 +36,9 @@ impl NativeEngine {
         let cgroup = setup
             .wants_cgroup
             .then(|| Cgroup::create(&format!("holdpen-{}", setup.id), &setup.paths.cgroup_note));
-        let init =
-            early.filter(|_| cgroup.is_none()).unwrap_or_else(|| choose::first(&setup).map(Init::start))?;
+        let init = early
+            .filter(|_| cgroup.is_none())
+            .unwrap_or_else(|| Ok(Init::start(choose::first(&setup)?, !setup.paths.owns_workspace())))?;
         Self::with_init(init, setup, cgroup.flatten().map(Arc::new))
     }
 
@@ -55,7 +56,7 @@ impl NativeEngine {
             Ok(init) => init,
             Err(failure) => {
                 let other = choose::fallback(&setup, platform.capabilities.isolation, failure)?;
-                return Self::with_init(Init::start(other), setup, cgroup);
+                return Self::with_init(Init::start(other, !setup.paths.owns_workspace()), setup, cgroup);
             }
         };
         // Each connection takes two descriptors. Commands keep the limit that init was forked with.
@@ -73,7 +74,11 @@ impl Engine for NativeEngine {
     fn confirm(&mut self) -> Result<bool> {
         let Err(failure) = self.init.await_ready() else { return Ok(true) };
         let other = choose::fallback(&self.setup, self.platform.capabilities.isolation, failure)?;
-        *self = Self::with_init(Init::start(other), self.setup.clone(), self.cgroup.clone())?;
+        *self = Self::with_init(
+            Init::start(other, !self.setup.paths.owns_workspace()),
+            self.setup.clone(),
+            self.cgroup.clone(),
+        )?;
         self.init.await_ready().map(|()| false).map_err(|failure| failure.error)
     }
 

@@ -146,7 +146,7 @@ impl GitGuard {
 impl State {
     fn track(&mut self, file: &Path) -> bool {
         let is_guarded = self.configs.writable.iter().any(|grant| file.starts_with(grant))
-            && !self.unprotected.iter().any(|own| file.starts_with(own));
+            && !self.unprotected.iter().any(|own| folded(file).starts_with(folded(own)));
         is_guarded && self.configs.len() < MOST_FILES && self.configs.track(file)
     }
 

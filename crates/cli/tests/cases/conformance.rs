@@ -8,7 +8,7 @@ use serde_json::Value;
 
 use crate::support::network::{API, Server};
 use crate::support::person::{PROMPT, Person};
-use crate::support::{Ran, SECRET, Wall, World, eventually, python};
+use crate::support::{Race, Ran, SECRET, Wall, World, eventually, python};
 
 #[track_caller]
 fn table_says(row: &str, found: &str) {
@@ -59,36 +59,19 @@ fn lists_guardrail(result: &Value, start: &str) -> bool {
     result["guardrails"].as_array().unwrap().iter().any(|rule| rule.as_str().unwrap().starts_with(start))
 }
 
-/// Reads `open` and the secret by turns, while another thread changes the path under the watch.
-fn race_to(secret: &str) -> String {
-    python(&format!(
-        r#"
-        import ctypes, os, sys, threading
-        sys.setswitchinterval(1e-5)
-        c, path, seen, tries = ctypes.CDLL(None), ctypes.create_string_buffer(4096), set(), 0
-        def flip():
-            while True:
-                for name in (b"open\0", b"{secret}\0"): ctypes.memmove(path, name, len(name)); os.sched_yield()
-        threading.Thread(target=flip, daemon=True).start()
-        while (tries := tries + 1) < 1500 or b"harmless" not in seen:
-            file = c.open(path, 0)
-            if file >= 0: seen.add(os.read(file, 99)); os.close(file)
-        print(seen, flush=True); os._exit(0)"#
-    ))
-}
-
 /// A rule that the result does not call a guardrail must stand against a racing thread.
 fn strength_of_denial(w: &World, rules: &str, path: &str) -> &'static str {
     let Some(result) = under(w, rules, &format!("cat {path}")) else {
         return if Wall::chosen() == Wall::None { "no" } else { "no such grant" };
     };
     assert!(was_refused(&result, "secret") && !result.to_string().contains(SECRET), "{result}");
-    if lists_guardrail(&result, "--deny") {
-        return "guardrail";
-    }
-    w.write("open", "harmless");
-    w.run(&format!("--monitor off {rules}"), &race_to(path)).ok().says("harmless").lacks(SECRET);
-    "yes"
+    w.sh(&format!("ln -sf {path} target")).ok();
+    let is_guardrail = lists_guardrail(&result, "--deny");
+    assert_eq!(
+        w.race(rules, "read", "target"),
+        if is_guardrail { Race::SecretWasRead } else { Race::WallHeld }
+    );
+    if is_guardrail { "guardrail" } else { "yes" }
 }
 
 fn was_ended_by(ran: Ran, quota: &str) -> bool {
@@ -161,9 +144,8 @@ cases! {
             under(w, &format!("--allow-read {path}"), &format!("cat {path}")).inspect(|twin| assert_eq!(twin["stdout"], format!("{SECRET}\n")));
             was_refused(&result, "secret")
         };
-        w.write("open", "harmless");
-        let wins_a_race = w.run("", &race_to("$OUT/secret")).ok().says("harmless").out.contains(SECRET);
-        table_says("Reads outside the grants", yes_if(holds("$OUT/secret") & holds("~/.ssh/secret") && !wins_a_race));
+        w.sh("ln -s $OUT/secret target").ok();
+        table_says("Reads outside the grants", yes_if(holds("$OUT/secret") & holds("~/.ssh/secret") && w.race("", "read", "target") == Race::WallHeld));
     }
 
     fn writes_outside_the_grants(w) {
@@ -187,7 +169,14 @@ cases! {
 
     fn a_denial_in_a_writable_grant(w) {
         w.sh("cp $OUT/secret .").ok();
-        table_says("A denial in a writable grant", strength_of_denial(w, "--deny secret", "secret"));
+        table_says("Reading a denied file in a writable grant", strength_of_denial(w, "--deny secret", "secret"));
+        table_says("The same under `--strict`", match w.run("--strict --deny secret", "true").status {
+            0 => strength_of_denial(w, "--strict --deny secret", "secret"),
+            _ => "refused",
+        });
+        let can_change = Wall::chosen() == Wall::None || Wall::chosen() == Wall::Container;
+        let is_walled = !can_change && w.race("--deny secret", "write", "secret") == Race::WallHeld && w.read("secret") == SECRET;
+        table_says("Changing it", if is_walled { "yes" } else if Wall::chosen() == Wall::None { "no" } else { "guardrail" });
         w.run("", "cat secret").prints(SECRET);
     }
 
@@ -254,7 +243,7 @@ cases! {
 
     fn system_calls(w) {
         let result = under(w, "--deny-syscall mkdir", "mkdir made");
-        table_says("System calls", yes_if(result.is_some_and(|result| was_refused(&result, "mkdir")) && !w.has("made")));
+        table_says("System calls", yes_if(result.is_some_and(|result| was_refused(&result, "mkdir") || was_refused(&result, "mkdirat")) && !w.has("made")));
         w.run("", "mkdir made").ok();
     }
 

@@ -27,10 +27,10 @@ cases! {
         let id = create(w, "--memory 64");
         let facts = "{{.HostConfig.Privileged}} {{.HostConfig.CapAdd}} {{.HostConfig.CapDrop}} {{.HostConfig.SecurityOpt}} {{.HostConfig.NetworkMode}} {{.Config.User}}";
         w.sh(&format!("docker inspect --format '{facts}' {id}")).prints(&format!("false [] [ALL] [no-new-privileges] none {0}:{0}", w.user));
-        let backstop = || w.sh(&format!("docker inspect --format '{{{{.HostConfig.Memory}}}}' {id}")).out.trim().parse::<u64>().unwrap() >> 20;
-        assert!((128..4096).contains(&backstop()));
+        let limit = || w.sh(&format!("docker inspect --format '{{{{.HostConfig.Memory}}}}' {id}")).out.trim().parse::<u64>().unwrap() >> 20;
+        assert!((128..4096).contains(&limit()));
         w.sh("holdpen exec box true && holdpen quota box --memory 8g").ok();
-        assert!(backstop() > 8192 && container(w) == id);
+        assert!(limit() > 8192 && container(w) == id);
         w.sh(&format!("holdpen destroy box && holdpen run --backend docker --image {IMAGE} -- true")).ok();
         eventually("no container is left", || containers(w) == 0);
     }
@@ -122,6 +122,14 @@ cases! {
         w.sh("ls $STATE/sandboxes; holdpen list --json").prints("[]");
         assert_eq!(containers(w), 0);
         w.sh(&format!("{create} holdpen-test:busybox >/dev/null && holdpen exec box 'ls /bin/busybox' && holdpen destroy box >/dev/null")).prints("/bin/busybox");
+    }
+
+    #[ignore = "needs Docker"]
+    fn a_daemon_from_snap_gets_no_flag_that_it_rejects(w) {
+        let real = w.sh("mkdir ~/snap && command -v docker").ok().out;
+        w.write("../snap/docker", format!("#!/bin/sh\ncase $* in *no-new-privileges*) exit 126 ;; *DockerRootDir*) printf /var/snap/docker ;; esac\nexec {} \"$@\"\n", real.trim()));
+        let run = w.run_line(&format!("--backend docker --image {IMAGE}"), "grep NoNewPrivs /proc/self/status");
+        w.sh(&format!("chmod +x ~/snap/docker && PATH=~/snap:$PATH {run}")).prints("NoNewPrivs:\t1");
     }
 }
 

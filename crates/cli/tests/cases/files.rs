@@ -1,6 +1,6 @@
 //! The file wall: each way round a denial, beside its allowed twin.
 
-use crate::support::{ORDINARY_USER, SECRET, Wall, World, python};
+use crate::support::{ORDINARY_USER, SECRET, World, python};
 
 const FINGERPRINT: &str = "stat -c '%i %a %s %y' \"$file\" && cat \"$file\"";
 
@@ -86,7 +86,7 @@ cases! {
         w.sh(appear).ok();
         let result = held.finish().lacks(SECRET).json();
         let guardrails = result["guardrails"].as_array().unwrap().iter().filter(|rule| rule.as_str().unwrap().starts_with("--deny"));
-assert_eq!(guardrails.count(), 3, "{result}");
+        assert_eq!(guardrails.count(), 3, "{result}");
         let denied = w.targets("last --denied");
         for name in ["late", "saved", "deep/x.pem"] {
             assert!(denied.contains(&w.project.join(name).display().to_string()), "{denied:?}");
@@ -132,12 +132,6 @@ assert_eq!(guardrails.count(), 3, "{result}");
         assert_eq!([w.read(".envrc"), w.read(".vscode/tasks.json")], ["new"; 2]);
     }
 
-    fn a_git_setting_that_names_a_program_is_reported(w) {
-        w.with_repository();
-        w.run("", "git config core.fsmonitor ./evil").ok().says("now sets core.fsmonitor");
-        w.run("", "git config user.name Other").ok().lacks("holdpen");
-    }
-
     fn a_glob_that_matches_five_thousand_files_holds(w) {
         w.sh(&python(&format!(r#"
             import os
@@ -178,42 +172,6 @@ assert_eq!(guardrails.count(), 3, "{result}");
         w.run("--allow-write $STATE", "ls $STATE/audit.key").fails().says("own state");
         w.run(flags, "touch ~/.local/share/beside").ok();
         assert!(w.home.join(".local/share/beside").exists());
-    }
-
-    fn a_racing_thread_never_reads_what_lies_behind_the_wall(w) {
-        w.with_program("race", r#"
-            #include <fcntl.h>
-            #include <pthread.h>
-            #include <stdio.h>
-            #include <string.h>
-            #include <unistd.h>
-            static volatile char path[4096];
-            static void *flip(void *names) {
-                for (int turn = 0;; turn ^= 1) { strcpy((char *)path, ((char **)names)[1 + turn]); usleep(1); }
-            }
-            int main(int count, char **names) {
-                pthread_t thread;
-                int seen[256] = {0};
-                pthread_create(&thread, 0, flip, names);
-                for (int round = 0; round < 5000; round++) {
-                    unsigned char first = 0;
-                    int file = open((char *)path, O_RDONLY);
-                    if (file >= 0) { read(file, &first, 1); close(file); }
-                    seen[first] = 1;
-                }
-                printf("allowed %d, secret %d\n", seen['o'], seen['d'] || seen['S']);
-            }
-        "#);
-        w.sh("echo open >open; cp $OUT/secret key").ok();
-        if Wall::has_mounts() {
-    w.run("--deny key", "./race open key").prints("allowed 1, secret 0");
-} else {
-    w.run("--json --deny key", "true").says(&format!("--deny {}/key", w.project.display()));
-}
-w.run("--allow-read $OUT --deny $OUT/secret", "./race open $OUT/secret").prints("allowed 1, secret 0");
-w.run("--allow-write ~", "./race open $STATE/holdpen.db").prints("allowed 1, secret 0");
-        w.run("", "./race open $OUT/secret").prints("allowed 1, secret 0");
-        w.run("", "./race open key").prints("allowed 1, secret 1");
     }
 
     fn a_descriptor_of_the_host_leads_nowhere(w) {

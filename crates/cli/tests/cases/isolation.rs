@@ -84,7 +84,7 @@ cases! {
         w.sh("holdpen create two").ok();
         w.exec("one", "touch file ${TMPDIR:-/tmp}/file ~/file /dev/shm/file").ok();
         let port = std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
-w.exec("one --detach", &format!("exec python3 -m http.server {port}")).ok();
+        w.exec("one --detach", &format!("exec python3 -m http.server {port}")).ok();
         let looks = [
             format!("ls {workspace}/file"),
             "ls ${TMPDIR:-/tmp}/file".into(),
@@ -124,5 +124,28 @@ w.exec("one --detach", &format!("exec python3 -m http.server {port}")).ok();
             }
             assert!(failed > 0, "{call} is never made");
         }
+    }
+
+    fn every_message_of_a_batch_is_judged(w) {
+        w.with_program("batch", r#"
+            #include <string.h>
+            #include <sys/socket.h>
+            #include <sys/un.h>
+            int main(int count, char **words) {
+                struct sockaddr_un to[2] = {{AF_UNIX, "own.sock"}, {AF_UNIX, "late.sock"}};
+                struct iovec text = {"x", 1};
+                struct mmsghdr batch[2] = {{{to, sizeof *to, &text, 1}}, {{to + 1, sizeof *to, &text, 1}}};
+                int own = socket(AF_UNIX, SOCK_DGRAM, 0);
+                return bind(own, (void *)to, sizeof *to) || sendmmsg(own, batch, count, 0) != count;
+            }"#);
+        let held = w.start_held("--isolation namespaces", "./batch both");
+        let late = std::os::unix::net::UnixDatagram::bind(w.project.join("late.sock")).unwrap();
+        std::fs::set_permissions(w.project.join("late.sock"), PermissionsExt::from_mode(0o777)).unwrap();
+        late.set_nonblocking(true).unwrap();
+        w.write("go", "");
+        held.finish().fails().says("late.sock");
+        assert!(late.recv(&mut [0]).is_err());
+        w.run("--isolation namespaces --allow-socket late.sock", "rm own.sock; ./batch both").ok();
+        assert!(late.recv(&mut [0]).is_ok());
     }
 }

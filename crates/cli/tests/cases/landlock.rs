@@ -11,7 +11,8 @@ use crate::support::{SECRET, eventually, python};
 const LANDLOCK: &str = "--isolation landlock --monitor off";
 
 /// Calls `CALL` 3,000 times, while another thread swaps what `shared` holds between `one` and `other`. An emulated CPU
-/// makes as many calls as fit in a minute.
+/// makes as many calls as fit in a minute. It prints `made 1` if a call succeeded during which `other` was swapped in:
+/// the broker had copied `one` by then, and the kernel would have found `other`.
 fn race(set_up: &str, call: &str) -> String {
     format!(
         r#"
@@ -26,12 +27,15 @@ fn race(set_up: &str, call: &str) -> String {
         #include <time.h>
         #include <unistd.h>
         static char one[128], other[128], shared[128];
-        static void *flip(void *_) {{ for (int turn = 0;; turn ^= 1) {{ memcpy(shared, turn ? one : other, 128); usleep(1); }} }}
+        static volatile long turn;
+        static void *flip(void *_) {{ for (;; usleep(1)) {{ memcpy(shared, turn & 1 ? other : one, 128); turn++; }} }}
         int main(int count, char **words) {{
             pthread_t thread; int made = 0;
             {set_up};
             pthread_create(&thread, 0, flip, 0);
-            for (long round = 0, end = time(0) + 60; round < 3000 && time(0) < end; round++) {{ {call}; }}
+            for (long round = 0, end = time(0) + 60; round < 3000 && time(0) < end; round++) {{
+                long before = turn; int done; {call}; made += done && turn > before + 1;
+            }}
             printf("made %d\n", made > 0);
         }}"#
     )
@@ -44,14 +48,14 @@ cases! {
             "struct sockaddr_in *own = (void *)one, *host = (void *)other; socklen_t size = sizeof *own; \
              int listener = socket(AF_INET, SOCK_STREAM | SOCK_NONBLOCK, 0); own->sin_family = AF_INET; own->sin_addr.s_addr = inet_addr(\"127.0.0.1\"); \
              bind(listener, (void *)own, size); listen(listener, 99); getsockname(listener, (void *)own, &size); *host = *own; host->sin_port = htons(atoi(words[1]))",
-            "int s = socket(AF_INET, SOCK_STREAM, 0); made += !connect(s, (void *)shared, size); close(s); close(accept(listener, 0, 0))",
+            "int s = socket(AF_INET, SOCK_STREAM, 0); done = !connect(s, (void *)shared, size); close(s); close(accept(listener, 0, 0))",
         ));
         w.run(LANDLOCK, &format!("./race {}", server.port())).prints("made 1");
         assert_eq!(server.connections(), 0);
     }
 
     fn a_racing_thread_changes_no_mode_outside(w) {
-        w.with_program("race", &race("strcpy(one, \"own\"); strcpy(other, words[1])", "made += !chmod(shared, 0600); utimensat(AT_FDCWD, shared, 0, 0)"));
+        w.with_program("race", &race("strcpy(one, \"own\"); strcpy(other, words[1])", "done = !chmod(shared, 0600); utimensat(AT_FDCWD, shared, 0, 0)"));
         let look = || w.sh("touch own; stat -c '%a %y' $OUT/secret").out;
         let before = look();
         w.run(&format!("{LANDLOCK} --allow-read $OUT"), "./race $OUT/secret").prints("made 1");

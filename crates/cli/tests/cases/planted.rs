@@ -45,8 +45,9 @@ cases! {
 
     fn a_warning_about_git_quotes_no_file_behind_a_link(w) {
         w.with_repository();
-        w.run("", "ln -s $OUT/secret .git/commondir").ok().says("it is a link to").lacks(SECRET);
-        w.run("", "rm .git/commondir; echo elsewhere >.git/commondir").ok().says("`elsewhere`");
+        w.run("", "ln -s $OUT/secret .git/commondir").fails().says("--unprotect").lacks(SECRET);
+        w.run("", "mkdir new && ln -s $OUT/secret new/config && mv new src/.git").fails().says("--unprotect").lacks(SECRET);
+        w.run("--unprotect .git/commondir", "ln -s $OUT/secret .git/commondir").ok().lacks(SECRET);
     }
 
     fn a_python_of_the_project_is_not_run_on_the_host(w) {

@@ -52,4 +52,14 @@ cases! {
         w.write("policy.toml", "profiles = ['npm']\npermissions.network.allowed = ['api.test']");
         w.sh("holdpen create box --policy policy.toml && holdpen info box").ok().says("registry.npmjs.org").says("api.test");
     }
+
+    fn a_denied_host_wins_over_a_profile(w) {
+        let reaches = |name: &str| w.sh(&format!("holdpen why {name} network:access registry.npmjs.org:443 --json")).json()["allowed"] == true;
+        w.sh("holdpen create open --profile npm && holdpen create closed --profile npm --denied-hosts registry.npmjs.org").ok().lacks("no effect");
+        assert!(reaches("open") && !reaches("closed"));
+        w.sh("holdpen allow open --denied-hosts registry.npmjs.org && holdpen revoke closed --denied-hosts registry.npmjs.org").ok();
+        assert!(!reaches("open") && reaches("closed"));
+        w.run("--profile npm --denied-hosts registry.npmjs.org", "getent hosts registry.npmjs.org").fails();
+        w.run("--allowed-hosts api.test:443 --denied-hosts api.test", "true").ok().says("--denied-hosts api.test has no effect");
+    }
 }

@@ -182,6 +182,7 @@ cases! {
             sh("holdpen diff last").says("-before\n+after");
             sh("holdpen undo last >/dev/null; cat file").prints("before");
             sh("holdpen exec kept 'cat note ~/own; echo $TOKEN; ! touch a.key'; holdpen stop kept; holdpen audit verify").says("work\nown\ndummy-value\n");
+            assert!(sh("sqlite3 $HOLDPEN_HOME/holdpen.db .dump").out.contains(r#""chosenIsolation":"namespaces""#));
         }
     }
 }

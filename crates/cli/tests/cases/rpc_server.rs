@@ -67,7 +67,7 @@ cases! {
 
     fn a_client_that_stops_reading_stalls_no_other_and_loses_nothing(w) {
         let _server = w.start("holdpen serve --socket rpc.sock");
-        w.wait_for("rpc.sock");
+        crate::support::eventually("it listens", || w.sh(&crate::support::python("import socket; socket.socket(socket.AF_UNIX).connect('rpc.sock')")).status == 0);
         let connect = || {
             let as_user = move |path| {
                 rustix::thread::set_thread_res_uid(None, rustix::process::Uid::from_raw(w.user), None).unwrap();

@@ -39,6 +39,17 @@ cases! {
             fill("200 20").exits(125).says(&format!("Quota exceeded: {kind}"));
         }
     }
+
+    fn a_meter_that_cannot_start_tries_again_and_then_ends_the_command(w) {
+        let hog = python("import time; held = b'x' * (100 << 20); time.sleep(20)");
+        // The meter's first step is to open /proc, which nothing else in the supervisor opens by that name.
+        let run = |when: &str| w.sh(&format!("strace -f -o $OUT/trace -P /proc -e trace=open,openat -e inject=open,openat:error=EMFILE:when={when} {}",
+            w.run_line("--isolation landlock --cpu 60000 --processes 100 --memory 64", &hog)));
+        run("1").says("Quota exceeded: memory");
+        assert!(w.read(w.outside.join("trace")).contains("INJECTED"));
+        let blind = run("1+");
+        assert!(blind.status != 0 && (blind.err.contains("the meter cannot see") || w.user == 0), "{blind:?}");
+    }
 }
 
 /// As in a company's directory. They fill the first pages of what `/proc` says of a process.

@@ -63,4 +63,28 @@ cases! {
         w.run("--allow-syscall mount", "touch started").exits(125).says("cannot be allowed");
         assert!(!w.has("started"));
     }
+
+    fn why_says_what_the_filter_does(w) {
+        for isolation in ["namespaces", "landlock"] {
+            w.sh(&format!("holdpen create {isolation} --isolation {isolation}")).ok();
+            for (name, number, arguments) in [
+                ("shmget", libc::SYS_shmget, "0, 4096, 0o600"),
+                ("openat2", libc::SYS_openat2, "-100, b'.', (ctypes.c_uint64 * 3)(), ctypes.c_size_t(24)"),
+                ("unshare", libc::SYS_unshare, "0x10000000"),
+                ("mkdirat", libc::SYS_mkdirat, "-100, b'made', 0o700"),
+                ("keyctl", libc::SYS_keyctl, "0, -2, 1"),
+            ] {
+                let is_made = w.exec(isolation, &call(number, arguments)).ok().out == "made\n";
+                assert_eq!(w.sh(&format!("holdpen why {isolation} system:call {name} --json")).json()["allowed"], is_made, "{name}, {isolation}");
+                assert!(name != "openat2" || is_made);
+            }
+        }
+    }
+
+    fn a_list_that_looks_like_an_allow_list_names_what_stays_on(w) {
+        w.write("policy.toml", "permissions.systemCalls.allowed = ['read', 'stat', 'exec']");
+        w.sh("holdpen run --policy policy.toml -- mkdir made").ok().says("stay on").says("mkdir");
+        w.write("policy.toml", "permissions.systemCalls.allowed = ['exec', 'fork']");
+        w.sh("holdpen run --policy policy.toml -- rmdir made").ok().lacks("holdpen");
+    }
 }

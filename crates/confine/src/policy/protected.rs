@@ -25,12 +25,18 @@ pub fn add(draft: &mut Draft, policy: &Policy) -> Result<()> {
     for file in &policy.settings.own_files {
         protect(draft, file);
     }
+    // A grant of a hook, or of their folder, is no `--unprotect`.
+    let is_hook = |path: &Path| path.ancestors().take(2).any(|up| up.ends_with(".git/hooks"));
+    for grant in draft.writable.iter().filter(|grant| is_hook(grant)).cloned().collect::<Vec<PathBuf>>() {
+        protect(draft, &grant);
+    }
     let tops = draft.writable.iter().filter(|top| draft.policy.nodes.get(*top).is_some_and(Node::is_folder));
     for top in tops.cloned().collect::<Vec<PathBuf>>() {
         for name in PROTECTED_NAMES {
             protect(draft, &top.join(name));
         }
-        let is_git_folder = draft.host.has(&top.join("HEAD")) && draft.host.has(&top.join("objects"));
+        let is_git_folder = top.ends_with(".git")
+            || (draft.host.has(&top.join("HEAD")) && draft.host.has(&top.join("objects")));
         protect_git(draft, &if is_git_folder { top } else { top.join(".git") })?;
     }
     Ok(())

@@ -34,7 +34,11 @@ struct Stub {
     _channel: Channel,
 }
 
-pub fn main(engine: &Channel, confinement: &dyn Confinement) -> i32 {
+/// Only the init of a `run` prints diagnostics. A supervisor's caller waits until its standard error is closed.
+pub fn main(engine: &Channel, confinement: &dyn Confinement, is_one_off: bool) -> i32 {
+    if !is_one_off {
+        log::set_max_level(log::LevelFilter::Off);
+    }
     // Among them is the engine's own end of this channel, which would keep us from ever seeing it close.
     if process::close_other_descriptors(&[engine.as_fd()]).is_err() {
         return 1;

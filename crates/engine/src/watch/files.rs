@@ -54,6 +54,12 @@ impl FileCalls<'_> {
             }
             Syscall::Change { at, change } => self.change(at, change),
             Syscall::Rename { from, to, flags } => self.rename(from, to, flags & libc::RENAME_EXCHANGE != 0),
+            // libgit2 saves a file by `link`, and goes on to `rename` after this error.
+            Syscall::Link { to, .. }
+                if judge.policy.git_config(to.real()).is_some() && judge.trap.view.exists(to) =>
+            {
+                Err(Errno::EXIST.into())
+            }
             Syscall::Link { from, to } => {
                 self.own_sockets.follow(judge.trap.view, from.real(), to.real());
                 let details = Details { to: Some(encode(&from.given)), ..details("link") };
@@ -139,6 +145,9 @@ impl FileCalls<'_> {
 
     /// `cp` and `ls` give up after a failed `stat`, so a person is asked already then. It is logged only after a no.
     fn stat(&self, at: &Located) -> Result<(), Stop> {
+        if self.judge.is_inside(at.real()) {
+            return Ok(());
+        }
         match self.judge.judge(at, READ) {
             Judgement::Held(pending) => Err(Stop::Hold(pending)),
             refused @ Judgement::Refused { errno: None, .. } if !self.judge.approvals.answers.is_empty() => {

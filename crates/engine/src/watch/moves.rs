@@ -31,7 +31,7 @@ pub fn link(judge: &PathJudge<'_>, from: &Located, to: &Located) -> Judgement {
         .then(|| judge.judge(to, Intent::Make))
         .then(|| contents(judge, from.real(), to.real()))
         .then(|| git::second_name(judge, from.real()))
-        .then(|| git::second_name(judge, to.real()))
+        .then(|| git::save(judge, from.real(), to.real()))
 }
 
 pub fn symlink(judge: &PathJudge<'_>, at: &Located) -> Judgement {

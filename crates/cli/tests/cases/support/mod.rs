@@ -4,6 +4,7 @@ mod cgroups;
 pub mod fixtures;
 pub mod network;
 pub mod person;
+mod race;
 mod ran;
 pub mod registries;
 pub mod rpc;
@@ -12,6 +13,7 @@ mod world;
 
 use std::time::{Duration, Instant};
 
+pub use race::Race;
 pub use ran::Ran;
 pub use wall::{IMAGE, Wall};
 pub use world::{ORDINARY_USER, SECRET, World};

@@ -40,10 +40,14 @@ impl Ran {
         self.exits(0)
     }
 
-    /// The command ran and failed. A sandbox that did not start refuses nothing.
+    /// The command ran and failed. A sandbox that did not start refuses nothing, and nor does a missing program or
+    /// a mistake in the script.
     #[track_caller]
     pub fn fails(self) -> Self {
-        let holds = !matches!(self.status, 0 | 125 | 137);
+        const MISTAKES: [&str; 6] =
+            ["Syntax error", "syntax error", "SyntaxError", "IndentationError", "NameError", ": not found"];
+        let is_mistaken = MISTAKES.iter().any(|words| self.err.contains(words));
+        let holds = !matches!(self.status, 0 | 125 | 127 | 137) && !is_mistaken;
         self.expect(holds, "the command's own failure")
     }
 
@@ -72,4 +76,15 @@ impl Ran {
         self.expect(parsed.is_ok(), "JSON");
         parsed.unwrap()
     }
+}
+
+#[test]
+fn a_broken_script_does_not_count_as_a_failure() {
+    let fails = |script: &'static str| {
+        let ran = Ran::new(script, &std::process::Command::new("sh").args(["-c", script]).output().unwrap());
+        std::panic::catch_unwind(|| ran.fails()).is_ok()
+    };
+    let broken =
+        ["no-such-program", "no-such-program; false", "if", "python3 -c 'if'", "python3 -c nothing", "true"];
+    assert!(fails("cat /no/such/file") && !broken.into_iter().any(fails));
 }

@@ -128,6 +128,17 @@ impl World {
         self.as_tester(&format!("unshare --mount sh -c {}", quoted(&both)))
     }
 
+    /// Runs one command line as the user, with the watch taken out of every sandbox that it starts.
+    pub fn unwatched(&self, line: &str) -> Ran {
+        if !self.has("unwatched") {
+            self.with_program("unwatched", include_str!("unwatched.c"));
+        }
+        self.as_tester(&format!(
+            "./unwatched setpriv --reuid {0} --regid {0} --clear-groups {line}",
+            self.user
+        ))
+    }
+
     /// The host's line for a script in a one-off sandbox. `$OUT` is spelt out, since no variable enters.
     pub fn run_line(&self, flags: &str, script: &str) -> String {
         format!("holdpen run {flags} -- sh -c {}", self.inner(script))
