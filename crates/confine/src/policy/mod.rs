@@ -19,5 +19,6 @@ mod sockets;
 
 pub use hosts::HostPolicy;
 pub use resolve::{Extras, resolve};
+#[cfg(target_os = "linux")]
 pub(crate) use resolved::Node;
 pub use resolved::{GitConfig, ResolvedPolicy};
