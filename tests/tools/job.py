@@ -26,7 +26,7 @@ class Job:
     varies: list[str] = field(default_factory=list)
     # The same for files whose names differ.
     unnamed: list[str] = field(default_factory=list)
-    # Words of a message that holdpen must print although the job succeeds.
+    # Words of each line that holdpen must print although the job succeeds. Any other line is noise.
     says: list[str] = field(default_factory=list)
     # The job cannot work inside, and holdpen's message must hold these words.
     cannot: list[str] = field(default_factory=list)

@@ -30,6 +30,8 @@ REGISTRY_VARIABLES = re.compile(
     r"|ssl_cert_(file|dir)|node_extra_ca_certs|pip_cert|.*_ca_bundle|.*_cainfo",
     re.IGNORECASE,
 )
+# npm's other settings would make the results depend on who runs the jobs.
+NOT_NPM_REGISTRY = re.compile(r"^(?!(@.*:)?registry|(https-|no)?proxy|cafile).*\n?", re.MULTILINE)
 LOGIN = re.compile(r"^.*(_auth|_password|token).*\n?", re.IGNORECASE | re.MULTILINE)
 
 DATES = "export GIT_AUTHOR_DATE=2024-01-01T00:00:00Z GIT_COMMITTER_DATE=2024-01-01T00:00:00Z\n"
@@ -122,7 +124,8 @@ class Machine:
         self.project.mkdir(parents=True)
         for name in REGISTRY_FILES:
             if (self.settings_from / name).is_file():
-                write(self.home / name, LOGIN.sub("", (self.settings_from / name).read_text()))
+                text = LOGIN.sub("", (self.settings_from / name).read_text())
+                write(self.home / name, NOT_NPM_REGISTRY.sub("", text) if name == ".npmrc" else text)
         for path in [self.home, *self.home.rglob("*")]:
             os.chown(path, USER, USER)
 

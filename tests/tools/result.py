@@ -44,6 +44,12 @@ class Result:
         return "\n".join(re.findall(r"(?:^|(?<=[^\w/-]))holdpen: .*", self.stderr, re.MULTILINE))
 
     @property
+    def denials(self) -> list[str]:
+        """Each denial of the audit log once, without its time and process."""
+        lines = (re.sub(r"^\S+Z +|; pid \d+", "", line) for line in self.denied.splitlines())
+        return list(dict.fromkeys(lines))
+
+    @property
     def first_hint(self) -> list[str]:
         hint = re.search(r"^holdpen: +to allow it: (--.*)", self.messages, re.MULTILINE)
         return shlex.split(hint[1]) if hint else []

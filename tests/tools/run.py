@@ -43,8 +43,9 @@ class Outcome:
 
 def problems(job: Job, bare: Result, inside: Result) -> list[str]:
     found = inside.differences_from(bare)
-    if inside.succeeded and inside.messages and not job.says:
-        found.append("noise: holdpen printed a message")
+    noise = [line for line in inside.messages.splitlines() if not any(words in line for words in job.says)]
+    if inside.succeeded and noise:
+        found.append(f"noise: {noise[0]}")
     return found + missing_words(job.says, inside)
 
 
@@ -52,7 +53,7 @@ def refusal_problems(job: Job, inside: Result) -> list[str]:
     found = missing_words(job.cannot, inside)
     if inside.succeeded:
         found.append("it succeeded")
-    if inside.first_hint:
+    if inside.first_hint or "--ask" in inside.messages:
         found.append("the hint names a flag, and none can help")
     return found
 
@@ -63,9 +64,9 @@ def missing_words(words: list[str], inside: Result) -> list[str]:
 
 def describe(found: list[str], result: Result) -> str:
     lines = list(found)
-    for title, text in (("standard error", result.stderr), ("denied", result.denied)):
-        if text.strip():
-            lines += [f"{title}:", *(f"  {line[:240]}" for line in text.splitlines()[-20:])]
+    for title, part in (("standard error", result.stderr.splitlines()), ("denied", result.denials)):
+        if part:
+            lines += [f"{title}:", *(f"  {line[:400]}" for line in part[-20:])]
     return "\n".join(lines)
 
 
