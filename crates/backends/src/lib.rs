@@ -17,12 +17,12 @@ use std::path::PathBuf;
 use std::sync::OnceLock;
 
 use holdpen_engine::Init;
-use holdpen_model::backend::{Backend, WorkspaceKind};
+use holdpen_model::backend::{Backend, Machine, WorkspaceKind};
 use holdpen_model::command::Invocation;
 use holdpen_model::link::{Engine, Launch, Setup};
 use holdpen_model::policy::{Defaults, Policy, QuotaKind};
 use holdpen_model::sandbox::{Sandbox, SandboxPaths, Status};
-use holdpen_model::{OrLog, Result};
+use holdpen_model::{Error, OrLog, Result};
 
 use docker::Docker;
 use file_ops::Runner;
@@ -159,6 +159,15 @@ pub fn settle(policy: &mut Policy) -> Result<()> {
 
 /// Refuses the rules that its backend cannot have.
 pub fn check_rules(policy: &Policy) -> Result<()> {
+    let (permissions, backend) = (&policy.permissions, policy.settings.placement.backend);
+    if (permissions.gpu || !permissions.devices.is_empty()) && backend.machine() == Machine::Own {
+        return Err(Error::invalid(format!(
+            "the backend {backend} can pass no device; leave out --gpu and --device, or use native"
+        )));
+    }
+    if permissions.ssh_agent && backend.workspace_kind() == WorkspaceKind::Pod {
+        return Err(Error::invalid("a pod can reach no socket of this machine; leave out --ssh-agent"));
+    }
     if policy.settings.placement.backend.workspace_kind() == WorkspaceKind::Pod {
         kubernetes::check_rules(policy)
     } else {

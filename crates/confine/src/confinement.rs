@@ -62,7 +62,7 @@ pub struct Widening<'a> {
     pub deleted: Option<(u64, u64)>,
 }
 
-/// Finishes the calls that the watch has judged and logged. It checks the policy again before it acts.
+/// Finishes the calls that the watch has judged and logged. Where no mount holds it to the policy, it asks that again.
 pub trait Broker: Send + Sync {
     /// Leaves the call to the kernel, or makes it in the command's place on the arguments that were judged.
     fn complete(&self, policy: &ResolvedPolicy, trap: Trap<'_>, call: &Syscall) -> rustix::io::Result<Reply>;
@@ -104,6 +104,17 @@ pub trait Broker: Send + Sync {
         _file: rustix::io::Result<OwnedFd>,
     ) -> rustix::io::Result<Reply> {
         Ok(Reply::Proceed)
+    }
+
+    /// What it could not do for the command.
+    fn warnings(&self) -> Vec<String> {
+        Vec::new()
+    }
+
+    /// Finishes the `connect` of a datagram socket to the DNS stub, where no datagram can be sent. The command's
+    /// questions arrive on the result.
+    fn connect_resolver(&self, _trap: Trap<'_>, _socket: i32) -> rustix::io::Result<OwnedFd> {
+        Err(Errno::NETUNREACH)
     }
 
     /// Delivers the answer to a DNS question that a socket has tried to send, where no datagram can be sent.

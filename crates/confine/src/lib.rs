@@ -18,6 +18,8 @@ pub use platform::{Capabilities, Platform};
 pub use policy::{Extras, GitConfig, HostPolicy, ResolvedPolicy, query, resolve};
 
 #[cfg(target_os = "linux")]
+mod brokered;
+#[cfg(target_os = "linux")]
 pub mod choose;
 #[cfg(target_os = "linux")]
 mod confinement;
@@ -27,8 +29,6 @@ mod landlock;
 mod mount_points;
 #[cfg(target_os = "linux")]
 mod namespaces;
-#[cfg(target_os = "linux")]
-mod open;
 #[cfg(target_os = "linux")]
 mod plan;
 #[cfg(test)]
@@ -40,7 +40,7 @@ mod ruleset;
 #[cfg(target_os = "linux")]
 pub use {
     confinement::{Broker, Confinement, Entered, Fetch, LiveWall, Resource, SetUpError, Widening},
-    filter::{Refused, compile as compile_filter},
+    filter::{Refused, WATCHED_DESCRIPTOR, compile as compile_filter},
     namespaces::apply_mount_update,
     plan::{MountUpdate, Plan},
 };

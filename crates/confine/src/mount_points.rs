@@ -14,12 +14,14 @@ use holdpen_model::OrLog;
 use holdpen_model::sandbox::SandboxPaths;
 use holdpen_sys::identity::Identity;
 use holdpen_sys::no_links;
-use rustix::fs::{self, AtFlags, CWD, FileType, Gid, Mode, Uid};
+use rustix::fs::{self, AtFlags, CWD, FileType, Gid, Mode, RenameFlags, Uid};
 use rustix::io::Errno;
 
 /// The extensions of the two lists, which lie beside the home folder.
 pub const OF_MOUNTS: &str = "points";
 pub const OF_LINKS: &str = "links";
+/// The extension of what has had to make room for a link.
+const COVERED: &str = "covered";
 
 /// A shared lock on one list. Removing a mount point would unmount it under any command that still runs.
 pub struct PointList(File);
@@ -86,9 +88,14 @@ fn remove(paths: &SandboxPaths, point: &Path) {
         let metadata = fs::statat(&folder, name, AtFlags::SYMLINK_NOFOLLOW)?;
         match FileType::from_raw_mode(metadata.st_mode) {
             FileType::Directory => fs::unlinkat(folder, name, AtFlags::REMOVEDIR),
-            kind if kind == FileType::Symlink || metadata.st_size == 0 => {
-                fs::unlinkat(folder, name, AtFlags::empty())
+            FileType::Symlink => {
+                fs::unlinkat(&folder, name, AtFlags::empty())?;
+                match fs::renameat(&folder, name.with_added_extension(COVERED), &folder, name) {
+                    Err(Errno::NOENT) => Ok(()),
+                    restored => restored,
+                }
             }
+            _ if metadata.st_size == 0 => fs::unlinkat(folder, name, AtFlags::empty()),
             _ => Err(Errno::EXIST),
         }
     };
@@ -110,13 +117,27 @@ impl PointMaker<'_> {
     pub fn link(&self, path: &Path, target: &Path) -> io::Result<()> {
         let (folder, name) = self.parent(path)?;
         match fs::symlinkat(target, &folder, name) {
-            // What a command has kept there stays, unless it is a stale link.
             Err(Errno::EXIST) => match fs::readlinkat(&folder, name, Vec::new()) {
-                Ok(old) if old.as_bytes() != target.as_os_str().as_bytes() => {
+                Ok(old) if old.as_bytes() == target.as_os_str().as_bytes() => Ok(()),
+                Ok(_) => {
                     fs::unlinkat(&folder, name, AtFlags::empty())?;
                     Ok(fs::symlinkat(target, &folder, name)?)
                 }
-                _ => Ok(()),
+                // A grant wins over what a command has kept there, which comes back when the link goes.
+                Err(_) => {
+                    let aside = format!("moved-{:x}", u32::from_ne_bytes(holdpen_sys::random()?));
+                    let to = |ending: &str| {
+                        fs::renameat_with(
+                            &folder,
+                            name,
+                            &folder,
+                            name.with_added_extension(ending),
+                            RenameFlags::NOREPLACE,
+                        )
+                    };
+                    to(COVERED).or_else(|_| to(&aside))?;
+                    Ok(fs::symlinkat(target, &folder, name)?)
+                }
             },
             other => Ok(other?),
         }

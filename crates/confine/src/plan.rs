@@ -66,7 +66,8 @@ pub(crate) enum Base {
 pub(crate) struct Rule {
     pub path: RawPath,
     pub right: Right,
-    /// A rule stays with its inode. This is set where a command or the host may put another at the path.
+    /// A rule stays with its inode. This is set where a command or the host may put another at the path, so that the
+    /// broker can tell when the rule no longer applies there.
     pub inode: Option<u64>,
 }
 

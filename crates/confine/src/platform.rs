@@ -51,7 +51,7 @@ pub struct Capabilities {
 pub(crate) struct PrivateDirectories {
     pub home: PathBuf,
     pub tmp: Option<PathBuf>,
-    /// The broker leads paths beneath `/dev/shm` here.
+    /// The broker leads paths beneath `/dev/shm` here, as it leads those beneath `/tmp` to `tmp`.
     pub shared_memory: Option<PathBuf>,
     /// A folder in the host's `/tmp`, which is removed when the sandbox's last process has ended.
     pub scratch: Option<PathBuf>,

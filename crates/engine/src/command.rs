@@ -76,6 +76,17 @@ impl EngineCommand {
         exit.guardrails =
             self.watch.first_policy.guardrails().union(&self.watch.upheld.all()).cloned().collect();
         exit.warnings = self.watch.warnings.all().into_iter().take(MOST_WARNINGS).collect();
+        exit.warnings.extend(self.watch.broker.warnings());
+        exit.warnings.extend(self.watch.private_files.warnings(&self.watch.first_policy, &self.argv));
+        exit.unserved_ports = self
+            .watch
+            .unserved_ports
+            .0
+            .lock()
+            .difference(&self.services.bound_ports.0.lock())
+            .copied()
+            .take(64)
+            .collect();
         self.watch.widener.lock().wall.take_if(|_| !exit.leaves_processes);
         if let Some(failure) = self.watch.failure.get().cloned() {
             (exit.code, exit.error) = (FAILED_BY_HOLDPEN, Some(failure));

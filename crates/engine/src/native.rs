@@ -65,7 +65,12 @@ impl NativeEngine {
         let (own, link, pid) = (Arc::clone(&confinement), Arc::clone(&init.link), init.pid);
         let open_tree = move || own.processes().tree(pid, &|resource| link.fetch(resource));
         let meter = Meter::new(&platform, cgroup.clone(), Box::new(open_tree));
-        let services = Arc::new(SandboxServices { gateway, meter, own_sockets: Default::default() });
+        let services = Arc::new(SandboxServices {
+            gateway,
+            meter,
+            own_sockets: Default::default(),
+            bound_ports: Default::default(),
+        });
         Ok(Self { setup, cgroup, confinement, platform, init, services })
     }
 }
@@ -121,8 +126,7 @@ impl Engine for NativeEngine {
             self.services.gateway.open()?;
         }
         let widener = Widener::new(launch, &policy, wall, Arc::clone(&self.init.link));
-        let watch =
-            Watch::new(launch.command_id, policy, filter, broker, Arc::clone(&self.services), widener);
+        let watch = Watch::new(launch, policy, filter, broker, Arc::clone(&self.services), widener);
         Ok(Arc::new(EngineCommand::new(
             launch,
             ours,

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
+use std::time::{Duration, SystemTime};
 
 use holdpen_backends::spell_paths;
 use holdpen_model::backend::{Backend, Machine, POD_WORKSPACE, WorkspaceKind};
@@ -15,7 +16,7 @@ use holdpen_sys::disk;
 use crate::WorkspaceFolders;
 use crate::registries::Registries;
 
-const KEPT: &str = "PATH CI LANG LANGUAGE TZ TERM COLORTERM NO_COLOR FORCE_COLOR COLUMNS LINES RUSTUP_HOME";
+const KEPT: &str = "PATH CI USER LOGNAME LANG LANGUAGE TZ TERM TERM_PROGRAM TERM_PROGRAM_VERSION COLORTERM NO_COLOR FORCE_COLOR COLUMNS LINES RUSTUP_HOME";
 /// These name certificates, which join the runtime.
 const CERTIFICATE_VARIABLES: &str = "SSL_CERT_FILE SSL_CERT_DIR NODE_EXTRA_CA_CERTS REQUESTS_CA_BUNDLE \
     CURL_CA_BUNDLE GIT_SSL_CAINFO PIP_CERT CARGO_HTTP_CAINFO";
@@ -88,7 +89,7 @@ impl HostEnvironment {
         self.variable(&name.to_lowercase()).or(self.variable(name))?.to_str().map(str::to_owned)
     }
 
-    fn paths_in(&self, name: &str) -> impl Iterator<Item = PathBuf> {
+    pub(crate) fn paths_in(&self, name: &str) -> impl Iterator<Item = PathBuf> {
         self.variable(name).into_iter().flat_map(std::env::split_paths).filter(|path| path.is_absolute())
     }
 
@@ -131,8 +132,15 @@ impl HostEnvironment {
 
     pub(crate) fn caller(&self, sandbox: &Sandbox, mut registries: Registries) -> Caller {
         let is_local = sandbox.backend().workspace_kind() == WorkspaceKind::InPlace;
-        let identity = (!is_local).then(|| crate::git_identity::settings(&sandbox.origin, self)).flatten();
-        registries.files.extend(identity.map(|text| (RawPath::new("/etc/gitconfig"), text)));
+        let is_on_host = sandbox.backend().machine() == Machine::Host;
+        let (mut lent, settings) =
+            if is_on_host { self.toolchain_files(&sandbox.root_path) } else { Default::default() };
+        registries.files.extend(settings);
+        let has_agent = sandbox.policy.permissions.ssh_agent;
+        lent.extend(has_agent.then(|| self.ssh_files()).into_iter().flatten());
+        let sockets: Vec<RawPath> =
+            self.paths_in("SSH_AUTH_SOCK").filter(|_| has_agent).map(RawPath).collect();
+        let lacks_agent = has_agent && sockets.is_empty();
         let python = sandbox.policy.settings.layout.iter().filter_map(|layout| layout.python.clone());
         let certificates = CERTIFICATE_VARIABLES.split(' ').flat_map(|name| self.paths_in(name));
         let rustup = self
@@ -150,11 +158,23 @@ impl HostEnvironment {
             path: self.paths_in("PATH").map(RawPath).chain(python).collect(),
             tool_paths: certificates
                 .chain(rustup)
+                .chain(lent)
                 .map(RawPath)
                 .chain(registries.certificates)
                 .filter(|_| is_local)
                 .collect(),
             logical_folder: logical_folder.filter(|folder| is_local && is_here(folder)).map(RawPath),
+            sockets,
+            shell: self.variable("SHELL").filter(|_| is_on_host).and_then(OsStr::to_str).map(str::to_owned),
+            // File times come from a clock that may lag by 10 ms.
+            untouched_before: match sandbox.one_off {
+                true => Some(holdpen_sys::files::file_clock()),
+                false => SystemTime::from(sandbox.created_at).checked_sub(Duration::from_millis(20)),
+            },
+            warnings: lacks_agent
+                .then(|| "--ssh-agent found no agent in SSH_AUTH_SOCK; start one with `eval $(ssh-agent)`, and run `ssh-add`".into())
+                .into_iter()
+                .collect(),
             umask: self.umask,
             settings_files: registries.files,
             proxies: Proxies {
@@ -172,9 +192,18 @@ impl HostEnvironment {
         if !sandbox.policy.permissions.may_connect() && sandbox.backend() != Backend::None {
             for_tools.extend(RETRY_VARIABLES.map(|name| (name, "0".into())));
         }
-        let caller = self.caller(sandbox, registries);
+        // mise keeps what you have trusted in your home folder, and inside the wall it may trust anything.
+        for_tools.extend(
+            self.find_program("mise".as_ref())
+                .map(|_| ("MISE_TRUSTED_CONFIG_PATHS", "/".into()))
+                .filter(|_| sandbox.backend() != Backend::None),
+        );
+        let mut caller = self.caller(sandbox, registries);
+        caller.warnings.extend(job.argv.iter().find_map(|word| passed_descriptor(word)));
         let is_kept = |name: &str| {
             name.starts_with("LC_")
+                || (sandbox.backend().machine() == Machine::Host && crate::toolchains::is_kept(name))
+                || (sandbox.policy.permissions.ssh_agent && name == "SSH_AUTH_SOCK")
                 || KEPT.split(' ').chain(CERTIFICATE_VARIABLES.split(' ')).any(|kept| kept == name)
         };
         let is_foreign = |name: &str| {
@@ -229,4 +258,13 @@ impl HostEnvironment {
             ticket: job.ticket.unwrap_or_default(),
         }
     }
+}
+
+/// For `diff <(a) <(b)`, where the caller's shell passes a descriptor and names it by a path.
+fn passed_descriptor(word: &OsStr) -> Option<String> {
+    let path = word.to_str()?.rsplit('=').next()?;
+    let number: u32 = path.strip_prefix("/dev/fd/").or(path.strip_prefix("/proc/self/fd/"))?.parse().ok()?;
+    (number > 2).then(|| {
+        format!("{path} is a descriptor of your shell, and none enters the sandbox; pipe it to standard input, or move the `<(…)` into `bash -c`")
+    })
 }

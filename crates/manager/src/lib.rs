@@ -23,7 +23,7 @@ pub mod doctor;
 pub mod drafts;
 mod execution;
 mod files;
-mod git_identity;
+mod git_settings;
 mod host_environment;
 mod layout;
 mod lifecycle;
@@ -41,7 +41,7 @@ mod run;
 mod script;
 mod snapshots;
 mod sources;
-
+mod toolchains;
 mod why;
 
 use std::path::Path;

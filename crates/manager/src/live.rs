@@ -17,7 +17,7 @@ use holdpen_store::Lease;
 use holdpen_supervisor::client::{Attached, Client};
 use sha2::{Digest, Sha256};
 
-use crate::{Job, Manager, daemon, git_identity};
+use crate::{Job, Manager, daemon, git_settings};
 
 /// How long a supervisor gets to stop by itself, and then to die.
 const STOP_TIME: Duration = Duration::from_secs(5);
@@ -40,8 +40,14 @@ impl Manager {
             self.send_programs(sandbox, &mut job)?;
         }
         let client = self.wake(sandbox)?;
-        git_identity::seed(&self.home().paths(sandbox).home_store, sandbox, &self.host_env);
-        client.start(self.host_env.invocation(sandbox, &self.values(&sandbox.id)?, job), detached)
+        let mut invocation = self.host_env.invocation(sandbox, &self.values(&sandbox.id)?, job);
+        git_settings::bring(
+            &mut invocation.caller,
+            &self.home().paths(sandbox).home_store,
+            sandbox,
+            &self.host_env,
+        );
+        client.start(invocation, detached)
     }
 
     /// Who works on the sandbox's files.

@@ -11,6 +11,10 @@ use url::Url;
 use crate::HostEnvironment;
 
 const LARGEST_FILE: u64 = 1 << 20;
+/// The settings that change what an install does or writes. They come along without a profile too.
+const OF_NPMS_RESULTS: &str = "audit before engine-strict fund ignore-scripts init-author-email init-author-name init-license \
+    init-version install-links install-strategy legacy-peer-deps lockfile-version min-release-age omit \
+    omit-lockfile-registry-resolved package-lock save save-exact save-prefix strict-peer-deps update-notifier";
 
 #[derive(Default)]
 pub(crate) struct Registries {
@@ -47,9 +51,9 @@ impl Registries {
 impl HostEnvironment {
     pub(crate) fn registries(&self, profiles: &[impl AsRef<str>]) -> Registries {
         let mut found = Registries::default();
+        self.npm(&mut found, profiles.iter().any(|profile| profile.as_ref() == "npm"));
         for profile in profiles {
             match profile.as_ref() {
-                "npm" => self.npm(&mut found),
                 "pypi" => self.pip(&mut found),
                 "crates" => self.cargo(&mut found),
                 "go" => self.go(&mut found),
@@ -59,7 +63,7 @@ impl HostEnvironment {
         found
     }
 
-    fn npm(&self, found: &mut Registries) {
+    fn npm(&self, found: &mut Registries, has_profile: bool) {
         let named =
             ["NPM_CONFIG_USERCONFIG", "npm_config_userconfig"].iter().find_map(|name| self.variable(name));
         let own = named.map_or_else(|| self.folders.home.join(".npmrc"), PathBuf::from);
@@ -71,6 +75,8 @@ impl HostEnvironment {
         );
         let line = |(key, value): (&String, &String)| {
             let value = match key.as_str() {
+                _ if OF_NPMS_RESULTS.split(' ').any(|kept| kept == key) => Some(value.clone()),
+                _ if !has_profile => None,
                 "cafile" => found.trust(value),
                 _ if key == "registry" || (key.starts_with('@') && key.ends_with(":registry")) => {
                     found.admit(value)
@@ -82,7 +88,8 @@ impl HostEnvironment {
         let lines: String = settings.iter().filter_map(line).collect();
         found.variables.extend((!lines.is_empty()).then(|| ("NPM_CONFIG_GLOBALCONFIG", "/etc/npmrc".into())));
         found.show("/etc/npmrc", "", lines);
-        let registry = settings.get("registry").and_then(|address| found.admit(address));
+        let registry =
+            settings.get("registry").filter(|_| has_profile).and_then(|address| found.admit(address));
         found.variables.extend(registry.map(|address| ("YARN_NPM_REGISTRY_SERVER", address)));
     }
 

@@ -14,7 +14,7 @@ use holdpen_supervisor::{Prepared, SocketServer, SupervisedCommand, Supervisor, 
 
 use crate::placement::place;
 use crate::repository::Repository;
-use crate::{Backend, HostEnvironment, Isolation, Job, Snapshot, Sources, git_identity, snapshots};
+use crate::{Backend, HostEnvironment, Isolation, Job, Snapshot, Sources, git_settings, snapshots};
 
 #[doc(hidden)]
 pub struct OneOff {
@@ -69,9 +69,9 @@ impl OneOff {
         if backend.workspace_kind() == WorkspaceKind::InPlace {
             home.make(&paths.home_store)?;
         }
-        git_identity::seed(&paths.home_store, &sandbox, &host_env);
         job.programs.extend(job.argv.first().and_then(|name| host_env.program_to_lend(&sandbox, name)));
-        let invocation = host_env.invocation(&sandbox, &values, job);
+        let mut invocation = host_env.invocation(&sandbox, &values, job);
+        git_settings::bring(&mut invocation.caller, &paths.home_store, &sandbox, &host_env);
         let prepared = Prepared::first(&*engine, &sandbox.policy, invocation.clone());
         let store = Store::open(home);
         // Only now, so that init has had its time while we had other work.

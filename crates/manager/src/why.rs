@@ -6,10 +6,10 @@ use holdpen_backends::file_ops::{FileOperation, Finding, Question, Ruling};
 use holdpen_confine::{Extras, HostPolicy, SyscallFilter};
 use holdpen_model::audit::{Action, Draft};
 use holdpen_model::backend::{Machine, WorkspaceKind};
-use holdpen_model::policy::{Approval, Host, PermissionType, Permissions};
+use holdpen_model::policy::{Approval, Denial, Host, PermissionType, Permissions};
 use holdpen_model::rules::{Access, Operation, Verdict};
 use holdpen_model::sandbox::Sandbox;
-use holdpen_model::text::{decode, encode, show};
+use holdpen_model::text::{decode, encode, quote, show};
 use holdpen_model::{Context, Error, RawPath, Result, line};
 use schemars::JsonSchema;
 use serde::Serialize;
@@ -115,7 +115,12 @@ impl Manager {
             runtime: policy.runtime().iter().map(RawPath::new).collect(),
             protected: policy.protected().iter().map(RawPath::new).collect(),
             guardrails: policy.guardrails().iter().cloned().collect(),
-            warnings: policy.warnings().to_vec(),
+            warnings: policy
+                .warnings()
+                .iter()
+                .cloned()
+                .chain(denials_beside_the_workspace(sandbox))
+                .collect(),
         })
     }
 
@@ -276,4 +281,28 @@ fn judge_host(permissions: &Permissions, host: &Host, port: Option<u16>) -> Answ
         _ if HostPolicy::resolve(permissions, &[]).decide(host, port).allowed => Answer::approved(),
         needs => Answer { needs, ..Answer::of(&by_rule, operation) },
     }
+}
+
+/// `create --deny .env` names the caller's `.env`, and a stored sandbox has a workspace of its own.
+fn denials_beside_the_workspace(sandbox: &Sandbox) -> impl Iterator<Item = String> {
+    let files = &sandbox.policy.permissions.file_system;
+    files.denied.iter().filter_map(move |denial| {
+        let Denial::Path(path) = denial else { return None };
+        let name = path
+            .strip_prefix(&sandbox.origin)
+            .ok()
+            .filter(|_| !sandbox.one_off && sandbox.origin.parent().is_some())?;
+        let is_near_a_grant = files
+            .read
+            .iter()
+            .chain(&files.write)
+            .any(|grant| path.starts_with(grant) || grant.starts_with(path));
+        (!is_near_a_grant).then(|| {
+            format!(
+                "--deny {} names a host path that is not granted; for the workspace, write --deny {}",
+                show(path),
+                quote(&format!("**/{}", show(name)))
+            )
+        })
+    })
 }

@@ -52,6 +52,17 @@ pub struct Caller {
     /// The settings of its package registries, as files to show inside.
     pub settings_files: Vec<(RawPath, String)>,
     pub proxies: Proxies,
+    /// Its ssh agent, where the policy lets that in.
+    #[serde(default)]
+    pub sockets: Vec<RawPath>,
+    #[serde(default)]
+    pub shell: Option<String>,
+    /// A file that has not changed since this time holds nothing that the sandbox wrote.
+    #[serde(default)]
+    pub untouched_before: Option<std::time::SystemTime>,
+    /// What of its environment will not work inside.
+    #[serde(default)]
+    pub warnings: Vec<String>,
 }
 
 /// `HTTP_PROXY`, `HTTPS_PROXY` and `NO_PROXY`. The gateway uses them, and the command never sees them.

@@ -230,6 +230,9 @@ pub struct Exit {
     pub largest_process: u64,
     pub guardrails: Vec<String>,
     pub warnings: Vec<String>,
+    /// The loopback ports that it tried, and on which no server of the sandbox is known.
+    #[serde(default)]
+    pub unserved_ports: Vec<u16>,
     /// Why it did not start, or why holdpen ended it.
     pub error: Option<String>,
 }

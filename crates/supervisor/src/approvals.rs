@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use holdpen_model::audit::{Action, Details, Event};
+use holdpen_model::backend::Backend;
 use holdpen_model::policy::Approval;
 use holdpen_model::request::{ASK_TIMEOUT, Request, RequestStatus};
 use holdpen_model::rules::Refusal;
@@ -32,8 +33,9 @@ impl Approvals {
         let itself =
             Some(Approval::of_command(&argv)).filter(|own| !sandbox.one_off && permissions.holds(own));
         let mut needed = itself.into_iter().chain(permissions.to_install(&argv));
-        let mut refusal =
-            needed.find(|wanted| !self.ask(wanted, "a command is about to start", is_wanted))?.refusal();
+        let mut refusal = needed
+            .find(|wanted| !self.ask(wanted, "a command is about to start", is_wanted))?
+            .refusal(command.policy.settings.placement.backend == Backend::Docker);
         let details = Details { operation: "exec".into(), command_id: command.id, ..Details::default() };
         events.record(Event::new(Action::Spawn, refusal.target.clone(), details).refused(refusal.clone()));
         sandbox.secrets.read().hide(&mut refusal.target);

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use holdpen_model::audit::{Action, Event};
 use holdpen_model::policy::AuditLevel;
 use holdpen_model::risk::EXCEEDED;
-use holdpen_model::rules::Refusal;
+use holdpen_model::rules::{Refusal, is_project_file};
 
 use crate::behaviour::Behaviour;
 use crate::command::CommandState;
@@ -29,6 +29,14 @@ impl CommandEvents {
         sandbox.secrets.read().hide_in(&mut event);
         if let Some(refusal) = event.details.refusal.as_deref().filter(|_| !event.details.probe) {
             command.tally.lock().add_denial(refusal);
+        }
+        if let Some(refusal) = event
+            .details
+            .refusal
+            .as_deref()
+            .filter(|own| event.details.probe && is_project_file(own.target.as_ref()))
+        {
+            command.tally.lock().suspect = Some(refusal.clone());
         }
         let push =
             |event| command.policy.permissions.audit == AuditLevel::Off || sandbox.recorder.push(event);

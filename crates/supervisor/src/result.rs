@@ -4,6 +4,8 @@ use holdpen_model::Result;
 use holdpen_model::backend::Isolation;
 use holdpen_model::command::{CommandResult, CommandStatus, FAILED_BY_HOLDPEN};
 use holdpen_model::link::{Effect, Exit};
+use holdpen_model::policy::Host;
+use holdpen_model::rules::{Cause, Operation, Refusal, Verdict};
 use holdpen_model::time::Timestamp;
 
 use crate::command::{CommandState, Overrun, Tally};
@@ -18,7 +20,8 @@ pub fn build(
     cpu_time_before: u64,
 ) -> CommandResult {
     let Services { sandbox, quotas, .. } = services;
-    let Tally { mut usage, warnings, overruns, denials, failure_warnings } = command.tally.lock().clone();
+    let Tally { mut usage, warnings, overruns, mut denials, suspect, failure_warnings } =
+        command.tally.lock().clone();
     let end_reason = command.end_reason().map(str::to_owned);
     // A stub that was killed has reported no CPU time, so the sandbox's own count stands in.
     usage.cpu_time = exit.cpu_time.unwrap_or(quotas.cpu_time().saturating_sub(cpu_time_before));
@@ -27,6 +30,10 @@ pub fn build(
     quotas.raise_peaks(usage.peak_memory);
 
     let has_failed = exit.code != 0;
+    if has_failed {
+        denials.extend(servers_of_the_host(&exit.unserved_ports));
+        denials.extend(suspect.filter(|_| denials.is_empty()));
+    }
     let mut refusals = Vec::new();
     for (kind, Overrun { effect, limit, used }) in overruns {
         if effect == Effect::MayRefuse && has_failed {
@@ -64,6 +71,21 @@ pub fn build(
         sandbox.secrets.read().hide(text);
     }
     result
+}
+
+/// `localhost` is the sandbox's own, so a client that looks for a server of the host is only told that nobody listens.
+fn servers_of_the_host(tried: &[u16]) -> Vec<Refusal> {
+    let (served, host) = (
+        if tried.is_empty() { Vec::new() } else { holdpen_sys::net::listening_ports() },
+        "localhost".parse::<Host>(),
+    );
+    let refusal = |port: &u16| {
+        Some(
+            Verdict::deny(Cause::OwnLoopback)
+                .refusal(Operation::Connect { host: host.as_ref().ok()?, port: Some(*port) }),
+        )
+    };
+    tried.iter().filter(|port| served.contains(port)).filter_map(refusal).collect()
 }
 
 /// A one-off sandbox is marked as destroyed in the same transaction.

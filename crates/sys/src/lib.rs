@@ -46,6 +46,8 @@ mod acting;
 #[cfg(target_os = "linux")]
 pub mod descendants;
 #[cfg(target_os = "linux")]
+pub mod ipc;
+#[cfg(target_os = "linux")]
 pub mod launch;
 #[cfg(target_os = "linux")]
 pub mod mount;

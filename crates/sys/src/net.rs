@@ -106,3 +106,14 @@ pub fn use_built_in_name_services() {
         unsafe { __nss_configure_lookup(database.as_ptr(), services.as_ptr()) };
     }
 }
+
+/// As a `struct sockaddr`.
+pub fn bytes_of(address: &rustix::net::SocketAddrAny) -> &[u8] {
+    // SAFETY: rustix keeps that many bytes of the address initialised.
+    unsafe { std::slice::from_raw_parts(address.as_ptr().cast(), address.addr_len() as usize) }
+}
+
+/// The TCP ports on which this machine serves.
+pub fn listening_ports() -> Vec<u16> {
+    crate::tcp_listeners::all().iter().map(|server| server.address.port()).collect()
+}

@@ -55,6 +55,7 @@ pub enum Response {
 }
 
 const IOCTL_SET_FLAGS: libc::c_ulong = 0x4008_2104;
+const RESTART_BEFORE_RECV: libc::c_ulong = 1 << 6;
 const SYNC_WAKE_UP: libc::c_ulong = 1;
 
 #[derive(Debug)]
@@ -134,20 +135,38 @@ impl Listener {
 
     /// Answers an `open` with a copy of this descriptor.
     pub fn respond_with(&self, id: u64, file: impl AsFd, closes_on_exec: bool) -> rustix::io::Result<()> {
-        self.add(id, file, closes_on_exec, libc::SECCOMP_ADDFD_FLAG_SEND as u32).map(drop)
+        self.add(id, file, closes_on_exec, libc::SECCOMP_ADDFD_FLAG_SEND as u32, 0).map(drop)
     }
 
     /// Gives the caller a copy of this descriptor, and returns its number there.
     pub fn give(&self, id: u64, file: impl AsFd, closes_on_exec: bool) -> rustix::io::Result<i32> {
-        self.add(id, file, closes_on_exec, 0)
+        self.add(id, file, closes_on_exec, 0, 0)
     }
 
-    fn add(&self, id: u64, file: impl AsFd, closes_on_exec: bool, flags: u32) -> rustix::io::Result<i32> {
+    /// The same, under this number.
+    pub fn put(
+        &self,
+        id: u64,
+        file: impl AsFd,
+        number: i32,
+        closes_on_exec: bool,
+    ) -> rustix::io::Result<i32> {
+        self.add(id, file, closes_on_exec, libc::SECCOMP_ADDFD_FLAG_SETFD as u32, number)
+    }
+
+    fn add(
+        &self,
+        id: u64,
+        file: impl AsFd,
+        closes_on_exec: bool,
+        flags: u32,
+        number: i32,
+    ) -> rustix::io::Result<i32> {
         let addition = libc::seccomp_notif_addfd {
             id,
             flags,
             srcfd: file.as_fd().as_raw_fd().cast_unsigned(),
-            newfd: 0,
+            newfd: number.cast_unsigned(),
             newfd_flags: if closes_on_exec { libc::O_CLOEXEC as u32 } else { 0 },
         };
         // SAFETY: this request reads one `seccomp_notif_addfd`.
@@ -208,11 +227,26 @@ pub(crate) unsafe fn install(program: &libc::sock_fprog) -> (libc::c_int, bool) 
             libc::syscall(libc::SYS_seccomp, libc::SECCOMP_SET_MODE_FILTER, flags, program) as libc::c_int
         }
     };
-    match with(libc::SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV) {
-        // RHEL 9 and Ubuntu 22.04 reject that flag.
-        -1 if io::Error::last_os_error().raw_os_error() == Some(libc::EINVAL) => (with(0), false),
-        listener => (listener, true),
+    // Linux 7.3 rejects the second flag, and RHEL 9 the first too.
+    for flags in [
+        libc::SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV | RESTART_BEFORE_RECV,
+        libc::SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV,
+    ] {
+        match with(flags) {
+            -1 if io::Error::last_os_error().raw_os_error() == Some(libc::EINVAL) => {}
+            listener => return (listener, true),
+        }
     }
+    (with(0), false)
+}
+
+/// Whether a call that a signal interrupts before the listener has it is restarted, whatever the handler's flags.
+pub fn restarts_unreceived_calls() -> bool {
+    let flags = libc::SECCOMP_FILTER_FLAG_NEW_LISTENER | RESTART_BEFORE_RECV;
+    // SAFETY: Linux tests the flags first, and then fails to read the null program.
+    let tried =
+        checked(unsafe { libc::syscall(libc::SYS_seccomp, libc::SECCOMP_SET_MODE_FILTER, flags, 0usize) });
+    tried.is_err_and(|cause| cause.raw_os_error() == Some(libc::EFAULT))
 }
 
 /// The Landlock ABI version of this kernel.

@@ -3,14 +3,13 @@
 use std::cell::{Cell, RefCell};
 use std::ffi::{OsStr, OsString};
 use std::hash::{DefaultHasher, Hash, Hasher};
-use std::path::{Path, PathBuf};
 
 use holdpen_sys::seccomp::Trapped;
 use rustix::io::{Errno, Result};
 
 use crate::address::Address;
 use crate::thread::CallingThread;
-use crate::view::{Follow, Located, View};
+use crate::view::{Follow, Located, Relocate, View};
 
 pub(crate) const LONGEST_PATH: usize = 4096;
 const LONGEST_ADDRESS: usize = 128;
@@ -19,20 +18,14 @@ pub struct Arguments<'a> {
     registers: [u64; 6],
     pub(crate) thread: &'a CallingThread,
     pub(crate) view: &'a View,
-    relocate: &'a dyn Fn(&Path) -> Option<PathBuf>,
+    relocate: Relocate<'a>,
     /// Of all that has been read. Registers that the call does not use hold anything, so they are left out.
     hasher: RefCell<DefaultHasher>,
     socket: Cell<Option<i32>>,
 }
 
 impl<'a> Arguments<'a> {
-    /// `relocate` gives the true place of a path that the sandbox keeps elsewhere than its name says.
-    pub fn new(
-        trapped: &Trapped,
-        thread: &'a CallingThread,
-        view: &'a View,
-        relocate: &'a dyn Fn(&Path) -> Option<PathBuf>,
-    ) -> Self {
+    pub fn new(trapped: &Trapped, thread: &'a CallingThread, view: &'a View, relocate: Relocate<'a>) -> Self {
         let arguments = Self {
             registers: trapped.arguments,
             thread,
@@ -111,19 +104,24 @@ impl<'a> Arguments<'a> {
     }
 
     pub(crate) fn locate(&self, folder: i32, name: &OsStr, follow: Follow) -> Result<Located> {
-        let located = self.view.locate(self.thread, folder, name, follow)?;
+        Ok(self.settled(self.view.locate(self.thread, folder, name, follow)?))
+    }
+
+    /// For `RESOLVE_IN_ROOT`.
+    pub(crate) fn locate_in_root(&self, folder: i32, name: &OsStr, follow: Follow) -> Result<Located> {
+        Ok(self.settled(self.view.locate_in_root(self.thread, folder, name, follow)?))
+    }
+
+    fn settled(&self, located: Located) -> Located {
         self.noted(located.given.as_os_str());
-        Ok(match (self.relocate)(located.real()) {
-            Some(place) => located.moved_to(place),
-            None => located,
-        })
+        self.view.relocate(self.thread, located, self.relocate)
     }
 
     pub(crate) fn address(&self, pointer: u64, length: u32, follow: Follow) -> Result<Address> {
         let mut buffer = [0; LONGEST_ADDRESS];
         let bytes = buffer.get_mut(..length as usize).ok_or(Errno::INVAL)?;
         self.thread.bytes(pointer, bytes)?;
-        Address::parse(self.noted(bytes), |name| self.view.locate(self.thread, libc::AT_FDCWD, name, follow))
+        Address::parse(self.noted(bytes), |name| self.locate(libc::AT_FDCWD, name, follow))
     }
 
     /// The addresses of `count` message headers that lie `stride` bytes apart. One for a connected socket has none.

@@ -1,5 +1,6 @@
 //! Where each trapped call keeps its arguments. The numbers are register indexes, as in its manual page.
 
+use holdpen_sys::ipc::Kind;
 use libc::{AT_REMOVEDIR, AT_SYMLINK_FOLLOW, AT_SYMLINK_NOFOLLOW};
 use rustix::fs::{OFlags, ResolveFlags, Timespec, Timestamps, UTIME_NOW};
 use rustix::io::{Errno, Result};
@@ -27,7 +28,11 @@ pub fn is_decoded(name: &str) -> bool {
 }
 
 fn decoder(name: &str) -> Option<Decoder> {
-    of_names(name).or_else(|| of_queries(name)).or_else(|| of_changes(name)).or_else(|| of_others(name))
+    of_names(name)
+        .or_else(|| of_queries(name))
+        .or_else(|| of_changes(name))
+        .or_else(|| of_others(name))
+        .or_else(|| of_ipc(name))
 }
 
 /// The calls that open, start, make, move or delete a file.
@@ -90,15 +95,18 @@ fn of_queries(name: &str) -> Option<Decoder> {
         "statx" => |a| {
             query(a.path_with_flags(0, a.int(2)), Query::Statx { buffer: a.pointer(4), mask: a.unsigned(3) })
         },
+        "fstat" => |a| query(a.descriptor(0), Query::Stat { buffer: a.pointer(1) }),
         "stat" => |a| query(a.path(0, Yes), Query::Stat { buffer: a.pointer(1) }),
         "lstat" => |a| query(a.path(0, No), Query::Stat { buffer: a.pointer(1) }),
         "access" => |a| query(a.path(0, Yes), Query::Access { mode: a.int(1) }),
         "faccessat" => |a| query(a.path_at(0, Yes), Query::Access { mode: a.int(2) }),
         "faccessat2" => |a| query(a.path_with_flags(0, a.int(3)), Query::Access { mode: a.int(2) }),
-        "readlink" => |a| query(a.path(0, No), Query::ReadLink),
-        "readlinkat" => |a| query(a.path_at(0, No), Query::ReadLink),
+        "readlink" => |a| query(a.path(0, No), Query::ReadLink { buffer: a.pointer(1), room: a.unsigned(2) }),
+        "readlinkat" => {
+            |a| query(a.path_at(0, No), Query::ReadLink { buffer: a.pointer(2), room: a.unsigned(3) })
+        }
         "chdir" => |a| query(a.path(0, Yes), Query::ChangeFolder),
-        "getxattr" | "listxattr" => |a| query(a.path(0, Yes), Query::Other),
+        "getxattr" | "listxattr" | "statfs" => |a| query(a.path(0, Yes), Query::Other),
         "lgetxattr" | "llistxattr" => |a| query(a.path(0, No), Query::Other),
         "inotify_add_watch" => |a| query(a.path(1, Yes), Query::Other),
         "getdents" | "getdents64" => |a| Ok(Syscall::List { descriptor: a.int(0) }),
@@ -182,6 +190,24 @@ fn of_others(name: &str) -> Option<Decoder> {
         "bind" => |a| {
             Ok(Syscall::Bind { socket: a.socket(), address: a.address(a.pointer(1), a.unsigned(2), Entry)? })
         },
+        "getsockname" => |a| {
+            Ok(Syscall::AddressOf {
+                socket: a.int(0),
+                is_peer: false,
+                buffer: a.pointer(1),
+                length: a.pointer(2),
+            })
+        },
+        "getpeername" => |a| {
+            Ok(Syscall::AddressOf {
+                socket: a.int(0),
+                is_peer: true,
+                buffer: a.pointer(1),
+                length: a.pointer(2),
+            })
+        },
+        // Only SIGCHLD is trapped.
+        "rt_sigaction" => |a| Ok(Syscall::HandleChildren { action: a.pointer(1) }),
         "listen" => |a| Ok(Syscall::Listen { socket: a.socket() }),
         "connect" => |a| {
             Ok(Syscall::Connect { socket: a.socket(), address: a.address(a.pointer(1), a.unsigned(2), Yes)? })
@@ -230,6 +256,28 @@ fn of_others(name: &str) -> Option<Decoder> {
     })
 }
 
+/// The calls of System V IPC.
+fn of_ipc(name: &str) -> Option<Decoder> {
+    fn get(a: &Arguments<'_>, kind: Kind, size: u64, flags: usize) -> Result<Syscall> {
+        Ok(Syscall::IpcGet { kind, key: a.int(0), size, flags: a.int(flags) })
+    }
+    fn on(a: &Arguments<'_>, kind: Kind, command: Option<i32>) -> Result<Syscall> {
+        Ok(Syscall::IpcUse { kind, id: a.int(0), command })
+    }
+    Some(match name {
+        "shmget" => |a| get(a, Kind::Memory, a.long(1), 2),
+        "semget" => |a| get(a, Kind::Semaphores, a.unsigned(1).into(), 2),
+        "msgget" => |a| get(a, Kind::Queue, 0, 1),
+        "shmat" => |a| on(a, Kind::Memory, None),
+        "shmctl" => |a| on(a, Kind::Memory, Some(a.int(1))),
+        "semop" | "semtimedop" => |a| on(a, Kind::Semaphores, None),
+        "semctl" => |a| on(a, Kind::Semaphores, Some(a.int(2))),
+        "msgsnd" | "msgrcv" => |a| on(a, Kind::Queue, None),
+        "msgctl" => |a| on(a, Kind::Queue, Some(a.int(1))),
+        _ => return None,
+    })
+}
+
 fn creates(flags: OFlags) -> bool {
     flags.contains(OFlags::CREATE) || flags.contains(OFlags::TMPFILE)
 }
@@ -269,7 +317,7 @@ fn openat2(a: &Arguments<'_>) -> Result<Syscall> {
     }
     let (folder, name) = (a.int(0), a.string(1, LONGEST_PATH)?);
     let at = match resolve.contains(ResolveFlags::IN_ROOT) {
-        true => a.view.locate_in_root(a.thread, folder, &name, follow_of(flags))?,
+        true => a.locate_in_root(folder, &name, follow_of(flags))?,
         false => a.locate(folder, &name, follow_of(flags))?,
     };
     Ok(Syscall::Open(Open { at, flags, mode: mode as u32, how: Some(OpenHow { resolve, folder, name }) }))

@@ -173,6 +173,11 @@ impl Notification {
         self.notifier.listener.give(self.trapped.id, file, closes_on_exec)
     }
 
+    /// The same, under this number. Whatever the command had there is closed.
+    pub fn put(&self, file: impl AsFd, number: i32, closes_on_exec: bool) -> Result<i32> {
+        self.notifier.listener.put(self.trapped.id, file, number, closes_on_exec)
+    }
+
     /// Replies from a thread of its own, for work that may wait. The command's other calls go on meanwhile.
     pub fn reply_later(&self, work: impl FnOnce(&Self) -> Result<Reply> + Send + 'static) -> Result<Reply> {
         let own = self.clone();

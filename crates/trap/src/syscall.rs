@@ -2,6 +2,7 @@
 
 use std::ffi::OsString;
 
+use holdpen_sys::ipc::Kind;
 use rustix::fs::{OFlags, ResolveFlags, Timestamps};
 
 use crate::address::Address;
@@ -93,6 +94,30 @@ pub enum Syscall {
     OnProcess {
         target: i32,
     },
+    /// `getsockname` or `getpeername`, with the places of the address and of its length.
+    AddressOf {
+        socket: i32,
+        is_peer: bool,
+        buffer: u64,
+        length: u64,
+    },
+    /// `rt_sigaction` for `SIGCHLD`, with the place of the new action.
+    HandleChildren {
+        action: u64,
+    },
+    /// `shmget` and its kin. `size` is in bytes or in semaphores.
+    IpcGet {
+        kind: Kind,
+        key: i32,
+        size: u64,
+        flags: i32,
+    },
+    /// Any other call on such an object. `command` is that of `shmctl` and its kin.
+    IpcUse {
+        kind: Kind,
+        id: i32,
+        command: Option<i32>,
+    },
     /// It only looks at a path that could not be read. The kernel fails it, or the wall decides.
     Unread,
 }
@@ -169,9 +194,12 @@ pub enum Query {
     Access {
         mode: i32,
     },
-    ReadLink,
+    ReadLink {
+        buffer: u64,
+        room: u32,
+    },
     ChangeFolder,
-    /// Extended attributes and `inotify`.
+    /// Extended attributes, `statfs` and `inotify`.
     Other,
 }
 

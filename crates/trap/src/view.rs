@@ -38,6 +38,10 @@ pub enum Ending {
     Dots,
 }
 
+/// Gives the true place of a path that the sandbox keeps elsewhere than its name says. The flag is set for a whole
+/// path, and clear for a step on the way.
+pub type Relocate<'a> = &'a dyn Fn(&Path, bool) -> Option<PathBuf>;
+
 /// A path that a call names.
 pub struct Located {
     /// Absolute, but with its links. For a descriptor that is open on no file it is a label, such as `pipe:[7]`.
@@ -48,8 +52,10 @@ pub struct Located {
     exists: Option<bool>,
     /// Set where the call names the file by this descriptor, and not by a path.
     pub descriptor: Option<i32>,
-    /// The sandbox keeps it elsewhere than the kernel would look.
-    pub is_moved: bool,
+    /// The steps of the path that the sandbox keeps elsewhere than the kernel would look, each with its true place.
+    pub moves: Vec<(PathBuf, PathBuf)>,
+    /// The folder that it starts from, if it begins with `..`.
+    pub climbs_from: Option<PathBuf>,
     pub ending: Ending,
     /// Whether a link at its end was followed.
     pub follows: bool,
@@ -64,7 +70,8 @@ impl Located {
             resolved: None,
             exists: None,
             descriptor: None,
-            is_moved: false,
+            moves: Vec::new(),
+            climbs_from: None,
             ending,
             follows: false,
             unreachable: None,
@@ -76,8 +83,8 @@ impl Located {
         Ok(Self { exists: Some(true), descriptor: Some(descriptor), ..located })
     }
 
-    pub(crate) fn moved_to(self, place: PathBuf) -> Self {
-        Self { resolved: Some(place), exists: None, is_moved: true, ..self }
+    pub fn is_moved(&self) -> bool {
+        !self.moves.is_empty()
     }
 
     pub fn real(&self) -> &Path {
@@ -137,6 +144,7 @@ impl View {
                 Some(thread.path_of(folder)?).filter(|start| start.is_absolute()).ok_or(Errno::NOTDIR)?
             }
         };
+        let climbs_from = bytes.starts_with(b"../").then(|| path.clone());
         path.push(name);
         let follows = follow == Follow::Yes || (follow == Follow::No && ending != Ending::Name);
         // The kernel gave the folder's path, so only the name itself could be a link.
@@ -159,7 +167,7 @@ impl View {
                 ..Located::new(links::resolve(&path, false, |_| None), ending)
             },
         };
-        located.follows = follows;
+        (located.follows, located.climbs_from) = (follows, climbs_from);
         if located.exists != Some(true) {
             located.unreachable = self.dead_end(&path);
         }
@@ -180,6 +188,27 @@ impl View {
         let follows = follow == Follow::Yes || ending != Ending::Name;
         let real = beneath(&links::resolve(&path, follows, |step| self.read_link(thread, &beneath(step))));
         Ok(Located { unreachable: name.is_empty().then_some(Errno::NOENT), ..Located::new(real, ending) })
+    }
+
+    /// Resolves it again if it leads through a path that is kept elsewhere, as though a link lay there.
+    pub(crate) fn relocate(
+        &self,
+        thread: &CallingThread,
+        mut located: Located,
+        relocate: Relocate<'_>,
+    ) -> Located {
+        if [&located.given].into_iter().chain(&located.resolved).all(|path| relocate(path, true).is_none()) {
+            return located;
+        }
+        let moves = &mut located.moves;
+        let mut place_of = |path: &Path, is_whole| {
+            relocate(path, is_whole).inspect(|place| moves.push((path.into(), place.clone())))
+        };
+        let real = links::resolve(&located.given, located.follows, |step| {
+            place_of(step, false).or_else(|| self.read_link(thread, step))
+        });
+        let real = place_of(&real, true).unwrap_or(real);
+        Located { resolved: Some(real), exists: None, unreachable: None, ..located }
     }
 
     pub fn exists(&self, located: &Located) -> bool {

@@ -22,6 +22,9 @@ export interface Permissions {
   };
   systemCalls?: { allowed?: string[]; denied?: string[] };
   env?: string[];
+  sshAgent?: boolean;
+  gpu?: boolean;
+  devices?: string[];
   ask?: boolean | PermissionType[];
   audit?: "full" | "changes" | "off";
   monitor?: "suspend" | "alert" | "off";

@@ -65,6 +65,15 @@ pub struct PolicyArgs {
     /// A Unix socket of the host to connect to
     #[arg(long, value_name = "PATHS")]
     allow_socket: Vec<OsString>,
+    /// Use your ssh agent and known hosts, to push and to sign commits; no private key enters
+    #[arg(long)]
+    ssh_agent: bool,
+    /// Use the machine's GPUs
+    #[arg(long)]
+    gpu: bool,
+    /// Devices to use, such as /dev/kvm
+    #[arg(long, value_name = "PATHS")]
+    device: Vec<OsString>,
     /// System calls to allow: exec, fork, kill, ptrace or a Linux name
     #[arg(long, value_name = "CALLS", value_delimiter = ',')]
     allow_syscall: Vec<String>,
@@ -184,6 +193,9 @@ impl PolicyArgs {
                 denied: parsed("--deny-syscall", &self.deny_syscall)?,
             },
             env: Some(env_rules(&self.env)?),
+            ssh_agent: self.ssh_agent.then_some(true),
+            gpu: self.gpu.then_some(true),
+            devices: paths(&self.device),
             ask: ask.map(|types| types.map_or(Ask::Outside(true), Ask::Types)),
             audit: self.audit,
             monitor: self.monitor,

@@ -138,6 +138,9 @@ fn describe(detailed: &Detailed<'_>) -> String {
         ("systemCalls.allowed", line(&permissions.system_calls.allowed)),
         ("systemCalls.denied", line(&permissions.system_calls.denied)),
         ("env", line(&permissions.env)),
+        ("sshAgent", each(permissions.ssh_agent.then_some(true).as_slice())),
+        ("gpu", each(permissions.gpu.then_some(true).as_slice())),
+        ("devices", each(&permissions.devices)),
         ("ask", ask),
         (
             "approved",

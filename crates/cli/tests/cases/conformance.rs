@@ -336,7 +336,7 @@ cases! {
         let name = format!("/tmp/{}", w.sleeper().replace(' ', "-"));
         let is_written = w.run("", &format!("echo x >{name}")).status == 0;
         let is_the_hosts = std::fs::remove_file(&name).is_ok();
-        table_says("A private `/tmp`", if is_written { yes_if(!is_the_hosts) } else { "`$TMPDIR`" });
+        table_says("A private `/tmp`", yes_if(is_written && !is_the_hosts));
         w.run("", "rm $(mktemp)").ok();
     }
 

@@ -144,12 +144,6 @@ cases! {
         w.run("", count).prints("5000\n5000");
     }
 
-    fn a_single_writable_file_warns_that_it_cannot_be_replaced(w) {
-        w.run("--allow-write $OUT/secret", "echo new >$OUT/secret").ok().says("saving it by rename");
-        w.run("--allow-write $OUT/secret", "sed -i s/new/newer/ $OUT/secret").fails();
-        w.sh("cat $OUT/secret").prints("new");
-    }
-
     fn the_state_and_the_policy_file_stay_out_of_reach(w) {
         w.write("policy.toml", "[permissions]");
         w.sh("holdpen create other").ok();

@@ -4,9 +4,7 @@ use rustix::process::Signal;
 use serde_json::json;
 
 use crate::support::rpc::Rpc;
-use crate::support::{World, eventually};
-
-const ISOLATIONS: [&str; 2] = ["--isolation namespaces", "--isolation landlock"];
+use crate::support::{ISOLATIONS, World, eventually};
 
 fn is_set(w: &World, key: &str) -> bool {
     w.sh(&format!("git config --local --includes {key}")).status == 0

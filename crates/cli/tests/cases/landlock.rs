@@ -199,4 +199,39 @@ cases! {
         w.write("go", "");
         run.finish().ok();
     }
+
+    fn no_spelling_of_a_path_reaches_the_hosts_shared_memory(w) {
+        let name = format!("/dev/shm/{}", w.sleeper().replace(' ', "-"));
+        let open = |flags: &str| python(&format!(
+            "import ctypes, os; how = (ctypes.c_uint64 * 3)({flags}, 0, 16); \
+             print(os.read(ctypes.CDLL(None).syscall(437, os.open('/', os.O_PATH), b'{name}', how, ctypes.c_size_t(24)), 99))"));
+        w.sh(&format!("cp $OUT/secret {name}")).ok();
+        let tries = [w.run(LANDLOCK, &open("os.O_RDONLY")), w.run(LANDLOCK, &open("os.O_RDWR"))];
+        std::fs::remove_file(&name).unwrap();
+        tries.into_iter().for_each(|ran| drop(ran.fails().lacks(SECRET)));
+        w.run(LANDLOCK, &format!("echo own >{name}; {}", open("os.O_RDWR"))).ok().says("own");
+    }
+
+    fn a_closed_file_stays_closed_once_it_has_lost_its_name(w) {
+        // The watch does not judge O_PATH for a name that is granted, so the denial comes only with the host's rename.
+        let script = python(r#"
+            import os, time
+            handle = os.open("early", os.O_PATH); open("held", "w")
+            while not os.path.exists("gone"): time.sleep(0.02)
+            print(open(f"/proc/self/fd/{handle}").read())"#);
+        for (place, is_read) in [("$OUT/moved", false), ("moved", true)] {
+            w.sh("rm -f held gone; cp $OUT/secret early").ok();
+            let run = w.start(&w.run_line(LANDLOCK, &script));
+            w.wait_for("held");
+            w.sh(&format!("mv early {place} && rm {place} && touch gone")).ok();
+            assert_eq!(run.finish().out.contains(SECRET), is_read);
+        }
+    }
+
+    fn a_new_program_that_strict_keeps_from_starting_is_named(w) {
+        let script = "cp /bin/true new && ./new";
+        w.sh("touch key").ok();
+        w.run(&format!("{LANDLOCK} --strict --deny key"), script).exits(126).says("leave out --strict");
+        w.run(&format!("{LANDLOCK} --deny key"), script).ok().lacks("holdpen");
+    }
 }

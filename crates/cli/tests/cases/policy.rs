@@ -61,7 +61,7 @@ cases! {
 
     fn denying_the_system_folders_leaves_the_runtime(w) {
         w.run("--deny /etc,/usr", "whoami && ls /usr/bin/tac").ok();
-        w.run("--deny /usr/bin/tac", "echo | tac").fails();
+        w.run("--deny /usr/bin/tac", "echo | tac").exits(127).says("Permission denied");
     }
 
     fn naming_tmp_gives_the_hosts(w) {
@@ -111,5 +111,10 @@ cases! {
             prop_assert_eq!(wall, w.sh(&ask).ok().out);
             Ok(())
         }).unwrap();
+    }
+
+    fn a_denial_that_misses_a_stored_workspace_gets_a_warning(w) {
+        w.sh("holdpen create one --deny .env").ok().says("--deny '**/.env'");
+        w.sh("holdpen create two --deny .env --allow-write .").ok().lacks("warning");
     }
 }

@@ -59,6 +59,8 @@ cases! {
         assert!(reaches("open") && !reaches("closed"));
         w.sh("holdpen allow open --denied-hosts registry.npmjs.org && holdpen revoke closed --denied-hosts registry.npmjs.org").ok();
         assert!(!reaches("open") && reaches("closed"));
+        w.sh("holdpen create wild --profile npm --denied-hosts '*.npmjs.org' && holdpen create only --profile npm --denied-hosts '*'").ok();
+        assert!(!reaches("wild") && reaches("only"));
         w.run("--profile npm --denied-hosts registry.npmjs.org", "getent hosts registry.npmjs.org").fails();
         w.run("--allowed-hosts api.test:443 --denied-hosts api.test", "true").ok().says("--denied-hosts api.test has no effect");
     }

@@ -2,7 +2,8 @@
 
 use serde_json::json;
 
-use crate::support::SECRET;
+use crate::support::network::Server;
+use crate::support::{ISOLATIONS, SECRET};
 
 cases! {
     fn a_denied_program_and_a_new_file_get_hints_that_work(w) {
@@ -43,14 +44,54 @@ cases! {
         w.run("", "cat ~/.aws/credentials").fails().says("AWS credentials");
     }
 
-    fn a_checkout_that_changes_a_protected_file_names_it(w) {
-        w.with_repository();
-        w.sh("echo old >.envrc && git add -A && git commit -qm old && git checkout -qb other \
-              && echo new >.envrc && git commit -qam new && git checkout -q main").ok();
-        w.run("", "git checkout other").says(&format!("--unprotect {}/.envrc", w.project.display()));
-        assert_eq!(w.read(".envrc"), "old");
-        w.run("--unprotect .envrc", "git checkout -qf other").ok();
-        assert_eq!(w.read(".envrc"), "new");
+    fn a_failure_is_explained_although_tools_often_probe_for_the_name(w) {
+        w.sh("mkdir ../library inner && echo dummy | tee ../library/Cargo.toml >Cargo.toml").ok();
+        w.write("inner/read.py", "import os; open(os.environ.get('FILE', '../library/Cargo.toml'))");
+        for isolation in ISOLATIONS {
+            w.run(isolation, "python3 inner/read.py").fails().says(&format!("--allow-read {}/library/Cargo.toml", w.home.display()));
+            w.run(&format!("{isolation} --allow-read ../library/Cargo.toml"), "python3 inner/read.py").ok();
+            let above = |end: &str| w.sh(&format!("cd inner && {}", w.run_line(&format!("{isolation} --env FILE=../Cargo.toml"), &format!("python3 read.py 2>&- {end}"))));
+            above("").fails().says("--allow-read");
+            above("|| true").ok().lacks("holdpen");
+        }
+    }
+
+    fn a_client_of_the_hosts_port_is_told_the_flag(w) {
+        let server = Server::http("127.0.0.1:0", "host");
+        let (flag, fetch) = (format!("--allowed-hosts localhost:{}", server.port()), format!("curl -s localhost:{}", server.port()));
+        for isolation in ISOLATIONS {
+            w.run(isolation, &fetch).fails().says(&flag);
+            w.run(&format!("{isolation} {flag}"), &fetch).prints("host");
+            // Its own server on that port is no refusal, whatever the command's end.
+            let own = format!("python3 -m http.server {} >/dev/null 2>&1 & until {fetch} >/dev/null; do sleep 0.05; done; false", server.port());
+            w.run(isolation, &own).fails().lacks("holdpen");
+        }
+    }
+
+    fn a_descriptor_of_the_callers_shell_is_named(w) {
+        w.sh("bash -c 'holdpen run -- cat <(echo text)'").fails().says("is a descriptor of your shell");
+        w.sh("holdpen run -- bash -c 'cat <(echo text)'").prints("text").lacks("holdpen");
+    }
+
+    fn no_hint_gives_a_key_away_or_cannot_help(w) {
+        w.sh("mkdir ~/.ssh ~/.gnupg && touch ~/.ssh/id_ed25519 ~/.gnupg/secring.gpg").ok();
+        for isolation in ISOLATIONS {
+            for (script, words) in [
+                ("cat ~/.ssh/id_ed25519", "--ssh-agent"),
+                ("cat ~/.gnupg/secring.gpg", "sign on the host"),
+                ("touch /var/lib/dpkg/lock-frontend", "install them on the host"),
+                ("mkdir $(npm root --global)/new", "without -g"),
+            ] {
+                w.run(isolation, script).fails().says(words).lacks("--allow-");
+            }
+        }
+    }
+
+    fn linking_a_program_is_refused_nothing(w) {
+        w.with_makefile();
+        for isolation in ISOLATIONS {
+            assert_eq!(w.run(&format!("--json {isolation}"), "make -B").ok().json()["denials"], json!([]));
+        }
     }
 
     fn why_gives_the_rule(w) {

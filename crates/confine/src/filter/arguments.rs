@@ -54,7 +54,6 @@ pub struct ArgumentRule {
 
 pub const SUBVOLUMES: &str = "subvolumes";
 pub const FAST_OPEN: &str = "MSG_FASTOPEN";
-pub const SYSTEM_V: &str = "System V IPC";
 pub const SET_ID_FILE: &str = "setuid or setgid mode";
 
 /// `CLONE_NEWNS`, and `CLONE_NEWCGROUP` to `CLONE_NEWNET`.
@@ -145,9 +144,7 @@ pub const ARGUMENT_RULES: &[ArgumentRule] = &[
     rule(&["sendmsg"], WithoutMounts, &[AnyBit(2, MSG_FASTOPEN)], FAST_OPEN, "with MSG_FASTOPEN"),
     // Programs need NETLINK_ROUTE, which is 0, to list addresses. The other protocols reach the host's processes.
     rule(&["socket"], WithoutMounts, &[OneOf(0, &[16]), NoneOf(2, &[0])], "socket", "for netlink other than routes"),
-    // These objects have numbers that anyone can guess, and no path that Landlock could judge.
-    rule(&["shmget", "shmat", "shmctl", "semget", "semop", "semtimedop", "semctl"], AmongOthers, &[], SYSTEM_V, ""),
-    rule(&["msgget", "msgsnd", "msgrcv", "msgctl"], AmongOthers, &[], SYSTEM_V, ""),
+    // These queues have names, but no path that Landlock could judge.
     rule(&["mq_open"], AmongOthers, &[], "mq_open", ""),
     rule(&["mq_unlink"], AmongOthers, &[], "mq_unlink", ""),
 ];

@@ -11,5 +11,5 @@ mod rules;
 mod tests;
 
 #[cfg(target_os = "linux")]
-pub use program::{Refused, compile};
+pub use program::{Refused, WATCHED_DESCRIPTOR, compile};
 pub use rules::SyscallFilter;

@@ -11,7 +11,7 @@ use rustix::io::Errno;
 use syscalls::Sysno;
 
 use super::arguments::Test::{self, AnyBit, Is, NoBit, NoneOf, OneOf};
-use super::arguments::{FAST_OPEN, SET_ID_FILE, SUBVOLUMES, SYSTEM_V, When};
+use super::arguments::{FAST_OPEN, SET_ID_FILE, SUBVOLUMES, When};
 use super::bpf::{self, Treatment};
 use super::rules::SyscallFilter;
 
@@ -25,6 +25,9 @@ pub(super) const MISSING: u32 = libc::SECCOMP_RET_ERRNO | libc::ENOSYS as u32;
 const FIRST_RECENT: i32 = 424;
 const WRITING: u32 = (libc::O_WRONLY | libc::O_RDWR | libc::O_CREAT | libc::O_TRUNC) as u32;
 const EMPTY_PATH: u32 = libc::AT_EMPTY_PATH as u32;
+
+/// An `fstat` of this descriptor is trapped. The watch gives the number to a file whose end it must learn of.
+pub const WATCHED_DESCRIPTOR: i32 = 1001;
 
 /// Programs try these to learn what they may use, and do without them.
 const PROBED: &str = "subvolumes pidfd_send_signal MSG_FASTOPEN io_uring_setup userfaultfd perf_event_open keyctl \
@@ -66,6 +69,12 @@ fn treat(filter: &SyscallFilter, call: &'static str) -> Treatment {
             cases.push((vec![Is(4, 0)], ALLOW));
             return Treatment { cases, otherwise: NOTIFY };
         }
+        ("newfstatat" | "statx", tests) => {
+            cases.push((vec![OneOf(0, &[WATCHED_DESCRIPTOR as u32])], NOTIFY));
+            cases.extend(tests.map(|tests| (tests.to_vec(), NOTIFY)));
+        }
+        // A null action only asks for the present one.
+        ("rt_sigaction", Some(tests)) => cases.extend([(vec![Is(1, 0)], ALLOW), (tests.to_vec(), NOTIFY)]),
         // The broker cannot read a process that is not dumpable. So that request succeeds, and does nothing.
         ("prctl", _) if !filter.capabilities.has_mounts => {
             cases.push((vec![OneOf(0, &[libc::PR_SET_DUMPABLE as u32])], libc::SECCOMP_RET_ERRNO));
@@ -77,7 +86,7 @@ fn treat(filter: &SyscallFilter, call: &'static str) -> Treatment {
 
 /// The uses of an allowed call that the watch or the broker must see: those for which all the tests hold.
 pub(super) fn trapped_when(filter: &SyscallFilter, call: &str) -> Option<&'static [Test]> {
-    let has_broker = !filter.capabilities.has_mounts;
+    let without_mounts = !filter.capabilities.has_mounts;
     let only_if = |applies: bool, tests: &'static [Test]| applies.then_some(tests);
     match call {
         "open" if !filter.traps_reads => Some(&[AnyBit(1, WRITING)]),
@@ -88,8 +97,12 @@ pub(super) fn trapped_when(filter: &SyscallFilter, call: &str) -> Option<&'stati
         | "lchown" | "fchown" | "fchownat" | "truncate" | "connect" | "bind" | "sendmsg" | "sendmmsg" => {
             Some(&[])
         }
+        "rt_sigaction" => Some(&[OneOf(0, &[libc::SIGCHLD as u32])]),
+        "shmget" | "shmat" | "shmctl" | "semget" | "semop" | "semtimedop" | "semctl" | "msgget"
+        | "msgsnd" | "msgrcv" | "msgctl" => only_if(without_mounts && !filter.capabilities.owns_machine, &[]),
         "fallocate" => only_if(filter.traps_allocations, &[]),
         // C libraries make `fstat` with these two, and an empty path.
+        "fstat" => Some(&[OneOf(0, &[WATCHED_DESCRIPTOR as u32])]),
         "newfstatat" => only_if(filter.traps_queries, &[NoBit(3, EMPTY_PATH)]),
         "statx" => only_if(filter.traps_queries, &[NoBit(2, EMPTY_PATH)]),
         "stat" | "lstat" | "access" | "faccessat" | "faccessat2" | "readlink" | "readlinkat" | "chdir" => {
@@ -99,13 +112,15 @@ pub(super) fn trapped_when(filter: &SyscallFilter, call: &str) -> Option<&'stati
         "utime" | "utimes" | "futimesat" | "utimensat" | "setxattr" | "lsetxattr" | "fsetxattr"
         | "removexattr" | "lremovexattr" | "fremovexattr" | "getxattr" | "lgetxattr" | "listxattr"
         | "llistxattr" | "inotify_add_watch" | "getdents" | "getdents64" | "socket" | "socketpair"
-        | "listen" | "kill" | "setpriority" | "ioprio_set" => only_if(has_broker, &[]),
+        | "listen" | "getsockname" | "getpeername" | "statfs" | "kill" | "setpriority" | "ioprio_set" => {
+            only_if(without_mounts, &[])
+        }
         // Process 0 is the caller itself.
         "tkill" | "tgkill" | "rt_sigqueueinfo" | "rt_tgsigqueueinfo" | "prlimit64" | "sched_setaffinity"
         | "sched_setparam" | "sched_setscheduler" | "sched_setattr" => {
-            only_if(has_broker, &[NoneOf(0, &[0])])
+            only_if(without_mounts, &[NoneOf(0, &[0])])
         }
-        "fcntl" => only_if(has_broker, &[OneOf(1, &[libc::F_SETOWN as u32])]),
+        "fcntl" => only_if(without_mounts, &[OneOf(1, &[libc::F_SETOWN as u32])]),
         // Only in the forms in which musl's resolver awaits its answer.
         "recvmsg" => only_if(!filter.capabilities.has_datagrams, &[OneOf(2, &[0])]),
         "recvfrom" => only_if(!filter.capabilities.has_datagrams, &[OneOf(3, &[0]), NoneOf(4, &[0])]),
@@ -161,7 +176,6 @@ impl Refused {
             "socket" => Errno::AFNOSUPPORT,
             SET_ID_FILE => Errno::PERM,
             FAST_OPEN => Errno::OPNOTSUPP,
-            SYSTEM_V => Errno::NOSYS,
             SUBVOLUMES => Errno::NOTTY,
             _ if is_recent => Errno::NOSYS,
             _ => Errno::PERM,

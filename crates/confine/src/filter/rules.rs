@@ -22,8 +22,9 @@ pub struct SyscallFilter {
 impl SyscallFilter {
     pub fn new(policy: &ResolvedPolicy, limits_storage: bool) -> Self {
         let (permissions, capabilities) = (policy.permissions(), policy.capabilities());
-        // The broker must hide what mounts would, and a `stat` may be what a person is asked about.
-        let traps_queries = !capabilities.has_mounts || permissions.may_widen();
+        // The broker must hide what mounts would, a `stat` may be what a person is asked about, and the host may
+        // replace a single file.
+        let traps_queries = !capabilities.has_mounts || permissions.may_widen() || policy.has_single_files();
         // The state folder may be reached by another spelling, which only the watch refuses.
         let guards_reads = policy.has_denials || policy.files().ignores_case(&policy.platform().paths.state);
         Self {
@@ -78,6 +79,15 @@ impl SyscallFilter {
     /// `clone` always passes here, since a thread is no `fork`. An argument rule refuses the rest of it.
     pub(super) fn allows(&self, call: Call) -> bool {
         call.name == "clone" || self.calls.allows(call)
+    }
+
+    /// Whether a program may use `ptrace` to stop its own threads, which is no more than a signal does.
+    pub fn lets_programs_stop_themselves(&self) -> bool {
+        !self
+            .calls
+            .denied
+            .iter()
+            .any(|name| matches!(name, CallName::Group("ptrace") | CallName::Single("ptrace")))
     }
 
     /// Those that are in force for this call.

@@ -7,7 +7,7 @@ use holdpen_trap::{allowable, is_decoded, name_of};
 use libc::{SECCOMP_RET_ALLOW as ALLOW, SECCOMP_RET_USER_NOTIF as NOTIFY};
 
 use super::arguments::{self, ARGUMENT_RULES, Test};
-use super::program::{ARCHITECTURE, MISSING, Refused, compile, trapped_when};
+use super::program::{ARCHITECTURE, MISSING, Refused, WATCHED_DESCRIPTOR, compile, trapped_when};
 use super::rules::SyscallFilter;
 use crate::plan_tests::Scene;
 
@@ -60,7 +60,8 @@ fn filters() -> Vec<SyscallFilter> {
 
 /// Seeded mixes of the values that this call's tests look for, of their neighbours, and of noise in the high halves.
 fn argument_lists(filter: &SyscallFilter, name: &str) -> Vec<[u64; 6]> {
-    let mut values: [Vec<u64>; 6] = std::array::from_fn(|_| vec![0, 1, 4, 1 << 32, COOKIE, COOKIE ^ 1 << 40]);
+    let mut values: [Vec<u64>; 6] =
+        std::array::from_fn(|_| vec![0, 1, WATCHED_DESCRIPTOR as u64, 1 << 32, COOKIE, COOKIE ^ 1 << 40]);
     let of_rules =
         ARGUMENT_RULES.iter().filter(|rule| rule.calls.contains(&name)).flat_map(|rule| rule.tests);
     for test in of_rules.chain(trapped_when(filter, name).unwrap_or_default()) {
@@ -91,6 +92,8 @@ fn expected(filter: &SyscallFilter, call: &Trapped) -> u32 {
         trapped_when(filter, name).is_some_and(|tests| tests.iter().all(|test| test.holds(&call.arguments)));
     match name {
         "execve" | "exit" if call.arguments[5] == COOKIE => ALLOW,
+        "rt_sigaction" if call.arguments[1] == 0 && Refused::of(filter, call).is_none() => ALLOW,
+        "newfstatat" | "statx" if call.arguments[0] as i32 == WATCHED_DESCRIPTOR => NOTIFY,
         _ if Refused::of(filter, call).is_some() || is_watched => NOTIFY,
         "sendto" if call.arguments[4] != 0 => NOTIFY,
         "prctl" if call.arguments[0] as i32 == libc::PR_SET_DUMPABLE && !filter.capabilities.has_mounts => {

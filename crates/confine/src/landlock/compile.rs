@@ -72,6 +72,7 @@ pub fn compile(policy: &ResolvedPolicy, folders: &dyn Folders) -> Plan {
             (Node::Device { .. }, Zone::Write) => compiler.give(path, Right::Device, Hole::Pinned, None),
             // The host may replace it by rename, and the rule would stay with the old one.
             (Node::File, Zone::Write) => compiler.give(path, Right::Write, Hole::Pinned, folders.inode(path)),
+            (Node::File, Zone::Read) => compiler.give(path, Right::Read, Hole::Denied, folders.inode(path)),
             (_, Zone::Write) => {
                 compiler.give(path, Right::Write, Hole::Pinned, None);
                 compiler.give(path, Right::Read, splits_reading, None);
@@ -99,7 +100,8 @@ fn hole(policy: &ResolvedPolicy, path: &Path, node: &Node) -> Option<Hole> {
 }
 
 impl Compiler<'_> {
-    /// Gives the right to all at and beneath `path`, apart from the holes that close at least as much as `least`.
+    /// Gives the right to all at and beneath `path`, apart from the holes that close at least as much as `least`. With
+    /// `Hole::Denied`, a read-only file is covered, and a denied or an absent one is left out.
     fn give(&mut self, path: &Path, right: Right, least: Hole, inode: Option<u64>) {
         if self.coverage.has_rule_over(path, right) {
             return;

@@ -6,6 +6,7 @@ use std::io;
 use std::os::fd::AsFd;
 use std::path::{Path, PathBuf};
 
+use holdpen_model::rules::{PNPM_SETTINGS, PNPM_STORE};
 use holdpen_model::{Context, OrLog, Result};
 use holdpen_sys::no_links;
 
@@ -54,6 +55,10 @@ impl LiveWall for HomeLinks {
 fn link(policy: &ResolvedPolicy, home: &Path) -> io::Result<()> {
     let home = no_links::open(rustix::fs::CWD, home)?;
     let maker = PointMaker { root: home.as_fd(), owner: Some(policy.platform().identity) };
+    // pnpm would make the folders above its store by their real paths, which are closed.
+    if policy.provides(&policy.home.join(PNPM_SETTINGS)) {
+        maker.point(PNPM_STORE.as_ref(), true).or_log("make pnpm's store");
+    }
     for (name, target) in links(policy) {
         // A command that has spoilt its own home folder still has the real paths.
         maker.link(name, target).or_log("link a grant into the home folder");

@@ -8,8 +8,12 @@ pub(crate) mod compile;
 mod coverage;
 mod directories;
 mod home_links;
+mod ipc;
 mod loopback;
 mod processes;
+mod shared;
+mod shown_addresses;
+mod tmp_links;
 pub mod trial;
 
 use std::io;
@@ -27,15 +31,15 @@ use crate::confinement::{Broker, Confinement, Entered, LiveWall, Network, Proces
 use crate::plan::Plan;
 use crate::platform::{Capabilities, Platform, PrivateDirectories};
 use crate::policy::ResolvedPolicy;
-use loopback::SharedLoopback;
 use processes::Subreaper;
+use shared::Shared;
 
 pub struct Landlock {
     identity: Identity,
     capabilities: Capabilities,
     private: Option<PrivateDirectories>,
     processes: Subreaper,
-    loopback: Arc<SharedLoopback>,
+    shared: Arc<Shared>,
 }
 
 impl Landlock {
@@ -47,8 +51,8 @@ impl Landlock {
         let private = capabilities.has_wall.then(|| directories::make(&setup.paths, setup.machine, identity));
         let private = private.transpose().cannot("make the sandbox's temporary folder")?;
         let scratch = private.as_ref().and_then(|private| private.scratch.clone());
-        let loopback = Arc::new(SharedLoopback::new(&setup.id, capabilities.has_datagrams));
-        Ok(Self { identity, capabilities, private, processes: Subreaper { capabilities, scratch }, loopback })
+        let shared = Arc::new(Shared::new(&setup.id, capabilities.has_datagrams, scratch.clone()));
+        Ok(Self { identity, capabilities, private, processes: Subreaper { capabilities, scratch }, shared })
     }
 }
 
@@ -81,7 +85,7 @@ impl Confinement for Landlock {
             policy,
             plan,
             init.as_raw_pid().cast_unsigned(),
-            Arc::clone(&self.loopback),
+            Arc::clone(&self.shared),
         ))
     }
 
@@ -90,6 +94,6 @@ impl Confinement for Landlock {
     }
 
     fn network(&self) -> &dyn Network {
-        &*self.loopback
+        &self.shared.loopback
     }
 }

@@ -69,6 +69,8 @@ impl Processes for Subreaper {
     fn tear_down_init(&self) {
         descendants::kill_children(&[]);
         if let Some(scratch) = &self.scratch {
+            super::tmp_links::remove_all(scratch);
+            super::ipc::remove_all(scratch);
             holdpen_sys::tree::remove(scratch).or_log("remove the temporary folder");
         }
     }

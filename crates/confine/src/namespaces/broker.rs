@@ -1,23 +1,69 @@
 //! With namespaces the kernel can judge nearly every call by itself, so the broker has little to do.
 
 use std::path::Path;
+use std::sync::OnceLock;
 
 use holdpen_model::rules::Access;
-use holdpen_trap::{Reply, Syscall, Trap, View};
-use rustix::fs::{self, StatVfsMountFlags};
+use holdpen_sys::no_links;
+use holdpen_trap::{Located, Reply, Syscall, Trap, View};
+use rustix::fs::{self, FileType, StatVfsMountFlags};
 use rustix::io::{Errno, Result};
 
+use crate::brokered::rights::may_change;
+use crate::brokered::{attributes, names, open, single_files, status};
 use crate::confinement::Broker;
 use crate::policy::ResolvedPolicy;
 
-pub struct MountBroker;
+#[derive(Default)]
+pub struct MountBroker {
+    /// The host's own files. A mount of a single file stays with the old one when the host replaces it.
+    host: OnceLock<Result<View>>,
+}
+
+impl MountBroker {
+    fn host_if_replaced(&self, policy: &ResolvedPolicy, trap: Trap<'_>, at: &Located) -> Option<&View> {
+        if at.descriptor.is_some() || !policy.is_single_file(at.real()) {
+            return None;
+        }
+        let host =
+            self.host.get_or_init(|| no_links::open(fs::CWD, "/".as_ref()).map(View::new)).as_ref().ok()?;
+        let inode = |view: &View| {
+            view.open(at.real()).and_then(fs::fstat).ok().map(|found| (found.st_dev, found.st_ino))
+        };
+        let is_plain = matches!(host.kind(at.real()), None | Some(FileType::RegularFile));
+        (is_plain && inode(host) != inode(trap.view)).then_some(host)
+    }
+}
 
 impl Broker for MountBroker {
     fn complete(&self, policy: &ResolvedPolicy, trap: Trap<'_>, call: &Syscall) -> Result<Reply> {
+        if let Some(saved) = single_files::save(policy, trap, call) {
+            return saved;
+        }
+        let Some(at) = call.subject() else { return Ok(Reply::Proceed) };
+        if let Some(view) = self.host_if_replaced(policy, trap, at) {
+            // No mount holds here, so the policy is asked.
+            let (trap, may_write) = (Trap { view, ..trap }, may_change(policy, at.real()));
+            return match call {
+                Syscall::Open(call) if may_write || !call.writes() => open::open(trap, call),
+                Syscall::Stat { query, .. } => status::describe(trap, &view.open(at.real())?, *query),
+                Syscall::Change { change, .. } => attributes::change(policy, trap, at, change),
+                _ => Ok(Reply::Proceed),
+            };
+        }
         match call {
             // Another thread could add a setuid mode after the watch has read it. The mounts still hold for us.
-            Syscall::Open(open) if open.how.is_some() && policy.platform().brokers_openat2() => {
-                crate::open::open(trap, open)
+            Syscall::Open(call)
+                if at.is_moved() || (call.how.is_some() && policy.platform().brokers_openat2()) =>
+            {
+                open::open(trap, call)
+            }
+            _ if !at.is_moved() => Ok(Reply::Proceed),
+            // It is the draft of a single file.
+            Syscall::Stat { query, .. } => status::describe(trap, &trap.view.open(at.real())?, *query),
+            Syscall::Change { change, .. } => attributes::change(policy, trap, at, change),
+            Syscall::Make { .. } | Syscall::Delete { .. } | Syscall::Rename { .. } => {
+                names::change(policy, trap, call).map(|()| Reply::DONE)
             }
             _ => Ok(Reply::Proceed),
         }

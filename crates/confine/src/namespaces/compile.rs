@@ -85,6 +85,9 @@ fn source_for(policy: &ResolvedPolicy, node: &Node, zone: Zone, base: Base) -> O
             _ => Source::Staged((*name).into()),
         }),
         Node::Text { text, .. } if zone.shows_host() => Some(Source::Text(text.clone())),
+        Node::AboveProject if base == Base::Private && !zone.shows_host() => {
+            Some(Source::Empty { listable: true })
+        }
         Node::HostSocket => shows_host_now.then_some(Source::Cover),
         Node::GrantedSocket => (!shows_host_now).then_some(Source::Host { writable: false }),
         Node::Device { .. } if writable => Some(Source::Device),

@@ -63,7 +63,7 @@ impl Confinement for Namespaces {
     }
 
     fn broker(&self, _policy: &ResolvedPolicy, _plan: &Plan, _init: Pid) -> Box<dyn Broker> {
-        Box::new(broker::MountBroker)
+        Box::new(broker::MountBroker::default())
     }
 
     fn processes(&self) -> &dyn Processes {

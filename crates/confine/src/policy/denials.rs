@@ -49,7 +49,7 @@ pub fn warn_of_idle(draft: &mut Draft, policy: &Policy) {
     for denial in &policy.permissions.file_system.denied {
         let Denial::Path(path) = denial else { continue };
         let real = draft.host.find(path).real;
-        if draft.zone(&real) == Zone::Private && real != draft.policy.home {
+        if draft.zone(&real) == Zone::Private && !real.starts_with(&draft.policy.home) {
             draft.warn(format!(
                 "--deny {} has no effect: the sandbox has its own, and never sees the host's",
                 show(path)

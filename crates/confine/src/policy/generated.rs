@@ -13,9 +13,10 @@ pub fn add(draft: &mut Draft, caller: &Caller) {
     let is_plain = |name: &&str| !name.is_empty() && !name.contains([':', '\n']) && *name != "root";
     let name = caller.user_name.as_deref().filter(is_plain).unwrap_or("sandbox");
     let home = draft.policy.own_home().unwrap_or(&caller.home).to_str().filter(is_plain).unwrap_or("/");
+    let shell = caller.shell.as_deref().filter(is_plain).unwrap_or("/bin/sh");
     let users = match user {
-        0 => format!("root:x:0:{group}::{home}:/bin/sh\n"),
-        _ => format!("root:x:0:0::/root:/bin/sh\n{name}:x:{user}:{group}::{home}:/bin/sh\n"),
+        0 => format!("root:x:0:{group}::{home}:{shell}\n"),
+        _ => format!("root:x:0:0::/root:/bin/sh\n{name}:x:{user}:{group}::{home}:{shell}\n"),
     };
     let own_group = if group == 0 { String::new() } else { format!("{name}:x:{group}:\n") };
     // Without a network namespace the stub's UDP port is not ours to take, so glibc is told to ask over TCP.

@@ -2,7 +2,7 @@
 
 use holdpen_model::command::Caller;
 use holdpen_model::policy::{Denial, Policy, SYSTEM_FOLDERS};
-use holdpen_model::rules::{Mark, Zone};
+use holdpen_model::rules::{Mark, PNPM_STORE, Zone};
 use holdpen_model::text::show;
 use holdpen_model::{Error, Result};
 use holdpen_sys::disk;
@@ -30,6 +30,7 @@ pub fn add_own_folders(draft: &mut Draft, caller: &Caller) -> Result<()> {
     for (link, target) in &state.links {
         draft.pin_link(link, target);
     }
+    draft.policy.pnpm_store = home.real.join(PNPM_STORE);
     (draft.policy.workspace, draft.policy.home) = (workspace.real, home.real);
     Ok(())
 }
@@ -47,7 +48,8 @@ pub fn add(draft: &mut Draft, policy: &Policy, caller: &Caller) {
                 let real = show(&found.real);
                 draft.warn(format!("{path} is not granted: a command could have made a link on its way; if you mean {real}, grant that"));
             }
-            // The grant that holds the link holds its target too. A mark could only lift a protection.
+            // The grant that holds the link holds its target too. A command could have pointed the link into a protected
+            // folder, where a mark of its own would make the target writable.
             None if draft.has_link_in_reach(&found) && mark == Mark::Write => {
                 draft.add_node(&found);
                 draft.policy.grants.insert(found.real);
@@ -89,7 +91,7 @@ fn objection(draft: &Draft, found: &Found) -> Option<String> {
     Some(objection.into())
 }
 
-fn grant(draft: &mut Draft, found: &Found, mark: Mark) {
+pub fn grant(draft: &mut Draft, found: &Found, mark: Mark) {
     let real = &found.real;
     let holds_devices = found.is_folder() && real.starts_with("/dev") && !real.starts_with("/dev/shm");
     if holds_devices || found.kind.is_some_and(disk::is_device) {
@@ -98,15 +100,10 @@ fn grant(draft: &mut Draft, found: &Found, mark: Mark) {
             return draft.warn(format!("{} is a device, which only --allow-write opens", show(real)));
         }
         draft.policy.nodes.insert(real.clone(), Node::Device { is_folder: holds_devices });
-    } else if mark == Mark::Write
-        && !found.is_folder()
+    } else if found.kind.is_some_and(|kind| kind.is_file())
         && !real.ancestors().skip(1).any(|up| draft.writable.contains(up))
     {
-        draft.warn(format!(
-            "{} can be written in place, but not replaced: saving it by rename, as many editors and `sed -i` \
-             do, needs --allow-write on its folder",
-            show(real)
-        ));
+        draft.policy.single_files.insert(real.clone());
     }
     draft.add(found, mark);
     draft.show_links(found);

@@ -3,12 +3,15 @@
 mod approvals;
 mod case;
 mod denials;
+mod devices;
 mod draft;
 mod generated;
+mod git_layout;
 mod grants;
 mod guardrails;
 mod host_files;
 mod hosts;
+mod places;
 mod private;
 mod protected;
 pub mod query;

@@ -25,11 +25,28 @@ pub fn add(draft: &mut Draft) {
     if let Some(private) = private {
         return add_at_own_paths(draft, &private);
     }
+    draft.mark(&draft.policy.home.clone(), Mark::Home);
+    close_the_projects_folder(draft);
     for (link, target) in OWN_LINKS {
         draft.mark(link.as_ref(), Mark::Link);
         if !draft.policy.nodes.keys().any(|other| other.starts_with(link)) {
             draft.policy.nodes.insert(link.into(), Node::Link(target.into()));
         }
+    }
+}
+
+/// The folder that holds the project would be a part of a private folder, and `mkdir ../second` would succeed and
+/// vanish. So it is read-only, unless tools need it: it is the home folder, `/tmp`, or one such as `~/.config`.
+fn close_the_projects_folder(draft: &mut Draft) {
+    let Some(folder) = draft.policy.workspace.parent().map(Path::to_owned) else { return };
+    let is_needed = draft.policy.nodes.contains_key(&folder)
+        || folder.strip_prefix(&draft.policy.home).is_ok_and(|rest| {
+            rest.as_os_str().as_encoded_bytes().starts_with(b".")
+                && !draft.policy.platform.paths.owns_workspace()
+        });
+    if !is_needed && matches!(draft.zone(&folder), Zone::Private | Zone::State) {
+        draft.mark(&folder, Mark::Hidden);
+        draft.policy.nodes.insert(folder, Node::AboveProject);
     }
 }
 

@@ -8,7 +8,7 @@ use holdpen_model::{Error, RawPath, Result};
 
 use super::draft::Draft;
 use super::resolved::ResolvedPolicy;
-use super::{approvals, case, denials, grants, guardrails, private, protected, runtime, sockets};
+use super::{approvals, case, denials, devices, grants, guardrails, private, protected, runtime, sockets};
 use crate::platform::Platform;
 
 /// What only some uses of a resolved policy need.
@@ -35,19 +35,26 @@ pub fn resolve(
     let draft = &mut whole;
     grants::add_own_folders(draft, caller)?;
     grants::add(draft, policy, caller);
+    devices::add(draft, policy);
     denials::add(draft, policy)?;
     private::add(draft);
     approvals::add(draft, policy, extras.approved_as);
     protected::add(draft, policy)?;
     runtime::add(draft, caller, extras.programs.unwrap_or_default());
-    sockets::add_granted(draft, policy);
+    devices::add_libraries(draft, policy);
+    sockets::add_granted(draft, policy, caller);
     if extras.finds_glob_matches || extras.programs.is_some() {
         denials::add_glob_matches(draft, policy);
     }
     if extras.programs.is_some() {
         sockets::add_the_hosts(draft)?;
     }
+    let single_files = std::mem::take(&mut draft.policy.single_files);
+    draft.policy.single_files =
+        single_files.into_iter().filter(|file| draft.zone(file).is_granted()).collect();
     denials::warn_of_idle(draft, policy);
+    draft.policy.warnings.extend(caller.warnings.iter().cloned());
+    super::git_layout::warn_of_closed_parts(draft);
 
     let asked_for = guardrails::of_rules(draft, policy);
     if let Some(rule) = asked_for.first().filter(|_| policy.settings.strict && extras.programs.is_some()) {

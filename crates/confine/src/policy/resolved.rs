@@ -1,6 +1,5 @@
 //! The result of resolving a policy. It never changes, and every verdict on a file or a socket comes from it.
 
-use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::path::{Path, PathBuf};
 
@@ -8,7 +7,7 @@ use holdpen_model::policy::Permissions;
 use holdpen_model::rules::{Access, Cause, FileRules, Operation, Rules, Verdict, Zone};
 use holdpen_model::{RawPath, git_config};
 
-use crate::platform::{Capabilities, Platform, SHARED_MEMORY};
+use crate::platform::{Capabilities, Platform};
 
 /// Something that exists, at which the verdict may change. Mounts and Landlock rules go only on nodes.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -24,6 +23,8 @@ pub(crate) enum Node {
     Home,
     /// `/tmp`, `/dev`, `/proc` or `/run`, which the sandbox's own replace.
     Replaced(&'static str),
+    /// The folder that holds the project, where a private folder would show. It holds only what is granted.
+    AboveProject,
     /// A private folder of a sandbox without mounts, at its own path.
     PrivateDirectory,
     /// A file whose contents we provide. If it `hides` the host's, that one must be unreadable too.
@@ -41,6 +42,7 @@ impl Node {
         matches!(
             self,
             Self::Folder
+                | Self::AboveProject
                 | Self::Home
                 | Self::PrivateDirectory
                 | Self::Replaced(_)
@@ -71,9 +73,13 @@ pub struct ResolvedPolicy {
     pub(crate) links_to_approved: Vec<PathBuf>,
     pub(crate) workspace: PathBuf,
     pub(crate) home: PathBuf,
+    /// Without mounts, it is kept in the private home folder.
+    pub(super) pnpm_store: PathBuf,
     pub(crate) has_denials: bool,
     pub(crate) is_strict: bool,
     pub(super) grants: BTreeSet<PathBuf>,
+    /// The granted files whose folder is not writable.
+    pub(super) single_files: BTreeSet<PathBuf>,
     pub(super) git_folders: Vec<PathBuf>,
     pub(super) runtime: BTreeSet<PathBuf>,
     pub(super) protected: BTreeSet<PathBuf>,
@@ -151,9 +157,11 @@ impl ResolvedPolicy {
             links_to_approved: Vec::new(),
             workspace: PathBuf::new(),
             home: PathBuf::new(),
+            pnpm_store: PathBuf::new(),
             has_denials: false,
             is_strict: false,
             grants: BTreeSet::new(),
+            single_files: BTreeSet::new(),
             git_folders: Vec::new(),
             runtime: BTreeSet::new(),
             protected: BTreeSet::new(),
@@ -189,6 +197,23 @@ impl ResolvedPolicy {
         open.map(|grant| (grant.as_path(), self.zone(grant) == Zone::Write))
     }
 
+    /// Whether it is a granted file whose folder is not writable.
+    pub(crate) fn is_single_file(&self, path: &Path) -> bool {
+        self.single_files.contains(path)
+    }
+
+    pub(crate) fn has_single_files(&self) -> bool {
+        !self.single_files.is_empty()
+    }
+
+    pub fn workspace(&self) -> &Path {
+        &self.workspace
+    }
+
+    pub fn is_strict(&self) -> bool {
+        self.is_strict
+    }
+
     pub fn granted_sockets(&self) -> &[RawPath] {
         &self.rules.sockets
     }
@@ -209,46 +234,5 @@ impl ResolvedPolicy {
 
     pub fn warnings(&self) -> &[String] {
         &self.warnings
-    }
-}
-
-/// Where private folders lie. With mounts they are at their usual paths, and these change nothing.
-impl ResolvedPolicy {
-    /// The variables that lead programs to the private folders.
-    pub fn variables(&self) -> Vec<(&'static str, PathBuf)> {
-        let tmp = self.platform.private.as_ref().and_then(|private| private.short_tmp());
-        let home = self.own_home().map(|home| ("HOME", home.to_owned()));
-        home.into_iter().chain(tmp.map(|tmp| ("TMPDIR", tmp))).collect()
-    }
-
-    /// A user who has granted their whole home folder means it to be used.
-    pub(crate) fn own_home(&self) -> Option<&Path> {
-        let private = self.platform.private.as_ref()?;
-        Some(if self.zone(&self.home).is_granted() { &self.home } else { &private.home })
-    }
-
-    /// Where a path beneath `/dev/shm` really lies, if elsewhere.
-    pub fn relocated(&self, path: &Path) -> Option<PathBuf> {
-        let place =
-            self.platform.private.as_ref()?.shared_memory.as_ref().filter(|place| *place != SHARED_MEMORY)?;
-        let rest = path.strip_prefix(SHARED_MEMORY).ok().filter(|_| self.zone(path) == Zone::Private)?;
-        Some(place.join(rest).components().collect())
-    }
-
-    /// Whether a private path takes the place of another that the host may have.
-    pub fn hides_the_hosts(&self, path: &Path) -> bool {
-        self.capabilities().owns_machine
-            || self.platform.private.as_ref().is_none_or(|private| path.starts_with(&private.home))
-    }
-
-    /// Whether [`Self::as_on_the_host`] changes any path.
-    pub fn moves_home(&self) -> bool {
-        self.platform.private.is_some()
-    }
-
-    /// A path in the private home folder, spelt as the user knows it: beneath the real one.
-    pub fn as_on_the_host<'a>(&self, path: &'a Path) -> Cow<'a, Path> {
-        let rest = self.platform.private.as_ref().and_then(|private| path.strip_prefix(&private.home).ok());
-        rest.map_or(Cow::Borrowed(path), |rest| Cow::Owned(self.home.join(rest).components().collect()))
     }
 }

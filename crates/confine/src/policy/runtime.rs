@@ -11,14 +11,14 @@ use super::generated;
 use super::host_files::Found;
 use super::resolved::Node;
 
-const SYSTEM: &str =
-    "/usr /bin /sbin /lib /lib32 /lib64 /libx32 /nix/store /gnu/store /sys/devices/system/cpu";
+const SYSTEM: &str = "/usr /bin /sbin /lib /lib32 /lib64 /libx32 /nix/store /gnu/store /sys/devices/system/cpu /var/lib/ca-certificates";
 
 /// Left out on purpose: `ssl/private`, and `npmrc`, `pip.conf` and `ssh`, which may hold tokens.
 const ETC: &str = "\
     ld.so.cache alternatives ssl/certs ssl/cert.pem ssl/openssl.cnf pki/tls/certs pki/tls/cert.pem \
     pki/tls/openssl.cnf pki/ca-trust ca-certificates/extracted crypto-policies localtime timezone os-release \
-    services protocols mime.types locale.alias gitconfig inputrc terminfo fonts maven";
+    services protocols mime.types locale.alias gitconfig inputrc terminfo fonts maven ld.so.conf ld.so.conf.d chromium.d gdb \
+    ssl/ca-bundle.pem postgresql-common R debian_version";
 /// Settings of runtimes, whose names carry a version.
 const ETC_PREFIXES: [&str; 4] = ["java", "python3", "php", "ld-musl"];
 
@@ -60,6 +60,10 @@ pub fn add(draft: &mut Draft, caller: &Caller, programs: &[RawPath]) {
     for folder in &caller.path {
         add_tool_folder(draft, folder, caller);
     }
+    let of_links = [caller.home.join(".local/bin"), caller.home.join("bin"), "/usr/local/bin".into()];
+    for folder in caller.path.iter().filter(|folder| of_links.contains(&folder.0)) {
+        add_linked_programs(draft, folder);
+    }
     for program in programs {
         add_program(draft, program);
     }
@@ -82,6 +86,22 @@ fn add_program(draft: &mut Draft, program: &Path) {
         _ => {}
     }
     lend(draft, program);
+}
+
+/// Where such a link led nowhere, a shell would go on along `PATH`, and run another version without a word.
+fn add_linked_programs(draft: &mut Draft, folder: &Path) {
+    const MOST_LINKS: usize = 256;
+    if draft.zone(folder) != Zone::Runtime {
+        return;
+    }
+    let entries = std::fs::read_dir(folder).into_iter().flatten().flatten();
+    for link in entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_symlink())).take(MOST_LINKS)
+    {
+        let real = draft.host.find(&link.path()).real;
+        if !draft.zone(&real).shows_host() && holdpen_model::rules::credential(&real).is_none() {
+            add_program(draft, &link.path());
+        }
+    }
 }
 
 fn add_tool_folder(draft: &mut Draft, folder: &Path, caller: &Caller) {
@@ -122,7 +142,7 @@ fn add_install(draft: &mut Draft, programs: &Path) {
 }
 
 /// Adds a path to the runtime, unless it is too wide or a command could have chosen it. Returns it if it was added.
-fn lend(draft: &mut Draft, path: &Path) -> Option<Found> {
+pub fn lend(draft: &mut Draft, path: &Path) -> Option<Found> {
     let found = draft.host.find(path);
     let is_wide = draft.policy.home.starts_with(&found.real)
         || draft.policy.nodes.get(&found.real).is_some_and(|node| matches!(node, Node::Replaced(_)));

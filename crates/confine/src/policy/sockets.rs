@@ -3,6 +3,7 @@
 use std::collections::HashSet;
 use std::path::PathBuf;
 
+use holdpen_model::command::Caller;
 use holdpen_model::policy::Policy;
 use holdpen_model::rules::{Mark, Zone};
 use holdpen_model::{Context, RawPath, Result, spelling};
@@ -11,8 +12,8 @@ use holdpen_sys::proc_text::socket_path;
 use super::draft::Draft;
 use super::resolved::Node;
 
-pub fn add_granted(draft: &mut Draft, policy: &Policy) {
-    for socket in &policy.permissions.network.sockets {
+pub fn add_granted(draft: &mut Draft, policy: &Policy, caller: &Caller) {
+    for socket in policy.permissions.network.sockets.iter().chain(&caller.sockets) {
         let found = draft.host.find(socket);
         let objection = match draft.zone(&found.real) {
             Zone::State => "it lies in holdpen's own state",

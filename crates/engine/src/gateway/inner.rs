@@ -4,14 +4,14 @@ use std::io;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener, TcpStream};
 use std::os::fd::{AsFd, OwnedFd};
 use std::sync::{Arc, OnceLock};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use holdpen_confine::Confinement;
 use holdpen_confine::addresses::LOOPBACK_TIME;
 use holdpen_model::audit::Details;
 use holdpen_model::link::{EventSink, Upstream};
 use holdpen_model::policy::Host;
-use holdpen_model::{Context, Error, Result};
+use holdpen_model::{Context, Error, OrLog, Result};
 use holdpen_sys::net::bound_address;
 use holdpen_sys::wait;
 use parking_lot::Mutex;
@@ -61,6 +61,35 @@ impl Gateway {
 
     pub fn answer_question(&self, packet: &[u8], sink: &dyn EventSink, details: Details) -> Option<Vec<u8>> {
         self.names.answer(packet, sink, details)
+    }
+
+    /// Answers the questions that arrive on our end of a pair, until the command closes its own or falls silent.
+    pub fn serve_resolver(
+        &self,
+        socket: OwnedFd,
+        sink: &Arc<dyn EventSink>,
+        details: Details,
+    ) -> rustix::io::Result<()> {
+        const MOST_RESOLVERS: usize = 512;
+        const SILENCE: Duration = Duration::from_secs(60);
+        // Each thread holds one reference.
+        if Arc::strong_count(&self.names) > MOST_RESOLVERS {
+            return Err(Errno::NOBUFS);
+        }
+        net::sockopt::set_socket_timeout(&socket, net::sockopt::Timeout::Recv, Some(SILENCE))?;
+        let (names, sink, mut packet) =
+            (Arc::clone(&self.names), Arc::downgrade(sink), [0; super::dns::LONGEST_PACKET]);
+        let serve = move || {
+            while let (Ok((length @ 1.., _)), Some(sink)) =
+                (net::recv(&socket, &mut packet, net::RecvFlags::empty()), sink.upgrade())
+            {
+                if let Some(answer) = names.answer(&packet[..length], &*sink, details.clone()) {
+                    net::send(&socket, &answer, net::SendFlags::DONTWAIT | net::SendFlags::NOSIGNAL)
+                        .or_log("answer a resolver");
+                }
+            }
+        };
+        std::thread::Builder::new().spawn(serve).map(drop).map_err(|_| Errno::AGAIN)
     }
 
     pub fn name_service(&self, sink: &Arc<dyn EventSink>, details: Details) -> Box<dyn Upstream> {

@@ -163,6 +163,6 @@ impl ApprovalCheck<'_> {
         if wanted.kind == PermissionType::InstallSystem {
             self.upheld.add(wanted.kind.word().into());
         }
-        Judgement::forbidden(wanted.refusal())
+        Judgement::forbidden(wanted.refusal(false))
     }
 }

@@ -13,6 +13,7 @@ use super::judgement::{Outcome, Stop};
 use super::paths::PathJudge;
 use super::sockets::SocketCalls;
 use super::state::{Attached, Watch};
+use super::{own_process, signals};
 
 /// `answers` are those that a person has already given for this call.
 pub fn examine(
@@ -38,13 +39,14 @@ fn follow(
 ) -> Result<Reply, Stop> {
     let (policy, trapped) = (&*Arc::clone(&watch.policy.read()), notification.trapped);
     let log = EventLog { policy, sink: &**sink, command_id: watch.command_id, actor: &thread.actor };
-    let (name, relocate) = (name_of(trapped.number).unwrap_or("unknown"), |path: &_| policy.relocated(path));
+    let (name, relocate) =
+        (name_of(trapped.number).unwrap_or("unknown"), |path: &_, is_whole| policy.relocated(path, is_whole));
     let arguments = Arguments::new(&trapped, thread, view, &relocate);
 
     if let Some(refused) = Refused::of(&watch.filter, &trapped) {
-        // `raise`, `abort` and Go's scheduler signal their own process, which is no `kill`.
-        let names_itself = thread.actor.pid != 0 && trapped.arguments[0] as u32 == thread.actor.pid;
-        if refused.call.is_some() && matches!(name, "kill" | "tgkill" | "rt_tgsigqueueinfo") && names_itself {
+        if refused.call.is_some()
+            && own_process::is_only_target(&watch.filter, name, &trapped.arguments, thread, view)
+        {
             return Ok(Reply::Proceed);
         }
         let argv = match (refused.name == "exec").then(|| decode(name, &arguments)) {
@@ -75,16 +77,26 @@ fn follow(
     };
     let judge =
         PathJudge { policy, trap, broker, sink: &**sink, approvals: &approvals, upheld: &watch.upheld };
-    let files =
-        FileCalls { judge: &judge, log: &log, meter: &services.meter, own_sockets: &services.own_sockets };
+    let files = FileCalls {
+        judge: &judge,
+        log: &log,
+        meter: &services.meter,
+        own_sockets: &services.own_sockets,
+        private_files: &watch.private_files,
+    };
+    if let Some(reply) = watch.checkout.intercept(&judge, &log, &call) {
+        return Ok(reply?);
+    }
     match &call {
         Syscall::Bind { .. } | Syscall::Connect { .. } | Syscall::Send { .. } => {
             if let Some(reply) =
-                (SocketCalls { files: &files, gateway: &services.gateway, sink }).check(&call)?
+                (SocketCalls { files: &files, services, sink, unserved_ports: &watch.unserved_ports })
+                    .check(&call)?
             {
                 return Ok(reply);
             }
         }
+        Syscall::HandleChildren { action } => signals::restart_after_children(trap, *action),
         _ => files.check(&call)?,
     }
     Ok(broker.complete(policy, trap, &call)?)

@@ -16,6 +16,7 @@ use super::events::EventLog;
 use super::judgement::{Judgement, Stop};
 use super::own_sockets::OwnSockets;
 use super::paths::{Intent, PathJudge};
+use super::private_files::PrivateFiles;
 use super::{git, moves, storage};
 use crate::meter::Meter;
 
@@ -28,6 +29,7 @@ pub struct FileCalls<'a> {
     pub log: &'a EventLog<'a>,
     pub meter: &'a Meter,
     pub own_sockets: &'a OwnSockets,
+    pub private_files: &'a PrivateFiles,
 }
 
 impl FileCalls<'_> {
@@ -134,6 +136,7 @@ impl FileCalls<'_> {
         self.own_sockets.follow(view, from.real(), to.real());
         if matches!(judgement, Judgement::Allowed) {
             storage::before_change(self.meter, judge.trap, to.real(), "rename")?;
+            self.private_files.add(judge.policy, to);
         }
         self.conclude(
             from,
@@ -191,6 +194,17 @@ impl FileCalls<'_> {
         });
         let takes_away = matches!(action, Action::FileDelete | Action::FileRename)
             && matches!(judgement, Judgement::Allowed);
+        if takes_away {
+            self.private_files.remove(policy, at);
+        } else if matches!(judgement, Judgement::Allowed)
+            && matches!(&*details.operation, "open" | "mkdir")
+            && access == Access::Write
+        {
+            // `mkdir -p` tries every folder on its way.
+            if details.operation == "open" || !trap.view.exists(at) {
+                self.private_files.add(policy, at);
+            }
+        }
         let host_file = takes_away.then(|| self.host_file(at.real())).flatten();
         let mut event = Event::new(
             action,

@@ -34,6 +34,14 @@ impl InternetCalls<'_> {
         let PathJudge { trap, broker, approvals, .. } = *self.judge;
         let (socket, details) = (self.socket(descriptor, "connect")?, self.log.details("connect"));
         if sockopt::socket_protocol(&socket) != Ok(Some(ipproto::TCP)) {
+            if is_the_dns_stub(address) && !self.judge.policy.capabilities().has_datagrams {
+                self.gateway.serve_resolver(
+                    broker.connect_resolver(trap, descriptor)?,
+                    self.sink,
+                    details,
+                )?;
+                return Ok(Reply::DONE);
+            }
             self.check_datagram(&socket, address, "connect")?;
             return Ok(broker.connect_inside(trap, socket, address)?);
         }

@@ -2,6 +2,7 @@
 //! holds a call while a person decides. What it allows goes on to the confinement's broker.
 
 mod approvals;
+mod checkout;
 mod dispatch;
 mod events;
 mod files;
@@ -10,8 +11,11 @@ mod holds;
 mod internet;
 mod judgement;
 mod moves;
+mod own_process;
 mod own_sockets;
 mod paths;
+mod private_files;
+mod signals;
 mod sockets;
 mod state;
 mod storage;

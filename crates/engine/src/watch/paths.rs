@@ -4,9 +4,10 @@ use std::path::Path;
 
 use holdpen_confine::{Broker, ResolvedPolicy, query};
 use holdpen_model::link::EventSink;
-use holdpen_model::rules::{Access, Cause, Operation, Verdict, is_optional_setting};
+use holdpen_model::rules::{Access, Cause, Operation, Verdict, is_optional_cache, is_probe_from};
 use holdpen_model::text::show;
 use holdpen_trap::{Located, Trap};
+use rustix::io::Errno;
 
 use super::approvals::ApprovalCheck;
 use super::judgement::{Judgement, is_guard};
@@ -44,16 +45,23 @@ impl PathJudge<'_> {
         if verdict.allowed && !is_private {
             return Judgement::Allowed;
         }
+        // From here on the path is refused, or private.
         let exists = self.trap.view.exists(located) && policy.shows(path);
+        // The command has its own, or the call will fail by itself with `EEXIST`.
         if exists && (verdict.allowed || intent == Intent::Make) {
             return Judgement::Allowed;
         }
         // A new file needs only its folder.
         let needed = path.parent().filter(|_| makes && !exists).unwrap_or(path);
         let is_inside = exists || (makes && self.is_inside(needed));
-        if verdict.allowed && (is_inside || !policy.hides_the_hosts(path)) {
+        // `../second` is meant to lie beside the project. In a private folder, it would succeed and vanish.
+        let leaves_a_grant = is_private
+            && makes
+            && located.climbs_from.as_ref().is_some_and(|start| policy.zone(start).is_granted());
+        if verdict.allowed && !leaves_a_grant && (is_inside || !policy.hides_the_hosts(path)) {
             return Judgement::Allowed;
         }
+        // It is judged again as the host's file that the command must have meant.
         let (path, needed) = (&*policy.as_on_the_host(path), &*policy.as_on_the_host(needed));
         let operation = Operation::File { access, path, host_only: is_private };
         let verdict = policy.decide(operation);
@@ -63,21 +71,29 @@ impl PathJudge<'_> {
         if is_inside && is_guard(&verdict) {
             return self.uphold(access, path, &verdict);
         }
-        let could_be_probe =
-            access == Access::Read || is_private || path.iter().any(|name| name == "__pycache__");
+        let could_be_probe = access == Access::Read || is_private;
         let was_named =
             || self.trap.thread.was_started_with(path.file_name().unwrap_or_default().as_encoded_bytes());
-        let is_probe = could_be_probe && is_optional_setting(path) && !was_named();
+        let is_optional = (could_be_probe && is_probe_from(policy.workspace(), policy.home(), path))
+            || is_optional_cache(path);
+        let is_probe = is_optional && !leaves_a_grant && !was_named();
         if let Some(pending) = (!is_probe).then(|| self.approvals.to_open(located, access)).flatten() {
             return Judgement::Held(pending);
         }
         let mut refusal = verdict.refusal(operation);
         // What does not exist cannot be granted, so the hint names its folder.
-        if needed != path && !self.is_on_host(path) {
-            refusal.hint =
-                verdict.refusal(Operation::File { access, path: needed, host_only: is_private }).hint;
+        if needed != path && refusal.has_flag() && !self.is_on_host(path) {
+            refusal.hint = match needed == policy.home() {
+                true => format!(
+                    "{} (create it first: the folder that would hold it is your whole home)",
+                    refusal.hint
+                ),
+                false => {
+                    verdict.refusal(Operation::File { access, path: needed, host_only: is_private }).hint
+                }
+            };
         }
-        Judgement::Refused { refusal, is_probe, errno: None }
+        Judgement::Refused { refusal, is_probe, errno: leaves_a_grant.then_some(Errno::ROFS) }
     }
 
     /// Refuses the path if a denial or a protection covers it.

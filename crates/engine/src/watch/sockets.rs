@@ -3,6 +3,7 @@
 use std::os::fd::OwnedFd;
 use std::sync::Arc;
 
+use holdpen_confine::addresses::DNS_STUB;
 use holdpen_model::audit::{Action, Event};
 use holdpen_model::link::EventSink;
 use holdpen_model::rules::Operation;
@@ -15,11 +16,12 @@ use super::files::FileCalls;
 use super::internet::InternetCalls;
 use super::judgement::{Judgement, Stop};
 use super::paths::{Intent, PathJudge};
-use crate::gateway::Gateway;
+use super::state::{Ports, SandboxServices};
 
 pub struct SocketCalls<'a> {
     pub files: &'a FileCalls<'a>,
-    pub gateway: &'a Arc<Gateway>,
+    pub services: &'a SandboxServices,
+    pub unserved_ports: &'a Ports,
     pub sink: &'a Arc<dyn EventSink>,
 }
 
@@ -27,7 +29,7 @@ impl SocketCalls<'_> {
     /// `None` lets the call go on to the broker's `complete`.
     pub fn check(&self, call: &Syscall) -> Result<Option<Reply>, Stop> {
         let (FileCalls { judge, log, own_sockets, .. }, gateway, sink) =
-            (*self.files, self.gateway, self.sink);
+            (*self.files, &self.services.gateway, self.sink);
         let internet = InternetCalls { judge, log, gateway, sink };
         let record_abstract = |name, operation| {
             log.record(Event::new(Action::Connect, format!("@{}", encode(name)), log.details(operation)))
@@ -52,7 +54,16 @@ impl SocketCalls<'_> {
                 )?));
             }
             Syscall::Connect { socket, address: Address::Internet(address) } => {
-                return internet.connect(*socket, *address).map(Some);
+                let reply = internet.connect(*socket, *address);
+                let is_loopback =
+                    address.ip().to_canonical().is_loopback() && address.port() != DNS_STUB.port();
+                if is_loopback && matches!(reply, Ok(Reply::Proceed) | Err(Stop::Fail(Errno::CONNREFUSED))) {
+                    self.unserved_ports.0.lock().insert(address.port());
+                }
+                return reply.map(Some);
+            }
+            Syscall::Bind { address: Address::Internet(address), .. } => {
+                _ = self.services.bound_ports.0.lock().insert(address.port())
             }
             Syscall::Connect { address: Address::Abstract(name), .. } => record_abstract(name, "connect")?,
             // One refused message fails the whole call.

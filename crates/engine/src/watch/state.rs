@@ -5,11 +5,13 @@ use std::sync::atomic::AtomicUsize;
 use std::sync::{Arc, OnceLock};
 
 use holdpen_confine::{Broker, ResolvedPolicy, SyscallFilter};
-use holdpen_model::link::EventSink;
+use holdpen_model::link::{EventSink, Launch};
 use holdpen_trap::{CallingThread, View};
 use parking_lot::{Mutex, RwLock};
 
+use super::checkout::Checkout;
 use super::own_sockets::OwnSockets;
+use super::private_files::PrivateFiles;
 use crate::gateway::Gateway;
 use crate::meter::Meter;
 use crate::widening::Widener;
@@ -18,6 +20,8 @@ pub struct SandboxServices {
     pub gateway: Arc<Gateway>,
     pub meter: Meter,
     pub own_sockets: OwnSockets,
+    /// Those that a command has asked for by number.
+    pub bound_ports: Ports,
 }
 
 pub struct Watch {
@@ -27,7 +31,7 @@ pub struct Watch {
     /// With the approvals since.
     pub(super) policy: RwLock<Arc<ResolvedPolicy>>,
     pub(super) filter: SyscallFilter,
-    pub(super) broker: Box<dyn Broker>,
+    pub broker: Box<dyn Broker>,
     pub(super) services: Arc<SandboxServices>,
     pub widener: Mutex<Widener>,
     /// How many calls are waiting for a person.
@@ -36,6 +40,9 @@ pub struct Watch {
     /// The rules that the watch has had to uphold where the wall would not have.
     pub upheld: Notes,
     pub warnings: Notes,
+    pub private_files: PrivateFiles,
+    pub checkout: Checkout,
+    pub unserved_ports: Ports,
     /// Why the watch has stopped, after which every trapped call fails.
     pub failure: OnceLock<String>,
 }
@@ -48,7 +55,7 @@ pub struct Attached {
 
 impl Watch {
     pub fn new(
-        command_id: u64,
+        launch: &Launch<'_>,
         policy: ResolvedPolicy,
         filter: SyscallFilter,
         broker: Box<dyn Broker>,
@@ -57,7 +64,7 @@ impl Watch {
     ) -> Self {
         let policy = Arc::new(policy);
         Self {
-            command_id,
+            command_id: launch.command_id,
             first_policy: Arc::clone(&policy),
             policy: RwLock::new(policy),
             filter,
@@ -68,6 +75,9 @@ impl Watch {
             approved_programs: ApprovedPrograms::default(),
             upheld: Notes::default(),
             warnings: Notes::default(),
+            private_files: PrivateFiles::default(),
+            checkout: Checkout::new(launch.invocation.caller.untouched_before),
+            unserved_ports: Ports::default(),
             failure: OnceLock::new(),
         }
     }
@@ -111,3 +121,6 @@ impl ApprovedPrograms {
         !processes.is_empty() && thread.lineage().any(|process| processes.contains(&process))
     }
 }
+
+#[derive(Default)]
+pub struct Ports(pub Mutex<BTreeSet<u16>>);

@@ -74,6 +74,7 @@ impl PolicyDraft {
                 .iter()
                 .filter(|rule| !profiles.iter().any(|profile| profile.hosts.contains(rule))),
         );
+        draft.keep(("permissions", "devices"), &permissions.devices);
         draft.keep(DENIED_HOSTS, &network.denied);
         draft.keep(("permissions.network", "hosts"), &network.hosts);
         draft.keep(("permissions.network", "publish"), &network.publish);
@@ -91,6 +92,8 @@ impl PolicyDraft {
         }
         let levels = [
             ("ask", spelt(&permissions.ask), spelt(&usual.ask)),
+            ("sshAgent", spelt(&permissions.ssh_agent), spelt(&usual.ssh_agent)),
+            ("gpu", spelt(&permissions.gpu), spelt(&usual.gpu)),
             ("audit", spelt(&permissions.audit), spelt(&usual.audit)),
             ("monitor", spelt(&permissions.monitor), spelt(&usual.monitor)),
         ];

@@ -1,6 +1,7 @@
-//! git's settings files: what they say, and which settings can make git run a program. git itself is never
-//! asked, since it would obey them.
+//! git's settings files: what they say, and which settings can make git run a program. git itself is not
+//! asked that, since it would obey them.
 
+pub mod carried;
 mod risks;
 mod syntax;
 

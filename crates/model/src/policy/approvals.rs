@@ -58,7 +58,8 @@ impl Approval {
     }
 
     /// For a command or an install that was not approved.
-    pub fn refusal(&self) -> Refusal {
+    /// `can_install` is whether an approval would get system packages installed, as under `docker`.
+    pub fn refusal(&self, can_install: bool) -> Refusal {
         let (what, reason) = match self.kind {
             PermissionType::CommandExecute => ("command execute", "it was not approved"),
             PermissionType::InstallSystem => ("package install", "system packages need an approval"),
@@ -69,7 +70,10 @@ impl Approval {
             target: self.target.clone(),
             message: format!("Permission denied: {what}"),
             reason: reason.into(),
-            hint: format!("approve {} {} under --ask", self.kind, quote(&printable(&self.target))),
+            hint: match self.kind == PermissionType::InstallSystem && !can_install {
+                true => "no flag allows this: install system packages on the host, or as a command of their own with --backend docker".into(),
+                false => format!("approve {} {} under --ask", self.kind, quote(&printable(&self.target))),
+            },
         }
     }
 }

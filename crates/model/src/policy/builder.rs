@@ -224,6 +224,9 @@ impl PolicyBuilder {
             (Some(given), ask) => *ask = given,
             (None, _) => {}
         }
+        merge.lists(&mut kept.devices, self.folders.absolute_all(given.devices)?);
+        kept.ssh_agent = given.ssh_agent.unwrap_or(kept.ssh_agent);
+        kept.gpu = given.gpu.unwrap_or(kept.gpu);
         kept.audit = given.audit.unwrap_or(kept.audit);
         kept.monitor = given.monitor.unwrap_or(kept.monitor);
         kept.thresholds.0.extend(given.thresholds.unwrap_or_default().0);

@@ -32,6 +32,9 @@ pub struct PermissionsLayer {
     pub network: NetworkLayer,
     pub system_calls: CallsLayer,
     pub env: Option<Vec<EnvRule>>,
+    pub ssh_agent: Option<bool>,
+    pub gpu: Option<bool>,
+    pub devices: Option<Vec<RawPath>>,
     #[serde(deserialize_with = "switch_or_types")]
     pub ask: Option<Ask>,
     pub audit: Option<AuditLevel>,

@@ -93,6 +93,9 @@ impl PolicyBuilder {
             given.env.map(|rules| rules.into_iter().map(|rule| rule.name).collect()),
             "env",
         )?;
+        remove(&mut kept.devices, self.folders.absolute_all(given.devices)?, "devices")?;
+        kept.ssh_agent &= given.ssh_agent != Some(true);
+        kept.gpu &= given.gpu != Some(true);
         match (given.ask, &mut kept.ask) {
             (Some(Ask::Types(revoked)), Ask::Types(types)) => remove(types, Some(revoked), "ask")?,
             (Some(_), ask) => *ask = Ask::Outside(false),
@@ -144,6 +147,9 @@ impl Policy {
             || missing(&old_files.write, &files.write).next().is_some()
             || missing(&old_files.unprotected, &files.unprotected).next().is_some()
             || missing(&then.network.sockets, &now.network.sockets).next().is_some()
+            || missing(&then.devices, &now.devices).next().is_some()
+            || (then.ssh_agent && !now.ssh_agent)
+            || (then.gpu && !now.gpu)
             || missing(&then.approved, &now.approved).any(|given| !given.kind.is_network())
             || missing(now.ask.types(), then.ask.types()).any(|kind| !kind.is_network())
             || missing(&files.denied, &old_files.denied).next().is_some()

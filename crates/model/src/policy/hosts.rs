@@ -166,9 +166,12 @@ impl HostRule {
         }
     }
 
-    /// Whether both rules name the same hosts, and this one covers the other's ports.
+    /// Whether this rule covers the other's hosts and ports. `*` covers only itself: beside a profile, a denial of it
+    /// means all else.
     pub fn covers_ports_of(&self, other: &Self) -> bool {
-        self.includes(other) && other.includes(self) && (self.port.is_none() || self.port == other.port)
+        self.includes(other)
+            && (self.pattern != Pattern::Any || other.includes(self))
+            && (self.port.is_none() || self.port == other.port)
     }
 
     /// The one host that the rule names, unless it is a wildcard or a range.

@@ -58,6 +58,13 @@ pub struct Permissions {
     pub network: Network,
     pub system_calls: SystemCalls,
     pub env: Vec<String>,
+    /// The caller's ssh agent, known hosts and signing settings.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub ssh_agent: bool,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub gpu: bool,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub devices: Vec<RawPath>,
     pub ask: Ask,
     pub audit: AuditLevel,
     pub monitor: MonitorMode,

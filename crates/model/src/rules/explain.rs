@@ -5,12 +5,12 @@ use std::path::Path;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Access, AddressKind, Cause, Operation, Verdict, credential};
+use super::advice::{NO_FLAG, in_place_of_a_grant};
+use super::{Access, AddressKind, Cause, Operation, Verdict, credential, is_gpu};
 use crate::policy::{HostName, Profile};
 use crate::text::{encode, printable, quote};
 
 const HOST_BLOCKED: &str = "Network blocked: host not allowed";
-const NO_FLAG: &str = "no flag allows this";
 
 /// One refused operation, as a result's `denials` shows it.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -33,7 +33,7 @@ impl Refusal {
     }
 
     pub fn has_flag(&self) -> bool {
-        self.hint != NO_FLAG
+        !self.hint.starts_with(NO_FLAG)
     }
 }
 
@@ -105,6 +105,11 @@ impl Verdict {
     fn hint(&self, operation: Operation<'_>, target: &str) -> String {
         let flag = |name: &str, value: &str| format!("{name} {}", quote(&printable(value)));
         let path_flag = |name: &str, path: &Path| flag(name, &encode(path).replace(',', r"\,"));
+        if let Operation::File { access, path, .. } = operation
+            && let Some(advice) = in_place_of_a_grant(&self.cause, access, path)
+        {
+            return advice;
+        }
         let advice = match (&self.cause, operation) {
             (Cause::State | Cause::OpensTheWall | Cause::Address(AddressKind::Unusable), _) => {
                 return NO_FLAG.into();
@@ -118,6 +123,12 @@ impl Verdict {
             (Cause::HostDenial(rule), _) => format!("remove {}", flag("--denied-hosts", &rule.to_string())),
             (Cause::Protected(rule) | Cause::GitConfig(rule, _), _) => path_flag("--unprotect", rule),
             (Cause::Address(_), Operation::Connect { host, .. }) => format!("--add-host {host}:ADDRESS"),
+            (_, Operation::File { path, .. }) if is_gpu(path) => "--gpu".into(),
+            (_, Operation::File { path, .. })
+                if path.starts_with("/dev") && !path.starts_with("/dev/shm") =>
+            {
+                path_flag("--device", path)
+            }
             (_, Operation::File { access: Access::Read, path, .. }) => path_flag("--allow-read", path),
             (_, Operation::File { path, .. }) => path_flag("--allow-write", path),
             (_, Operation::Call { name, .. }) => flag("--allow-syscall", name),

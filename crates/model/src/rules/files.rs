@@ -18,6 +18,8 @@ use crate::{Context, ErrorCode, RawPath, Result};
 pub enum Mark {
     /// A folder that the sandbox has to itself, such as its `/tmp`.
     Private,
+    /// The private folder that takes the place of the user's home. A denial beneath it is about the real one.
+    Home,
     /// The host's `/tmp`, home folder and the like, where no mount puts a private one in their place.
     Hidden,
     /// What programs need in order to start, such as `/usr`. It is read-only.
@@ -155,13 +157,23 @@ struct Descent<'a> {
     unprotected: bool,
     ignores_case: bool,
     in_own_workspace: bool,
+    in_private_home: bool,
+    /// In the private home: whether the rule in force denies the host's file of this name.
+    denies_the_hosts: bool,
     marks_beneath: u16,
 }
 
 impl Descent<'_> {
     fn enter(&mut self, zone: Zone, length: usize) {
         (self.zone, self.rule_length, self.glob) = (zone, length, None);
+        self.denies_the_hosts = false;
         self.runtime_stays = matches!(zone, Zone::Outside | Zone::Private | Zone::SystemFolder);
+    }
+
+    fn deny(&mut self, length: usize) {
+        let stays_private = self.in_private_home && self.zone == Zone::Private;
+        self.enter(if stays_private { Zone::Private } else { Zone::Denied }, length);
+        (self.denies_the_hosts, self.runtime_stays) = (stays_private, false);
     }
 
     /// Applies the marks of one path. Each later test overrides the earlier ones, so a denial beats a grant.
@@ -193,7 +205,7 @@ impl Descent<'_> {
             self.enter(Zone::SystemFolder, length);
         }
         if has(Mark::Denied) || has(Mark::DeniedWidely) {
-            self.enter(Zone::Denied, length);
+            self.deny(length);
             self.runtime_stays = !has(Mark::Denied);
         }
         if (has(Mark::Private) || has(Mark::Hidden))
@@ -201,6 +213,7 @@ impl Descent<'_> {
         {
             self.enter(if has(Mark::Private) { Zone::Private } else { Zone::Outside }, length);
         }
+        self.in_private_home |= has(Mark::Home);
         if has(Mark::Runtime) && self.runtime_stays {
             self.enter(Zone::Runtime, length);
         }
@@ -327,8 +340,11 @@ impl FileRules {
     pub(super) fn decide(&self, access: Access, path: &Path, host_only: bool) -> Verdict {
         let descent = self.walk(path);
         let rule = || RawPath::new(&*borrowed(&path.as_os_str().as_encoded_bytes()[..descent.rule_length]));
+        let denial =
+            || Verdict::deny(Cause::Denial(descent.glob.map_or_else(|| rule().to_string(), str::to_owned)));
         let reads = access == Access::Read;
         match descent.zone {
+            Zone::Private if host_only && descent.denies_the_hosts => denial(),
             Zone::Private if host_only => Verdict::deny(Cause::NoRule),
             Zone::Private => Verdict::allow(Cause::Private),
             Zone::Runtime => Verdict { allowed: reads, cause: Cause::Runtime },
@@ -349,9 +365,7 @@ impl FileRules {
                     None => Verdict::allow(Cause::WriteGrant(rule())),
                 }
             }
-            Zone::Denied => {
-                Verdict::deny(Cause::Denial(descent.glob.map_or_else(|| rule().to_string(), str::to_owned)))
-            }
+            Zone::Denied => denial(),
             Zone::Outside | Zone::SystemFolder if reads && descent.marks_beneath & VISIBLE != 0 => {
                 Verdict::allow(Cause::OnTheWay)
             }
@@ -383,6 +397,8 @@ impl FileRules {
             unprotected: false,
             ignores_case: self.root.ignores_case,
             in_own_workspace: false,
+            in_private_home: false,
+            denies_the_hosts: false,
             marks_beneath: self.root.marks_beneath,
         };
         descent.apply(self.root.marks, bytes.len().min(1));
@@ -401,7 +417,7 @@ impl FileRules {
                 if let Some(glob) = sets
                     .find_map(|(start, globs)| globs.matching(&bytes[start..length], descent.ignores_case))
                 {
-                    descent.enter(Zone::Denied, length);
+                    descent.deny(length);
                     descent.glob = Some(glob);
                 }
             }

@@ -101,7 +101,9 @@ const OPTIONAL: &str = "\
     .cargo/registry .cargo/git .cargo/env .cargo/.global-cache .cargo/.package-cache Cargo.toml \
     rust-toolchain rust-toolchain.toml go.work .config/go .config/git .config/pip .config/uv .gitconfig .git \
     .gitignore .gitattributes .editorconfig .bashrc .bash_profile .profile .inputrc .terminfo .curlrc \
-    .wgetrc .vimrc .viminfo .lesshst .sqliterc .local/lib .local/state .ssh/config .ssh/known_hosts";
+    .wgetrc .vimrc .viminfo .lesshst .sqliterc .local/lib .local/state .ssh/config .ssh/known_hosts \
+    .fonts .fonts.conf .fontconfig .local/share/fonts .config/fontconfig .config/matplotlib .config/pnpm .config/mise \
+    .local/share/pnpm .local/share/uv .bunfig.toml .gdbinit .tmux.conf .psqlrc .jupyter .ipython .m2/repository";
 
 /// The same among the system's files.
 const OPTIONAL_OF_THE_SYSTEM: &str = "\
@@ -109,7 +111,9 @@ const OPTIONAL_OF_THE_SYSTEM: &str = "\
     /etc/profile.d /etc/bash.bashrc /etc/zsh /etc/host.conf /etc/gai.conf /etc/machine-id /etc/selinux \
     /etc/lsb-release /etc/ld.so.preload /etc/gitattributes /etc/vim /etc/wgetrc /etc/gnutls /etc/gss \
     /etc/krb5.conf /etc/ldap /etc/magic /etc/mtab /etc/fstab /etc/dpkg /etc/apt /etc/default/locale \
-    /etc/debian_version /etc/redhat-release /etc/alpine-release /etc/arch-release /etc/issue";
+    /etc/debian_version /etc/redhat-release /etc/alpine-release /etc/arch-release /etc/issue \
+    /etc/matplotlibrc /etc/tmux.conf /etc/shells /etc/login.defs /etc/hostname /etc/jupyter /etc/ipython /etc/ld.so.conf.d \
+    /etc/debuginfod /etc/papersize /etc/libpaper.d /etc/perl /etc/inputrc /etc/vulkan /etc/opt /etc/environment";
 
 /// Whether tools look for `path` unasked. Refusing such a look is logged, but worth no message.
 pub fn is_optional_setting(path: &Path) -> bool {
@@ -117,3 +121,44 @@ pub fn is_optional_setting(path: &Path) -> bool {
     (of_the_system && credential(path).is_none())
         || path.ancestors().any(|up| OPTIONAL.split(' ').any(|name| up.ends_with(name)))
 }
+
+/// The same, for a command in `workspace`. Tools look upwards and in the home folder, so a sibling's `Cargo.toml` is
+/// no such look: something has named it.
+pub fn is_probe_from(workspace: &Path, home: &Path, path: &Path) -> bool {
+    let is_searched = |folder: &Path| workspace.starts_with(folder) || folder == home;
+    let is_hidden_in_home =
+        path.strip_prefix(home).is_ok_and(|rest| rest.as_os_str().as_encoded_bytes().starts_with(b"."));
+    is_optional_setting(path)
+        && (is_hidden_in_home
+            || OPTIONAL_OF_THE_SYSTEM.split(' ').any(|name| path.starts_with(name))
+            || path.iter().any(|name| name == "__pycache__")
+            || path
+                .ancestors()
+                .skip(1)
+                .find(|up| is_searched(up))
+                .is_some_and(|folder| OPTIONAL.split(' ').any(|name| path.starts_with(folder.join(name)))))
+}
+
+/// Caches that libraries try to write among the system's files, and do without.
+pub fn is_optional_cache(path: &Path) -> bool {
+    path.starts_with("/var/cache/fontconfig")
+        || path.iter().any(|name| name == "__pycache__" || name.as_encoded_bytes().starts_with(b".uuid"))
+}
+
+/// Tools look for these above a project, and a build that belongs to a wider one fails without them.
+pub fn is_project_file(path: &Path) -> bool {
+    ["Cargo.toml", "package.json", "pyproject.toml", "tsconfig.json", "go.work"]
+        .iter()
+        .any(|name| path.ends_with(name))
+        && !path.iter().any(|name| name.as_encoded_bytes().starts_with(b"."))
+}
+
+/// A device of NVIDIA, of AMD, of any other GPU with a kernel driver, or of WSL.
+pub fn is_gpu(path: &Path) -> bool {
+    let name = path.strip_prefix("/dev").ok().and_then(|rest| rest.iter().next()?.to_str());
+    name.is_some_and(|name| name.starts_with("nvidia") || ["dri", "kfd", "dxg"].contains(&name))
+}
+
+/// Beneath the home folder. pnpm writes its whole path into a project, and refuses to work there with any other.
+pub const PNPM_STORE: &str = ".local/share/pnpm/store";
+pub const PNPM_SETTINGS: &str = ".config/pnpm/rc";

@@ -1,5 +1,6 @@
 //! The pure rules behind every verdict. `holdpen_confine::ResolvedPolicy` fills them in, and others ask that.
 
+mod advice;
 mod explain;
 mod files;
 mod hosts;
@@ -10,7 +11,10 @@ use std::path::Path;
 pub use explain::Refusal;
 pub use files::{FileRules, Mark, Zone};
 pub use hosts::{AddressKind, may_dial};
-pub use known_files::{PROTECTED_NAMES, credential, is_optional_setting, known_credential};
+pub use known_files::{
+    PNPM_SETTINGS, PNPM_STORE, PROTECTED_NAMES, credential, is_gpu, is_optional_cache, is_optional_setting,
+    is_probe_from, is_project_file, known_credential,
+};
 
 use crate::RawPath;
 use crate::policy::{Call, CallName, Host, HostRule, Permissions, SystemCalls};

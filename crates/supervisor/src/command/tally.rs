@@ -17,6 +17,8 @@ pub struct Tally {
     pub warnings: Vec<String>,
     pub overruns: BTreeMap<QuotaKind, Overrun>,
     pub denials: Vec<Refusal>,
+    /// The last refused look at a project file above the workspace. It explains a failure that nothing else does.
+    pub suspect: Option<Refusal>,
     /// Possible causes of a failure, such as an unreachable host. They are shown only if the command fails.
     pub failure_warnings: BTreeSet<String>,
 }

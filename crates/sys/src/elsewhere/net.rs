@@ -38,3 +38,8 @@ impl Conduit {
 
 /// The resolver is the system's own.
 pub fn use_built_in_name_services() {}
+
+/// Only Linux has a cheap way to ask.
+pub fn listening_ports() -> Vec<u16> {
+    Vec::new()
+}

@@ -49,6 +49,8 @@ macro_rules! network_cases {
     };
 }
 
+pub const ISOLATIONS: [&str; 2] = ["--isolation namespaces", "--isolation landlock"];
+
 /// Long enough for an emulated CPU. No case passes or fails by its speed.
 pub const PATIENCE: Duration = Duration::from_secs(240);
 

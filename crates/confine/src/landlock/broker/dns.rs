@@ -9,9 +9,10 @@ use std::os::fd::OwnedFd;
 use holdpen_trap::{ReceiveBuffers, Reply, Trap, errno_of};
 use parking_lot::Mutex;
 use rustix::io::{Errno, Result};
-use rustix::net::{self, RecvFlags};
+use rustix::net::sockopt::Timeout;
+use rustix::net::{self, AddressFamily, RecvFlags, SocketFlags, SocketType};
 
-use super::kept_sockets;
+use super::kept_sockets::{self, KeptSockets};
 use crate::addresses::DNS_STUB;
 
 const LONGEST_PACKET: usize = 512;
@@ -22,12 +23,37 @@ const MOST_ASKERS: usize = 256;
 pub struct DatagramAnswers(Mutex<VecDeque<u64>>);
 
 impl DatagramAnswers {
-    pub fn deliver(&self, socket: &OwnedFd, answer: &[u8]) -> Result<()> {
-        let own = holdpen_sys::net::bound_address(socket)?;
+    fn note_asker(&self, socket: &OwnedFd) -> Result<()> {
         let (inode, mut askers) = (rustix::fs::fstat(socket)?.st_ino, self.0.lock());
         askers.retain(|other| *other != inode);
         askers.truncate(MOST_ASKERS);
         askers.push_front(inode);
+        Ok(())
+    }
+
+    /// For a resolver that connects first, and then sends with calls that are not trapped. Its socket is replaced by
+    /// one end of a pair, which can reach nothing else. Returns its end and ours.
+    pub fn replace(&self, trap: Trap<'_>, descriptor: i32, kept: &KeptSockets) -> Result<(OwnedFd, OwnedFd)> {
+        let old = kept.get(trap, descriptor)?;
+        let (theirs, ours) = trap.act(|| {
+            net::socketpair(AddressFamily::UNIX, SocketType::SEQPACKET, SocketFlags::CLOEXEC, None)
+        })?;
+        rustix::fs::fcntl_setfl(&theirs, rustix::fs::fcntl_getfl(&old)?)?;
+        net::sockopt::set_socket_timeout(
+            &theirs,
+            Timeout::Recv,
+            net::sockopt::socket_timeout(&old, Timeout::Recv)?,
+        )?;
+        kept.forget(&old);
+        kept.keep(trap, &theirs)?;
+        self.note_asker(&theirs)?;
+        trap.notification.put(&theirs, descriptor, true)?;
+        Ok((theirs, ours))
+    }
+
+    pub fn deliver(&self, socket: &OwnedFd, answer: &[u8]) -> Result<()> {
+        let own = holdpen_sys::net::bound_address(socket)?;
+        self.note_asker(socket)?;
         // Bound to another address, it might share its port with a stranger, who would get the answer.
         if own.is_ipv4() && (own.ip().is_unspecified() || own.ip().is_loopback()) {
             let to = if own.ip().is_loopback() { own } else { (Ipv4Addr::LOCALHOST, own.port()).into() };

@@ -2,21 +2,19 @@
 //! an approved path, a file of our own making. All else is left to the kernel, where Landlock judges it.
 
 use std::collections::BTreeSet;
-use std::ffi::OsStr;
-use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
 
-use holdpen_model::rules::{Access, Zone};
+use holdpen_model::rules::Zone;
 use holdpen_sys::no_links;
 use holdpen_trap::{Ending, Located, Open, Reply, Syscall, Trap, View};
-use rustix::fs::{self, AtFlags, CWD, FileType, Mode, OFlags, RenameFlags};
+use rustix::fs::{self, FileType, Mode, OFlags};
 use rustix::io::{Errno, Result};
 
 use super::queries::own_text;
-use super::rights::{changeable, may_change};
 use super::terminals::Terminals;
+use crate::brokered::rights::{changeable, is_own_device, may_change, may_read, plain_file};
+use crate::brokered::{names, open};
 use crate::landlock::coverage::Coverage;
-use crate::open::{self, NewMode};
 use crate::plan::{Plan, Right};
 use crate::policy::ResolvedPolicy;
 
@@ -39,21 +37,31 @@ impl Files {
         if let Some(file) = (!writes).then(|| own_text(policy, path)).flatten() {
             return file.map(hand_over);
         }
-        let is_allowed =
-            || if writes { may_change(policy, path) } else { policy.decide_file(Access::Read, path).allowed };
+        let is_allowed = || if writes { may_change(policy, path) } else { may_read(policy, path) };
         if call.how.is_some() && policy.platform().brokers_openat2() {
-            let is_device = policy.zone(path) == Zone::Private && path.starts_with("/dev");
-            return if is_device || is_allowed() { open::open(trap, call) } else { Err(Errno::NOENT) };
+            let is_host_only = policy.zone(path) == Zone::Private && !is_allowed();
+            return match is_own_device(path) || is_allowed() {
+                true => open::open(trap, call),
+                false => Err(if is_host_only { Errno::NOSYS } else { Errno::NOENT }),
+            };
+        }
+        // Whoever opens `/tmp` to go on from there to a grant needs the host's.
+        if at.given == Path::new("/tmp")
+            && !writes
+            && policy.granted().any(|(grant, _)| grant.starts_with("/tmp"))
+            && at.is_moved()
+        {
+            return fs::open("/tmp", OFlags::DIRECTORY | OFlags::CLOEXEC, Mode::empty()).map(hand_over);
         }
         // Landlock does not judge O_PATH, which gives no access.
-        if call.flags.contains(OFlags::PATH) || path.starts_with("/proc") {
+        if (call.flags.contains(OFlags::PATH) && !at.is_moved()) || path.starts_with("/proc") {
             return Ok(Reply::Proceed);
         }
         if let Some(terminal) = self.terminals.open(trap, path, call.flags) {
             return terminal.map(hand_over);
         }
         let is_covered =
-            !at.is_moved && self.coverage.covers(path, if writes { Right::Write } else { Right::Read });
+            !at.is_moved() && self.coverage.covers(path, if writes { Right::Write } else { Right::Read });
         if is_covered || path.starts_with("/dev/pts") || !is_allowed() {
             return Ok(Reply::Proceed);
         }
@@ -83,21 +91,30 @@ impl Files {
         if takes_away && names.iter().any(|at| self.is_pinned(policy, at.real())) {
             return Err(Errno::BUSY);
         }
-        let is_covered = |at: &&Located| !at.is_moved && self.coverage.covers(folder_of(at), Right::Write);
+        let is_covered = |at: &&Located| !at.is_moved() && self.coverage.covers(folder_of(at), Right::Write);
         let is_allowed = |at: &&Located| may_change(policy, at.real()) && may_change(policy, folder_of(at));
         // Landlock refuses what is not allowed, such as a hard link to a file that is only readable.
         if names.iter().all(is_covered) || !names.iter().all(is_allowed) {
             let is_there = matches!(call, Syscall::Make { at, .. } if trap.view.exists(at));
-            return if is_there { Err(Errno::EXIST) } else { Ok(Reply::Proceed) };
+            // Left to the kernel, a name that is kept elsewhere would mean the host's.
+            let is_moved = names.iter().any(|at| at.is_moved());
+            return if is_there {
+                Err(Errno::EXIST)
+            } else if is_moved {
+                Err(Errno::XDEV)
+            } else {
+                Ok(Reply::Proceed)
+            };
         }
-        // A folder that is split for a glob's match is not pinned. But beneath a rule, that match would be open.
+        // A folder that holds a glob's match may be renamed, but not into a folder that has a Landlock rule: the rule
+        // would then cover the match too.
         if takes_away
             && names.iter().any(is_covered)
             && names.iter().any(|at| !is_covered(at) && holds_denied(policy, trap.view, at.real()))
         {
             return Err(Errno::BUSY);
         }
-        make_call(policy, trap, call).map(|()| Reply::DONE)
+        names::change(policy, trap, call).map(|()| Reply::DONE)
     }
 
     /// Whether the path is pinned, or holds one that is. With mounts, Linux gives `EBUSY` for the same paths.
@@ -114,12 +131,6 @@ fn folder_of(at: &Located) -> &Path {
     at.real().parent().unwrap_or(at.real())
 }
 
-fn plain_file(handle: OwnedFd) -> Result<OwnedFd> {
-    (FileType::from_raw_mode(fs::fstat(&handle)?.st_mode) == FileType::RegularFile)
-        .then_some(handle)
-        .ok_or(Errno::ACCESS)
-}
-
 fn holds_denied(policy: &ResolvedPolicy, view: &View, path: &Path) -> bool {
     let may_hold = policy.files().has_globs() && view.kind(path) == Some(FileType::Directory);
     let mut waiting: Vec<PathBuf> = may_hold.then(|| path.to_owned()).into_iter().collect();
@@ -133,51 +144,4 @@ fn holds_denied(policy: &ResolvedPolicy, view: &View, path: &Path) -> bool {
         }
     }
     false
-}
-
-/// Each name is reached by a handle on its folder, which is opened through no link.
-fn make_call(policy: &ResolvedPolicy, trap: Trap<'_>, call: &Syscall) -> Result<()> {
-    let on = |at: &Located, work: &dyn Fn(&OwnedFd, &OsStr) -> Result<()>| {
-        trap.act(|| trap.view.open_entry(at).and_then(|(folder, name)| work(&folder, &name)))
-    };
-    match call {
-        Syscall::Make { at, is_folder, mode } => {
-            let (kind, mode) = (
-                FileType::from_raw_mode(if mode & libc::S_IFMT == 0 { libc::S_IFREG } else { *mode }),
-                NewMode::of(trap, *mode)?,
-            );
-            on(at, &|folder, name| {
-                match kind {
-                    _ if *is_folder => fs::mkdirat(folder, name, mode.requested),
-                    FileType::Fifo | FileType::RegularFile => {
-                        fs::mknodat(folder, name, kind, mode.requested, 0)
-                    }
-                    _ => Err(Errno::PERM),
-                }?;
-                mode.correct(|| no_links::open(folder, name.as_ref()))
-            })
-        }
-        Syscall::Delete { at, is_folder } => on(at, &|folder, name| {
-            fs::unlinkat(folder, name, if *is_folder { AtFlags::REMOVEDIR } else { AtFlags::empty() })
-        }),
-        Syscall::Symlink { target, at } => on(at, &|folder, name| fs::symlinkat(target, folder, name)),
-        Syscall::Rename { from, to, flags } => on(from, &|old_folder, old_name| {
-            let (folder, name) = trap.view.open_entry(to)?;
-            fs::renameat_with(old_folder, old_name, folder, name, RenameFlags::from_bits_retain(*flags))
-        }),
-        Syscall::Link { from, to } => match from.named_descriptor() {
-            // So a file that was made with O_TMPFILE gets its name.
-            Some(descriptor) => {
-                let handle = changeable(policy, trap, descriptor).and_then(plain_file)?;
-                on(to, &|folder, name| {
-                    fs::linkat(CWD, no_links::path_to(&handle), folder, name, AtFlags::SYMLINK_FOLLOW)
-                })
-            }
-            None => on(from, &|old_folder, old_name| {
-                let (folder, name) = trap.view.open_entry(to)?;
-                fs::linkat(old_folder, old_name, folder, name, AtFlags::empty())
-            }),
-        },
-        _ => Err(Errno::NOSYS),
-    }
 }

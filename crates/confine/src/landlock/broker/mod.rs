@@ -4,26 +4,29 @@
 //!   the command's rights, on the copy of the arguments that was judged. That is part of the wall.
 //! - What the policy allows and the ruleset does not cover, such as a new file in a split folder, it does too.
 
-mod attributes;
 mod dns;
 mod files;
 mod kept_sockets;
 mod processes;
 mod queries;
-mod rights;
 mod sockets;
 mod terminals;
 
-use std::net::SocketAddr;
+use std::collections::BTreeSet;
+use std::net::{Ipv4Addr, SocketAddr};
 use std::os::fd::OwnedFd;
 use std::path::Path;
 use std::sync::Arc;
 
 use holdpen_model::rules::Access;
-use holdpen_trap::{Reply, Syscall, Trap, View};
+use holdpen_model::text::show;
+use holdpen_trap::{Located, Query, Reply, Syscall, Trap, View};
+use parking_lot::Mutex;
 use rustix::io::{Errno, Result};
 
-use super::loopback::SharedLoopback;
+use super::shared::Shared;
+use crate::addresses::DNS_STUB;
+use crate::brokered::{attributes, rights, single_files};
 use crate::confinement::Broker;
 use crate::plan::{Plan, Right};
 use crate::policy::ResolvedPolicy;
@@ -33,16 +36,52 @@ pub struct LandlockBroker {
     sockets: sockets::Sockets,
     dns: dns::DatagramAnswers,
     processes: processes::OwnProcesses,
+    shared: Arc<Shared>,
+    warnings: Mutex<BTreeSet<String>>,
 }
 
 impl LandlockBroker {
-    pub fn new(policy: &ResolvedPolicy, plan: &Plan, init: u32, loopback: Arc<SharedLoopback>) -> Self {
+    pub fn new(policy: &ResolvedPolicy, plan: &Plan, init: u32, shared: Arc<Shared>) -> Self {
         Self {
             files: files::Files::new(plan),
-            sockets: sockets::Sockets::new(loopback, init, policy.platform().identity),
+            sockets: sockets::Sockets::new(Arc::clone(&shared), init, policy.platform().identity),
             dns: dns::DatagramAnswers::default(),
             processes: processes::OwnProcesses { init },
+            shared,
+            warnings: Mutex::default(),
         }
+    }
+
+    fn warn(&self, warning: String) {
+        let mut warnings = self.warnings.lock();
+        if warnings.len() < 5 {
+            warnings.insert(warning);
+        }
+    }
+
+    /// Only the kernel can start a program, and it refuses one that has no Landlock rule.
+    fn check_start(&self, policy: &ResolvedPolicy, trap: Trap<'_>, program: &Located) {
+        let path = program.real();
+        if policy.zone(path).is_granted()
+            && !self.files.coverage.covers(path, Right::Read)
+            && trap.view.exists(program)
+        {
+            let fix = if policy.is_strict() { "leave out --strict, or start" } else { "start" };
+            self.warn(format!("{} had no Landlock rule when this command began, so it cannot start; {fix} it from the next command", show(path)));
+        }
+    }
+
+    /// For a call that only the kernel can make, on a path that is kept elsewhere.
+    fn lead_kernel_to(&self, trap: Trap<'_>, at: &Located) -> Result<Reply> {
+        trap.view.open(at.real())?;
+        for (name, place) in &at.moves {
+            if let Err(errno) = self.shared.tmp_links.make(trap, name, place) {
+                let name = show(name);
+                self.warn(format!("the host has its own {name}, so a command cannot enter or start the sandbox's; use another name, or $TMPDIR"));
+                return Err(errno);
+            }
+        }
+        Ok(Reply::Proceed)
     }
 }
 
@@ -51,7 +90,26 @@ impl Broker for LandlockBroker {
         if call.subject().is_some_and(|at| self.processes.is_strangers(trap, at.real())) {
             return Err(Errno::NOENT);
         }
+        if let Some(saved) = single_files::save(policy, trap, call) {
+            return saved;
+        }
         match call {
+            Syscall::Exec { at, .. } | Syscall::Stat { at, query: Query::ChangeFolder | Query::Other }
+                if at.is_moved() =>
+            {
+                self.lead_kernel_to(trap, at)
+            }
+            Syscall::Exec { at, .. } => {
+                self.check_start(policy, trap, at);
+                Ok(Reply::Proceed)
+            }
+            Syscall::IpcGet { kind, key, size, flags } => {
+                self.shared.ipc.get(trap, *kind, *key, *size, *flags)
+            }
+            Syscall::IpcUse { kind, id, command } => self.shared.ipc.check(trap, *kind, *id, *command),
+            Syscall::AddressOf { socket, is_peer, buffer, length } => {
+                self.shared.addresses.answer(trap, *socket, *is_peer, *buffer, *length)
+            }
             Syscall::Open(open) => self.files.open(policy, trap, open),
             Syscall::Make { at, .. } | Syscall::Delete { at, .. } | Syscall::Symlink { at, .. } => {
                 self.files.change_names(policy, trap, call, &[at])
@@ -67,16 +125,17 @@ impl Broker for LandlockBroker {
             Syscall::SocketPair { family, kind, descriptors } => {
                 sockets::make_pair(trap, *family, *kind, *descriptors)
             }
-            Syscall::Bind { socket, address } => self.sockets.bind(trap, *socket, address),
+            Syscall::Bind { socket, address } => self.sockets.bind(policy, trap, *socket, address),
             Syscall::Listen { socket } => self.sockets.listen(trap, *socket),
             Syscall::Connect { socket, address } => self.sockets.connect_elsewhere(trap, *socket, address),
             Syscall::Receive { socket, buffers } => {
                 self.dns.receive(trap, *socket, *buffers, || self.socket(trap, *socket))
             }
-            // Landlock judges a start. A socket that could send to any address was shut for sending when it was made.
-            Syscall::Exec { .. } | Syscall::Send { .. } | Syscall::Allocate { .. } | Syscall::Unread => {
-                Ok(Reply::Proceed)
-            }
+            // A socket that could send to any address was shut for sending when it was made.
+            Syscall::Send { .. }
+            | Syscall::Allocate { .. }
+            | Syscall::HandleChildren { .. }
+            | Syscall::Unread => Ok(Reply::Proceed),
         }
     }
 
@@ -109,6 +168,20 @@ impl Broker for LandlockBroker {
 
     fn connect_file(&self, trap: Trap<'_>, socket: i32, file: Result<OwnedFd>) -> Result<Reply> {
         self.sockets.connect_file(trap, socket, file?)
+    }
+
+    fn warnings(&self) -> Vec<String> {
+        self.warnings.lock().iter().cloned().collect()
+    }
+
+    fn connect_resolver(&self, trap: Trap<'_>, descriptor: i32) -> Result<OwnedFd> {
+        let (theirs, ours) = self.dns.replace(trap, descriptor, &self.sockets.kept)?;
+        self.shared.addresses.note(
+            &theirs,
+            SocketAddr::from((Ipv4Addr::LOCALHOST, 49152)).into(),
+            Some(DNS_STUB.into()),
+        )?;
+        Ok(ours)
     }
 
     fn deliver_answer(&self, socket: &OwnedFd, answer: &[u8]) -> Result<()> {

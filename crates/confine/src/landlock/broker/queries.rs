@@ -6,11 +6,12 @@ use std::os::fd::OwnedFd;
 use std::path::Path;
 
 use holdpen_model::rules::{Access, Cause, Zone};
-use holdpen_sys::{no_links, status};
+use holdpen_sys::no_links;
 use holdpen_trap::{Located, Query, Reply, Trap, errno_of};
 use rustix::fs::{self, MemfdFlags, Mode, OFlags};
 use rustix::io::{Errno, Result};
 
+use crate::brokered::status::describe;
 use crate::policy::{Node, ResolvedPolicy};
 
 pub fn answer(policy: &ResolvedPolicy, trap: Trap<'_>, at: &Located, query: Query) -> Result<Reply> {
@@ -28,23 +29,9 @@ pub fn answer(policy: &ResolvedPolicy, trap: Trap<'_>, at: &Located, query: Quer
             Err(Errno::ROFS)
         }
         (_, Some(file)) => describe(trap, &file?, query),
-        (_, None) if at.is_moved => describe(trap, &trap.view.open(path)?, query),
+        (_, None) if at.is_moved() => describe(trap, &trap.view.open(path)?, query),
         (_, None) => Ok(Reply::Proceed),
     }
-}
-
-/// Answers for a file that the kernel would not find by the path that was given.
-fn describe(trap: Trap<'_>, file: &OwnedFd, query: Query) -> Result<Reply> {
-    match query {
-        Query::Stat { buffer } => trap.write_back(buffer, &status::stat(file).map_err(errno_of)?)?,
-        Query::Statx { buffer, mask } => {
-            trap.write_back(buffer, &status::statx(file, mask).map_err(errno_of)?)?
-        }
-        Query::Access { .. } => {}
-        Query::ReadLink => return Err(Errno::INVAL),
-        Query::ChangeFolder | Query::Other => return Ok(Reply::Proceed),
-    }
-    Ok(Reply::DONE)
 }
 
 /// A folder that only leads to a grant lists as empty.

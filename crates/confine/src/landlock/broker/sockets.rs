@@ -4,6 +4,7 @@
 use std::ffi::OsStr;
 use std::net::SocketAddr;
 use std::os::fd::OwnedFd;
+use std::path::Path;
 use std::sync::Arc;
 
 use holdpen_model::OrLog;
@@ -17,11 +18,12 @@ use rustix::net::{
 };
 
 use super::kept_sockets::{self, KeptSockets};
-use super::rights::OWN_SOCKET;
-use crate::landlock::loopback::SharedLoopback;
+use crate::brokered::rights::{OWN_SOCKET, may_change};
+use crate::landlock::shared::Shared;
+use crate::policy::ResolvedPolicy;
 
 pub struct Sockets {
-    loopback: Arc<SharedLoopback>,
+    shared: Arc<Shared>,
     pub kept: Arc<KeptSockets>,
 }
 
@@ -47,8 +49,8 @@ pub fn make_pair(trap: Trap<'_>, family: u16, kind: u32, descriptors: u64) -> Re
 }
 
 impl Sockets {
-    pub fn new(loopback: Arc<SharedLoopback>, init: u32, identity: Identity) -> Self {
-        Self { loopback, kept: Arc::new(KeptSockets::new(init, identity)) }
+    pub fn new(shared: Arc<Shared>, init: u32, identity: Identity) -> Self {
+        Self { shared, kept: Arc::new(KeptSockets::new(init, identity)) }
     }
 
     pub fn make(&self, trap: Trap<'_>, family: u16, kind: u32, protocol: i32) -> Result<Reply> {
@@ -59,7 +61,7 @@ impl Sockets {
             (AddressFamily::UNIX, SocketType::DGRAM, 0 | 1) => true,
             (AddressFamily::UNIX, ..) => return Err(Errno::SOCKTNOSUPPORT),
             (_, SocketType::STREAM, 0 | libc::IPPROTO_TCP) => false,
-            (_, SocketType::DGRAM, 0 | libc::IPPROTO_UDP) => !self.loopback.has_datagrams,
+            (_, SocketType::DGRAM, 0 | libc::IPPROTO_UDP) => !self.shared.loopback.has_datagrams,
             _ => return Err(Errno::PROTONOSUPPORT),
         };
         let socket = trap.act(|| net::socket_with(family, kind, flags | SocketFlags::CLOEXEC, None))?;
@@ -75,7 +77,13 @@ impl Sockets {
         Ok(Reply::File { file: socket, closes_on_exec: flags.contains(SocketFlags::CLOEXEC) })
     }
 
-    pub fn bind(&self, trap: Trap<'_>, descriptor: i32, address: &Address) -> Result<Reply> {
+    pub fn bind(
+        &self,
+        policy: &ResolvedPolicy,
+        trap: Trap<'_>,
+        descriptor: i32,
+        address: &Address,
+    ) -> Result<Reply> {
         let socket = || {
             self.kept
                 .get(trap, descriptor)
@@ -92,13 +100,24 @@ impl Sockets {
                         .map_err(|_| Errno::AFNOSUPPORT)
                 };
                 match sockopt::socket_protocol(&socket)? {
-                    Some(ipproto::TCP) => self.loopback.claim(address.port(), on)?,
+                    Some(ipproto::TCP) => self.shared.loopback.claim(address.port(), on)?,
                     _ => drop(on(address.port())?),
+                }
+                if address.port() != 0 && net::getsockname(&socket)? != SocketAddrAny::from(*address) {
+                    self.shared.addresses.note(&socket, (*address).into(), None)?;
                 }
             }
             Address::Abstract(name) => {
                 let (socket, name) = (socket()?, self.own_name(name)?);
                 trap.act(|| net::bind(socket, &name))?;
+            }
+            Address::Path(at) if at.is_moved() && may_change(policy, at.real()) => {
+                let (socket, (folder, name)) = (socket()?, trap.view.open_entry(at)?);
+                let place = SocketAddrUnix::new(Path::new(&no_links::path_to(&folder)).join(name))?;
+                // The new file gets the socket's mode.
+                fs::fchmod(&socket, Mode::from_raw_mode(0o777 & !trap.thread.umask()? | OWN_SOCKET))?;
+                trap.act(|| net::bind(&socket, &place))?;
+                self.shared.addresses.note(&socket, SocketAddrUnix::new(&at.given)?.into(), None)?;
             }
             Address::Path(_) | Address::Other { .. } => return Ok(Reply::Proceed),
         }
@@ -108,7 +127,7 @@ impl Sockets {
     pub fn listen(&self, trap: Trap<'_>, descriptor: i32) -> Result<Reply> {
         let inode = kept_sockets::inode(trap, descriptor)?;
         trap.notification.commit()?;
-        self.loopback.note_listener(inode);
+        self.shared.loopback.note_listener(inode);
         self.kept.forget_inode(inode);
         Ok(Reply::Proceed)
     }
@@ -146,7 +165,7 @@ impl Sockets {
 
     pub fn connect_inside(&self, trap: Trap<'_>, socket: OwnedFd, mut address: SocketAddr) -> Result<Reply> {
         if sockopt::socket_protocol(&socket)? == Some(ipproto::TCP) {
-            address = self.loopback.own_server(address).ok_or(Errno::CONNREFUSED)?;
+            address = self.shared.loopback.own_server(address).ok_or(Errno::CONNREFUSED)?;
         }
         self.connect(trap, socket, address.into(), None)
     }
@@ -176,7 +195,7 @@ impl Sockets {
     }
 
     fn own_name(&self, name: &OsStr) -> Result<SocketAddrUnix> {
-        let (prefix, name) = (self.loopback.prefix.as_bytes(), name.as_encoded_bytes());
+        let (prefix, name) = (self.shared.loopback.prefix.as_bytes(), name.as_encoded_bytes());
         let whole = [prefix, name.strip_prefix(prefix).unwrap_or(name)].concat();
         // Some programs pass the whole of a padded structure.
         let end = whole.iter().rposition(|byte| *byte != 0).map_or(0, |last| last + 1);

@@ -1,4 +1,4 @@
-//! Opens a file in the command's place, and hands the descriptor over. Both brokers use it.
+//! Opens a file in the command's place, and hands the descriptor over.
 //!
 //! The file is opened from the command's root by its resolved path, through no link, so it is the one that was judged.
 
@@ -153,7 +153,7 @@ fn check_resolution(trap: Trap<'_>, call: &Open, OpenHow { resolve, folder, name
         Err(errno @ (Errno::XDEV | Errno::LOOP | Errno::INVAL | Errno::AGAIN)) => Err(errno),
         // A link may have changed between our own resolving and that walk.
         _ if is_confined
-            && !call.at.is_moved
+            && !call.at.is_moved()
             && !call.at.real().starts_with(trap.thread.path_of(*folder)?) =>
         {
             Err(Errno::XDEV)
