@@ -1,7 +1,8 @@
 //! Tells whether a file's text is in a commit that a repository had before the sandbox began.
 //!
 //! A command can write anything in the repository. But it cannot set a file's change time back, so a ref that is older
-//! than the sandbox is the user's. Each object on the way from there is checked against its hash.
+//! than the sandbox is the user's, unless an earlier sandbox was running then. Each object on the way from there is
+//! checked against its hash.
 
 use std::collections::{HashSet, VecDeque};
 use std::fs;
@@ -18,6 +19,7 @@ use holdpen_sys::identity::Identity;
 use holdpen_sys::{disk, files};
 
 const MOST_REFS: usize = 20_000;
+const LONGEST_REF: u64 = 65;
 const LARGEST_OBJECT: u64 = 16 << 20;
 /// The command's other calls wait meanwhile.
 const PATIENCE: Duration = Duration::from_secs(5);
@@ -25,7 +27,8 @@ const PATIENCE: Duration = Duration::from_secs(5);
 pub struct History {
     pub root: PathBuf,
     git_folder: PathBuf,
-    tips: Vec<String>,
+    /// Each with the time at which its ref was written.
+    tips: Vec<(String, SystemTime)>,
 }
 
 impl History {
@@ -42,37 +45,45 @@ impl History {
             (Vec::new(), vec![git_folder.join("packed-refs"), git_folder.join("refs"), own.join("HEAD")]);
         for _ in 0..MOST_REFS {
             let Some(path) = waiting.pop() else { break };
-            let is_old = || {
-                path.symlink_metadata()
-                    .is_ok_and(|found| disk::inode_and_change_time(&found).1 < untouched_before)
-            };
-            match files::read_unlinked(&path, LARGEST_OBJECT) {
-                // Its time is taken after its text, which could otherwise be newer.
-                Ok(text) if is_old() => {
-                    tips.extend(String::from_utf8_lossy(&text).lines().filter_map(id_at_start))
-                }
-                Ok(_) => {}
-                Err(_) => waiting.extend(
-                    fs::read_dir(&path)
-                        .into_iter()
-                        .flatten()
-                        .flatten()
-                        .take(MOST_REFS)
-                        .map(|entry| entry.path()),
-                ),
+            let text = files::read_unlinked(
+                &path,
+                if path == git_folder.join("packed-refs") { LARGEST_OBJECT } else { LONGEST_REF },
+            );
+            // Its time is taken after its text, which could otherwise be newer.
+            let Ok(metadata) = path.symlink_metadata() else { continue };
+            let written = disk::inode_and_change_time(&metadata).1;
+            if metadata.is_dir() {
+                let entries = fs::read_dir(&path).into_iter().flatten().flatten();
+                waiting
+                    .extend(entries.take(MOST_REFS.saturating_sub(waiting.len())).map(|entry| entry.path()));
+            } else if let Some(text) = text.ok().filter(|_| written < untouched_before) {
+                tips.extend(
+                    String::from_utf8_lossy(&text).lines().filter_map(id_at_start).map(|id| (id, written)),
+                );
             }
         }
         Some(Self { root, git_folder, tips })
     }
 
-    /// Without `text`: whether any such commit has the path at all. `git` is the program that reads the objects.
-    pub fn has(&self, git: &Path, identity: Identity, path: &Path, text: Option<&[u8]>) -> bool {
+    /// Without `text`: whether any such commit has the path at all. `git` is the program that reads the objects,
+    /// and a ref that was written between a pair of `doubted` times does not count.
+    pub fn has(
+        &self,
+        git: &Path,
+        identity: Identity,
+        doubted: &[(SystemTime, SystemTime)],
+        path: &Path,
+        text: Option<&[u8]>,
+    ) -> bool {
+        let is_trusted =
+            |written: &SystemTime| !doubted.iter().any(|(start, end)| (start..=end).contains(&written));
+        let tips = self.tips.iter().filter(|(_, written)| is_trusted(written)).map(|(id, _)| id.clone());
         let search = || {
             let path = path.strip_prefix(&self.root).map_err(io::Error::other)?;
             let (mut objects, deadline) =
                 (Objects::open(git, identity, &self.git_folder)?, Instant::now() + PATIENCE);
             let (mut waiting, mut seen): (VecDeque<String>, HashSet<String>) =
-                (self.tips.iter().cloned().collect(), HashSet::new());
+                (tips.collect(), HashSet::new());
             while let Some(id) = waiting.pop_front().filter(|_| Instant::now() < deadline) {
                 let Some(commit) = seen.insert(id.clone()).then(|| objects.read(&id)).transpose()?.flatten()
                 else {

@@ -10,8 +10,8 @@ use holdpen_backends::Tool;
 use holdpen_model::backend::{Backend, Machine, WorkspaceKind};
 use holdpen_model::command::Caller;
 use holdpen_model::git_config::{self, carried};
-use holdpen_model::policy::Denial;
-use holdpen_model::rules::credential;
+use holdpen_model::policy::{Denial, SYSTEM_FOLDERS};
+use holdpen_model::rules::{Access, FileRules, credential};
 use holdpen_model::{OrLog, RawPath};
 use holdpen_sys::files::read_regular;
 
@@ -19,6 +19,8 @@ use crate::{HostEnvironment, Sandbox};
 
 const BEGIN: &str = "# holdpen keeps the next lines\n";
 const END: &str = "# end of holdpen's lines\n";
+/// A file of its own, since `git config --global` would edit its sections in place.
+const CARRIED: &str = ".gitconfig-host";
 const LARGEST_FILE: u64 = 1 << 20;
 /// A repository's settings may be a FIFO.
 const PATIENCE: Duration = Duration::from_secs(3);
@@ -40,11 +42,6 @@ pub fn bring(caller: &mut Caller, home_store: &Path, sandbox: &Sandbox, host_env
             .extend(usual.to_str().filter(|_| usual.is_file()).map(|path| (key.to_owned(), path.to_owned())));
     }
     settings.extend(in_force(sandbox, host_env, &mut caller.warnings));
-    let is_denied =
-        |denial: &Denial| matches!(denial, Denial::Path(path) if home.join(".gitconfig").starts_with(path));
-    if sandbox.policy.permissions.file_system.denied.iter().any(is_denied) {
-        settings.retain(|(key, _)| key == "user.name" || key == "user.email");
-    }
     let has_agent = sandbox.policy.permissions.ssh_agent;
     let key = has_agent.then(|| signing_key(&settings, home)).flatten();
     let mut settings = carried::select(settings, has_agent, key);
@@ -64,11 +61,12 @@ pub fn bring(caller: &mut Caller, home_store: &Path, sandbox: &Sandbox, host_env
     settings.retain(|(key, _)| {
         sandbox.backend().machine() == Machine::Host || !carried::names_a_convenience(key)
     });
-    let (block, file) = (format!("{BEGIN}{}{END}", carried::spell(&settings)), home_store.join(".gitconfig"));
+    let (block, file) = (carried::spell(&settings), home_store.join(".gitconfig"));
     if !is_local {
         caller.settings_files.extend((!settings.is_empty()).then(|| (RawPath::new("/etc/gitconfig"), block)));
     } else if (!settings.is_empty() || file.exists())
-        && let Err(cause) = put_first(&file, &block)
+        && let Err(cause) = replace(&home_store.join(CARRIED), &block)
+            .and_then(|()| put_first(&file, &format!("{BEGIN}[include]\n\tpath = {CARRIED}\n{END}")))
     {
         caller.warnings.push(format!(
             "your git settings are not in force, since {} cannot be written: {cause}; remove it",
@@ -87,8 +85,14 @@ fn in_force(sandbox: &Sandbox, host_env: &HostEnvironment, warnings: &mut Vec<St
         Some(file) => vec![file.into()],
         None => vec![host_env.config_folder().join("git/config"), host_env.folders.home.join(".gitconfig")],
     };
-    let texts = files.iter().filter_map(|file| read_regular(file, LARGEST_FILE).ok());
-    let plain: Settings = texts.flat_map(|text| git_config::parse(&String::from_utf8_lossy(&text))).collect();
+    let mut plain = Settings::new();
+    for (file, text) in files.iter().filter_map(|file| Some((file, read_regular(file, LARGEST_FILE).ok()?))) {
+        plain.extend(
+            git_config::parse(&String::from_utf8_lossy(&text))
+                .into_iter()
+                .filter(|(key, _)| may_carry(sandbox, file, key)),
+        );
+    }
     if plain.iter().all(|(key, _)| !key.starts_with("include")) {
         return plain;
     }
@@ -104,8 +108,16 @@ fn in_force(sandbox: &Sandbox, host_env: &HostEnvironment, warnings: &mut Vec<St
 fn ask_git(sandbox: &Sandbox, host_env: &HostEnvironment) -> io::Result<Settings> {
     let git = Tool::search("git", &sandbox.policy).ok_or_else(|| io::Error::other("git is not on PATH"))?;
     let (mut output, deadline) = (tempfile::tempfile()?, Instant::now() + PATIENCE);
-    let mut command =
-        git.command(["-c", "safe.directory=*", "config", "--list", "--includes", "--show-scope", "--null"]);
+    let mut command = git.command([
+        "-c",
+        "safe.directory=*",
+        "config",
+        "--list",
+        "--includes",
+        "--show-scope",
+        "--show-origin",
+        "--null",
+    ]);
     if sandbox.origin.is_dir() {
         command.current_dir(&sandbox.origin);
     }
@@ -127,9 +139,27 @@ fn ask_git(sandbox: &Sandbox, host_env: &HostEnvironment) -> io::Result<Settings
     output.rewind().and_then(|()| output.take(4 * LARGEST_FILE).read_to_end(&mut listed))?;
     let listed = String::from_utf8_lossy(&listed);
     let words: Vec<&str> = listed.split('\0').collect();
-    let of_the_user = words.as_chunks().0.iter().filter(|[scope, _]| *scope == "global");
-    let settings = of_the_user.map(|[_, setting]| setting.split_once('\n').unwrap_or((setting, "true")));
-    Ok(settings.map(|(key, value)| (key.to_owned(), value.to_owned())).collect())
+    let of_the_user = |[scope, origin, setting]: &[&str; 3]| {
+        let (key, value) = setting.split_once('\n').unwrap_or((setting, "true"));
+        (*scope == "global" && may_carry(sandbox, origin.strip_prefix("file:")?.as_ref(), key))
+            .then(|| (key.to_owned(), value.to_owned()))
+    };
+    Ok(words.as_chunks().0.iter().filter_map(of_the_user).collect())
+}
+
+/// Of a file that the policy denies, only the name and the e-mail come along, without which git cannot commit.
+fn may_carry(sandbox: &Sandbox, file: &Path, key: &str) -> bool {
+    let covers = |denial: &Denial| match denial {
+        Denial::Path(path) => file.starts_with(path) && !SYSTEM_FOLDERS.iter().any(|folder| path == *folder),
+        Denial::Glob(glob) => {
+            let mut rules = FileRules::default();
+            rules.deny_globs(glob.base.as_deref(), std::slice::from_ref(glob)).is_err()
+                || rules.is_closed(Access::Read, file)
+        }
+    };
+    key == "user.name"
+        || key == "user.email"
+        || !sandbox.policy.permissions.file_system.denied.iter().any(covers)
 }
 
 /// The public half of the ssh key that signs, as git takes it without a file.
@@ -158,7 +188,14 @@ fn put_first(file: &Path, block: &str) -> io::Result<()> {
         return Ok(());
     }
     let rest = text.strip_prefix(BEGIN).and_then(|own| own.split_once(END)).map_or(&*text, |(_, rest)| rest);
+    replace(file, &[block, rest].concat())
+}
+
+fn replace(file: &Path, text: &str) -> io::Result<()> {
+    if holdpen_sys::files::read_unlinked(file, LARGEST_FILE).is_ok_and(|old| old == text.as_bytes()) {
+        return Ok(());
+    }
     let draft = file.with_added_extension(uuid::Uuid::new_v4().to_string());
     let mut new = holdpen_sys::disk::with_mode(0o644).write(true).create_new(true).open(&draft)?;
-    new.write_all([block, rest].concat().as_bytes()).and_then(|()| fs::rename(&draft, file))
+    new.write_all(text.as_bytes()).and_then(|()| fs::rename(&draft, file))
 }

@@ -145,6 +145,14 @@ pub trait EventSink: Send + Sync {
         path.symlink_metadata().map_or_else(|cause| cause.kind() == io::ErrorKind::PermissionDenied, |_| true)
     }
 
+    /// The start and the end of each command, of any sandbox, that could write in this folder. `None` if that is unknown.
+    fn times_of_commands(
+        &self,
+        _folder: &std::path::Path,
+    ) -> Option<Vec<(std::time::SystemTime, std::time::SystemTime)>> {
+        None
+    }
+
     /// Records a look-up, and returns the name if it is allowed.
     fn look_up(&self, name: &str, details: Details) -> Option<HostName>;
 

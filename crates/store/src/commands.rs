@@ -1,5 +1,8 @@
 //! The table `sandbox_commands`. Commands are numbered from 1 within their sandbox.
 
+use std::path::{Path, PathBuf};
+use std::time::{Duration, SystemTime};
+
 use holdpen_model::audit::{Action, Draft};
 use holdpen_model::command::{CommandRecord, CommandResult, CommandStatus};
 use holdpen_model::time::Timestamp;
@@ -34,6 +37,32 @@ impl Store {
             .prepare("SELECT * FROM sandbox_commands WHERE sandbox_id = ? ORDER BY id")
             .in_store(self)?;
         query.query_map([sandbox_id], from_row).and_then(Iterator::collect).in_store(self)
+    }
+
+    /// The start and the end of each command that could write in the folder, or in a part of it.
+    pub fn times_of_commands(&self, folder: &Path) -> Result<Vec<(SystemTime, SystemTime)>> {
+        // File times come from a clock that lags, and a command's last processes are ended after it.
+        const SLACK: Duration = Duration::from_millis(20);
+        const UNKNOWN_END: Duration = Duration::from_secs(24 * 3600);
+        let overlaps = |grant: PathBuf| {
+            let grant = holdpen_sys::disk::real_path(&grant).unwrap_or(grant);
+            grant.starts_with(folder) || folder.starts_with(grant)
+        };
+        let mut times = Vec::new();
+        for sandbox in self
+            .sandboxes(true)?
+            .iter()
+            .filter(|sandbox| sandbox.policy.permissions.writable_paths().any(overlaps))
+        {
+            for CommandRecord { started_at, status, result, .. } in self.commands(&sandbox.id)? {
+                let known = result
+                    .filter(|_| status == CommandStatus::Exited)
+                    .map(|result| Duration::from_millis(result.duration));
+                let end = started_at.after(known.unwrap_or(UNKNOWN_END) + SLACK);
+                times.push((started_at.before(SLACK / 2).into(), end.into()));
+            }
+        }
+        Ok(times)
     }
 
     pub fn command(&self, sandbox_id: &str, id: u64) -> Result<CommandRecord> {

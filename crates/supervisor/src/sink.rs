@@ -1,6 +1,8 @@
 //! What the engine calls for one command. Each call goes to the type whose job it is.
 
+use std::path::Path;
 use std::sync::Arc;
+use std::time::SystemTime;
 
 use holdpen_model::OrLog;
 use holdpen_model::audit::{Details, Event};
@@ -46,6 +48,10 @@ impl EventSink for CommandSink {
         // The approved folder may hold a repository.
         self.approvals.ask(wanted, reason, is_wanted)
             && guard.is_none_or(|guard| guard.cover(command).or_log("note git's settings").is_some())
+    }
+
+    fn times_of_commands(&self, folder: &Path) -> Option<Vec<(SystemTime, SystemTime)>> {
+        self.events.sandbox.recorder.store().times_of_commands(folder).or_log("list the commands of a folder")
     }
 
     fn look_up(&self, name: &str, details: Details) -> Option<HostName> {

@@ -5,6 +5,7 @@ use std::net::TcpStream;
 use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::SystemTime;
 
 use holdpen_model::RawPath;
 use holdpen_model::audit::{Action, Details, Event};
@@ -50,6 +51,10 @@ impl EventSink for Reporter {
 
     fn host_has(&self, path: &Path) -> bool {
         self.call(Report::HostHas(RawPath::new(path))) == Some(true)
+    }
+
+    fn times_of_commands(&self, folder: &Path) -> Option<Vec<(SystemTime, SystemTime)>> {
+        self.call(Report::TimesOfCommands(RawPath::new(folder)))?
     }
 
     fn look_up(&self, name: &str, details: Details) -> Option<HostName> {

@@ -35,6 +35,7 @@ pub fn hear(
                 wire.reply(number, &sink.record(*event));
             }
             Report::HostHas(path) => wire.reply(number, &sink.host_has(&path)),
+            Report::TimesOfCommands(folder) => wire.reply(number, &sink.times_of_commands(&folder)),
             Report::LookUp { name, details } => wire.reply(number, &sink.look_up(&name, *details)),
             Report::Admit { host, port, details, stream } => {
                 let stream = wire.join_stream(stream);

@@ -80,6 +80,7 @@ pub enum EngineRequest {
 pub enum Report {
     Record(Box<Event>, Option<HostFile>),
     HostHas(RawPath),
+    TimesOfCommands(RawPath),
     LookUp {
         name: String,
         details: Box<Details>,

@@ -32,8 +32,9 @@ pub fn conclude(outcome: &Outcome, warnings_said: usize, printer: Printer) -> Re
 
 fn explain_refusals(result: &CommandResult) {
     // `git checkout` succeeds although it could not write a protected file.
-    let matters = |refusal: &&Refusal| result.exit_code != 0 || refusal.is_by_protection();
-    let refusals: Vec<&Refusal> = result.denials.iter().filter(matters).collect();
+    let matters = |refusal: &&Refusal| result.exit_code != 0 || refusal.is_of_a_visible_file();
+    let mut refusals: Vec<&Refusal> = result.denials.iter().filter(matters).collect();
+    refusals.dedup_by(|one, other| one.hint == other.hint && one.has_flag());
     // The last ones are the likeliest cause.
     let (earlier, last) = refusals.split_at(refusals.len().saturating_sub(MOST_SHOWN));
     for Refusal { message, target, reason, hint, .. } in last {

@@ -6,7 +6,7 @@ const SETTINGS: &str = ".vscode/settings.json";
 
 /// `main` has the text `one`, and a later commit. `other` has `two` and then `three`, and `bare` has no such file.
 fn with_branches(w: &World) {
-    w.sh("rm -rf .git .vscode .githooks ./*").ok();
+    w.sh("sleep 0.05; rm -rf .git .vscode .githooks ./*").ok();
     w.with_repository();
     w.sh(&format!(
         "save() {{ echo $2 >$1 && git add -A && git commit -qm $2; }} && git branch bare && mkdir .vscode && save {SETTINGS} one \
@@ -49,6 +49,10 @@ cases! {
                 assert_eq!(w.read(SETTINGS), "one");
             }
             with_branches(w);
+            w.run(isolation, &commit).ok();
+            w.run(isolation, &format!("git checkout -- {SETTINGS}")).says("--unprotect");
+            assert_eq!(w.read(SETTINGS), "one");
+            with_branches(w);
             w.sh(&format!("holdpen create box {isolation} --allow-write .")).ok();
             let in_box = |script: &str| w.exec("box", &format!("cd {} && {script}", w.project.display()));
             in_box(&commit).ok();
@@ -67,6 +71,25 @@ cases! {
             w.write(SETTINGS, "unsaved");
             w.run(isolation, "git reset -q --hard").says("--unprotect");
             assert_eq!(w.read(SETTINGS), "unsaved");
+        }
+    }
+
+    fn restore_brings_back_the_committed_text(w) {
+        for isolation in ISOLATIONS {
+            with_branches(w);
+            w.sh(&format!("git show other:{SETTINGS} >{SETTINGS}")).ok();
+            w.run(isolation, &format!("git restore {SETTINGS} && cat {SETTINGS}")).prints("one").lacks("holdpen");
+        }
+    }
+
+    fn a_switch_from_a_subfolder_names_the_repository(w) {
+        for isolation in ISOLATIONS {
+            with_branches(w);
+            let switch = |flags: &str| w.sh(&format!("cd src && {}", w.run_line(&format!("{isolation} {flags}"), "git switch -q other")));
+            switch("").says(&format!("--allow-write {}\n", w.project.display()));
+            with_branches(w);
+            switch("--allow-write ..").ok().lacks("holdpen");
+            w.sh("git status -s").prints("");
         }
     }
 }

@@ -92,6 +92,14 @@ cases! {
             run("--gpu --device /dev/other").prints("1 1 1 1");
             with_gpus(w, &w.run_line(isolation, "cat /dev/nvidiactl")).fails().says("to allow it: --gpu");
         }
+        w.run("--device /dev/null", "echo >/dev/null").ok().lacks("holdpen");
         w.run("--device $OUT/secret", "cat $OUT/secret").fails().says("no device is there");
+    }
+
+    fn a_virtual_environment_comes_without_its_token(w) {
+        w.sh("mkdir $OUT/venv && echo kept >$OUT/venv/pyvenv.cfg && cp $OUT/secret $OUT/venv/pip.conf").ok();
+        for isolation in ISOLATIONS {
+            w.sh(&format!("VIRTUAL_ENV=$OUT/venv {}", w.run_line(isolation, "cat $VIRTUAL_ENV/*"))).prints("kept");
+        }
     }
 }

@@ -77,4 +77,16 @@ cases! {
             w.run(&format!("{isolation} {flag}"), "git status").ok().lacks("holdpen");
         }
     }
+
+    fn what_is_set_inside_stays_and_a_denied_file_is_left_out(w) {
+        w.with_repository();
+        w.sh("mkdir -p ~/.config/git && printf '[alias]\\nown = status\\n' >~/.config/git/config").ok();
+        for (isolation, name) in ISOLATIONS.into_iter().zip(["First", "Second"]) {
+            w.run(isolation, &format!("git config --global user.name {name}")).ok();
+            w.run(isolation, "git config user.name; git config alias.own").prints(&format!("{name}\nstatus"));
+            for rule in ["~/.config/git", "'~/.config/g*'"] {
+                w.run(&format!("{isolation} --deny {rule}"), "git config user.email && ! git config alias.own").prints("user@example.test");
+            }
+        }
+    }
 }

@@ -59,7 +59,7 @@ cases! {
                 w.sh(&format!("cat {file}; ls -A $OUT ~ | grep -c -e ^sed -e ^tmp -e '^[.]holdpen-'; true")).prints("newest!\n0");
             }
             let flags = format!("{isolation} --allow-write $OUT/tool.json");
-            w.run(&flags, "echo x >$OUT/other || mv $OUT/tool.json $OUT/tool.json.tmp || rm $OUT/tool.json").fails();
+            w.run(&flags, "echo x >$OUT/other || cp $OUT/tool.json $OUT/tool.json.20261229 || cp $OUT/tool.json $OUT/tool.json.original || mv $OUT/tool.json $OUT/tool.json.tmp || rm $OUT/tool.json").fails();
             w.run(&flags, "echo x >$OUT/tool.json.tmp").ok().says("is gone");
             w.sh("ls $OUT").prints("secret\ntool.json");
         }
@@ -85,6 +85,24 @@ cases! {
         for (ran, twin) in runs {
             ran.prints("one\ntwo\ntwo\n1\n2").lacks(SECRET);
             twin.prints(SECRET);
+        }
+    }
+
+    fn a_file_of_the_users_is_not_moved_to_where_it_would_be_lost(w) {
+        w.sh("echo text >keep && sleep 0.03").ok();
+        for isolation in ISOLATIONS {
+            w.run(isolation, "mv keep /tmp/").fails().says("would go with it").says("--allow-write /tmp");
+            w.run(isolation, "cp keep new && mv new /tmp/ && cat /tmp/new keep").prints("text\ntext");
+        }
+    }
+
+    fn a_denial_above_the_project_still_closes_the_real_files(w) {
+        w.sh("mkdir -p ~/work/p && cp $OUT/secret ~/work/.tool-versions").ok();
+        for isolation in ISOLATIONS {
+            let run = |flags: &str| w.sh(&format!("cd ~/work/p && {}", w.run_line(&format!("{isolation} {flags}"), "touch made && cat ../.tool-versions")));
+            run("--deny ~/work").fails().lacks(SECRET);
+            run("").prints(SECRET);
+            w.sh("rm ~/work/p/made").ok();
         }
     }
 }

@@ -1,4 +1,4 @@
-//! What ordinary programs need of their surroundings.
+//! What ordinary programs need of the machine round them.
 
 use crate::support::python;
 

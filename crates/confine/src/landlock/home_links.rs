@@ -2,10 +2,12 @@
 //! into that one, so that `~/NAME` still leads to it.
 
 use std::collections::BTreeSet;
-use std::io;
+use std::fs::File;
+use std::io::{self, Write};
 use std::os::fd::AsFd;
 use std::path::{Path, PathBuf};
 
+use holdpen_model::error::allow_missing;
 use holdpen_model::rules::{PNPM_SETTINGS, PNPM_STORE};
 use holdpen_model::{Context, OrLog, Result};
 use holdpen_sys::no_links;
@@ -22,14 +24,19 @@ impl HomeLinks {
     pub fn claim(policy: &ResolvedPolicy) -> io::Result<Self> {
         let platform = policy.platform();
         let Some(private) = &platform.private else { return Ok(Self(None)) };
-        // The user's git name is put into the stored home folder, which a command of another user does not get.
-        if private.home != platform.paths.home_store.0
-            && let Ok(settings) =
-                holdpen_sys::files::read_regular(&platform.paths.home_store.join(".gitconfig"), 1 << 20)
+        // The user's git settings are put into the stored home folder, which a command of another user does not get.
+        for name in [".gitconfig", ".gitconfig-host"]
+            .into_iter()
+            .filter(|_| private.home != platform.paths.home_store.0)
         {
-            let written =
-                platform.identity.acting(|| Ok(std::fs::write(private.home.join(".gitconfig"), settings)))?;
-            written.or_log("copy the git name");
+            if let Ok(settings) =
+                holdpen_sys::files::read_regular(&platform.paths.home_store.join(name), 1 << 20)
+            {
+                platform
+                    .identity
+                    .acting(|| Ok(write_new(&private.home.join(name), &settings)))?
+                    .or_log("copy the git settings");
+            }
         }
         let has_list = !platform.capabilities.owns_machine;
         let list = has_list
@@ -50,6 +57,14 @@ impl LiveWall for HomeLinks {
         let listed = self.0.as_ref().map_or(Ok(()), |list| list.add(&places(policy, &private.home)));
         listed.and_then(|()| link(policy, &private.home)).cannot("link it into the home folder")
     }
+}
+
+/// A command may have left a link there. What it has set in its own `.gitconfig` stays.
+fn write_new(file: &Path, text: &[u8]) -> io::Result<()> {
+    if !file.ends_with(".gitconfig") {
+        allow_missing(std::fs::remove_file(file))?;
+    }
+    File::create_new(file)?.write_all(text)
 }
 
 fn link(policy: &ResolvedPolicy, home: &Path) -> io::Result<()> {

@@ -10,6 +10,7 @@ use holdpen_sys::disk;
 use super::draft::Draft;
 use super::host_files::Found;
 use super::resolved::Node;
+use crate::platform::DEVICES;
 
 /// The workspace, and holdpen's state folder, which stays closed under any grant.
 pub fn add_own_folders(draft: &mut Draft, caller: &Caller) -> Result<()> {
@@ -93,6 +94,10 @@ fn objection(draft: &Draft, found: &Found) -> Option<String> {
 
 pub fn grant(draft: &mut Draft, found: &Found, mark: Mark) {
     let real = &found.real;
+    // Every sandbox has these.
+    if real.strip_prefix("/dev").is_ok_and(|name| DEVICES.iter().any(|own| name == *own)) {
+        return;
+    }
     let holds_devices = found.is_folder() && real.starts_with("/dev") && !real.starts_with("/dev/shm");
     if holds_devices || found.kind.is_some_and(disk::is_device) {
         // A read-only mount does not stop a write to a device.

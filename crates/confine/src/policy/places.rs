@@ -36,6 +36,8 @@ impl ResolvedPolicy {
             b"/tmp" => (Cow::from(Path::new("/tmp")), Cow::from(private.tmp.as_ref()?)),
             b"/dev" => (Path::new(SHARED_MEMORY).into(), private.shared_memory.as_ref()?.into()),
             _ if bytes.starts_with(self.pnpm_store.as_os_str().as_encoded_bytes())
+                && path.starts_with(&self.pnpm_store)
+                && !self.decide_file(Access::Read, &self.pnpm_store).allowed
                 && self.zone(&self.pnpm_store) == Zone::Outside =>
             {
                 return Some(private.home.join(path.strip_prefix(&self.home).ok()?).components().collect());
@@ -126,13 +128,23 @@ fn is_draft(name: &str, file: &Path) -> bool {
     let is_random = |ending: &str| {
         ending.len() >= 6 && ending.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_-".contains(&byte))
     };
+    let is_a_word = |ending: &str| {
+        ["orig", "back", "prev", "before", "old", "sav", "example", "sample", "default"]
+            .iter()
+            .any(|word| ending.starts_with(word))
+    };
+    let is_a_date =
+        |ending: &str| ending.starts_with("202") && ending.bytes().all(|byte| !byte.is_ascii_alphabetic());
     let ending = name
         .trim_start_matches('.')
         .strip_prefix(own.trim_start_matches('.'))
         .and_then(|rest| rest.strip_prefix('.'));
-    name.split(['.', '-', '_']).any(|word| word.starts_with("tmp") || word == "temp")
+    name.split(['.', '-', '_']).any(|word| {
+        word == "tmp" || word == "temp" || word.strip_prefix("tmp").is_some_and(|rest| rest.len() >= 5)
+    }) || (name.starts_with("tmp") && name.len() == 11 && !name.contains('.'))
         || name.strip_prefix("sed").is_some_and(|rest| rest.len() == 6 && is_random(rest))
         || ending.is_some_and(|ending| {
-            ["lock", "new", "swp"].contains(&ending) || (is_random(ending) && !ending.starts_with("back"))
+            ["lock", "new", "swp"].contains(&ending)
+                || (is_random(ending) && !is_a_word(ending) && !is_a_date(ending))
         })
 }

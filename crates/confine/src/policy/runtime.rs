@@ -55,7 +55,9 @@ pub fn add(draft: &mut Draft, caller: &Caller, programs: &[RawPath]) {
         }
     }
     for path in &caller.tool_paths {
-        lend(draft, path);
+        if let Some(found) = lend(draft, path).filter(Found::is_folder) {
+            hide_credentials(draft, &found.real);
+        }
     }
     for folder in &caller.path {
         add_tool_folder(draft, folder, caller);
@@ -126,14 +128,7 @@ fn add_install(draft: &mut Draft, programs: &Path) {
     }
     if !is_local && INSTALL_MARKERS.iter().any(|marker| draft.host.has(&prefix.join(marker))) {
         lend(draft, prefix);
-        for file in CREDENTIAL_FILES.map(|name| prefix.join(name)) {
-            let found = draft.host.find(&file);
-            if found.kind.is_some() && draft.zone(&found.real) == Zone::Runtime {
-                // Empty and not closed, since tools give up on a settings file that they cannot read.
-                draft.policy.nodes.insert(found.real, Node::Text { text: String::new(), hides: true });
-            }
-        }
-        return;
+        return hide_credentials(draft, prefix);
     }
     let tools = LOCAL_TOOLS.into_iter().filter(|_| is_local);
     for name in ["lib", "lib64", "libexec", "include"].into_iter().chain(tools) {
@@ -160,4 +155,14 @@ pub fn lend(draft: &mut Draft, path: &Path) -> Option<Found> {
         draft.policy.runtime.insert(found.real.clone());
         found
     })
+}
+
+fn hide_credentials(draft: &mut Draft, prefix: &Path) {
+    for file in CREDENTIAL_FILES.map(|name| prefix.join(name)) {
+        let found = draft.host.find(&file);
+        if found.kind.is_some() && draft.zone(&found.real) == Zone::Runtime {
+            // Empty and not closed, since tools give up on a settings file that they cannot read.
+            draft.policy.nodes.insert(found.real, Node::Text { text: String::new(), hides: true });
+        }
+    }
 }

@@ -9,7 +9,6 @@ use std::io::Write;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
-use std::time::SystemTime;
 
 use holdpen_confine::WATCHED_DESCRIPTOR;
 use holdpen_model::OrLog;
@@ -28,8 +27,8 @@ use crate::git_history::History;
 
 const LARGEST_FILE: u64 = 4 << 20;
 
+#[derive(Default)]
 pub struct Checkout {
-    untouched_before: Option<SystemTime>,
     /// They are read at git's first call, before it can move a ref.
     histories: OnceLock<Vec<History>>,
     pending: Mutex<Option<Pending>>,
@@ -44,10 +43,6 @@ struct Pending {
 }
 
 impl Checkout {
-    pub fn new(untouched_before: Option<SystemTime>) -> Self {
-        Self { untouched_before, histories: OnceLock::new(), pending: Mutex::default() }
-    }
-
     /// `None` for a call that goes its usual way.
     pub fn intercept(
         &self,
@@ -58,8 +53,7 @@ impl Checkout {
         let (policy, actor) = (judge.policy, &judge.trap.thread.actor);
         let is_git =
             actor.program.ends_with("/git") && policy.zone(decode(&actor.program).as_ref()) == Zone::Runtime;
-        let since =
-            self.untouched_before.filter(|_| is_git && policy.permissions().ask.types().is_empty())?;
+        let since = judge.began.filter(|_| is_git && policy.permissions().ask.types().is_empty())?;
         self.histories.get_or_init(|| {
             let writable = policy.granted().filter(|(_, is_writable)| *is_writable).take(16);
             writable.filter_map(|(grant, _)| History::around(grant, since)).collect()
@@ -67,11 +61,16 @@ impl Checkout {
         let (step, mut pending) = (Step { checkout: self, judge, log }, self.pending.lock());
         let is_for = |pending: &Pending, at: &Located| pending.path == at.real() && pending.draft.is_none();
         let is_replaced = matches!((call, &*pending), (Syscall::Open(open), Some(own)) if open.writes() && is_for(own, &open.at));
+        // Between those steps git reads its objects, and makes no other change.
         let only_reads = match call {
             Syscall::Open(open) => !open.writes(),
-            Syscall::Stat { at, .. } => at.descriptor.is_none(),
-            _ => false,
+            Syscall::Stat { at, .. } => at.descriptor != Some(WATCHED_DESCRIPTOR),
+            other => other.subject().is_none(),
         };
+        let has_died = |own: &mut Pending| {
+            own.pid != actor.pid && judge.trap.view.kind(Path::new(&format!("/proc/{}", own.pid))).is_none()
+        };
+        pending.take_if(has_died);
         if let Some(done) = pending.take_if(|own| own.pid == actor.pid && !only_reads)
             && !is_replaced
         {
@@ -86,15 +85,15 @@ impl Checkout {
             call.subject().filter(|at| !only_reads && pending.is_none() && step.may_be_tracked(at.real()))?;
         let (path, pid) = (at.real().to_owned(), actor.pid);
         match call {
-            // What the user has changed and not committed is never lost.
+            // Text that no commit has is never lost.
             Syscall::Delete { is_folder: false, .. } => {
                 let text = files::read_through_no_link(&path, LARGEST_FILE).ok()?;
-                step.history_has(&path, Some(&text))
+                step.history_has(&path, Some(&text), false)
                     .then(|| *pending = Some(Pending { pid, path, draft: None }))?;
                 Some(Ok(Reply::DONE))
             }
             Syscall::Delete { .. } => Some(Err(Errno::NOTEMPTY)),
-            Syscall::Make { is_folder: true, mode, .. } if step.history_has(&path, None) => {
+            Syscall::Make { is_folder: true, mode, .. } if step.history_has(&path, None, true) => {
                 let made = step.on_the_host(&path, |folder, name| {
                     fs::mkdirat(folder, name, Mode::from_raw_mode(mode & 0o777))
                 });
@@ -133,7 +132,8 @@ impl Step<'_> {
         matches!(verdict.cause, Cause::Protected(rule) if PROTECTED_NAMES.iter().any(|name| rule.ends_with(name)))
     }
 
-    fn history_has(&self, path: &Path, text: Option<&[u8]>) -> bool {
+    /// With `only_the_users`, a ref does not count if it was written while another sandbox could write there.
+    fn history_has(&self, path: &Path, text: Option<&[u8]>, only_the_users: bool) -> bool {
         let thread = self.judge.trap.thread;
         let around = self
             .checkout
@@ -143,9 +143,11 @@ impl Step<'_> {
             .flatten()
             .filter(|history| path.starts_with(&history.root));
         let nearest = around.max_by_key(|history| history.root.as_os_str().len());
-        nearest.is_some_and(|history| {
-            history.has(decode(&thread.actor.program).as_ref(), thread.identity(), path, text)
-        })
+        let Some(history) = nearest else { return false };
+        let doubted =
+            if only_the_users { self.judge.sink.times_of_commands(&history.root) } else { Some(Vec::new()) };
+        let git = PathBuf::from(decode(&thread.actor.program));
+        doubted.is_some_and(|doubted| history.has(&git, thread.identity(), &doubted, path, text))
     }
 
     fn on_the_host<T>(
@@ -169,7 +171,7 @@ impl Step<'_> {
         let text = draft
             .as_ref()
             .and_then(|(draft, _)| contents(draft))
-            .filter(|text| self.history_has(&path, Some(text)));
+            .filter(|text| self.history_has(&path, Some(text), true));
         // A name that is deleted loses any mount that is on it, which --strict does not accept.
         if text.is_none() && (draft.is_some() || policy.is_strict()) {
             let refusal = policy.decide_file(access, &path).refusal(Operation::File {

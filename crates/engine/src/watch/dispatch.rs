@@ -75,8 +75,15 @@ fn follow(
         programs: &watch.approved_programs,
         upheld: &watch.upheld,
     };
-    let judge =
-        PathJudge { policy, trap, broker, sink: &**sink, approvals: &approvals, upheld: &watch.upheld };
+    let judge = PathJudge {
+        policy,
+        trap,
+        broker,
+        sink: &**sink,
+        approvals: &approvals,
+        upheld: &watch.upheld,
+        began: watch.began,
+    };
     let files = FileCalls {
         judge: &judge,
         log: &log,

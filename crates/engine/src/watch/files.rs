@@ -129,7 +129,8 @@ impl FileCalls<'_> {
 
     fn rename(&self, from: &Located, to: &Located, exchanges: bool) -> Result<(), Stop> {
         let (judge, view) = (self.judge, self.judge.trap.view);
-        let judgement = moves::rename(judge, from, to, exchanges);
+        let judgement =
+            moves::rename(judge, from, to, exchanges).then(|| moves::out_of_sight(judge, from, to));
         if exchanges {
             self.own_sockets.follow(view, to.real(), from.real());
         }

@@ -2,10 +2,11 @@
 
 use std::path::{Path, PathBuf};
 
-use holdpen_model::rules::{Access, Cause, Verdict};
-use holdpen_model::text::encode;
+use holdpen_model::rules::{Access, Cause, Operation, Verdict, Zone};
+use holdpen_model::text::{encode, show};
 use holdpen_trap::Located;
 use rustix::fs::FileType;
+use rustix::io::Errno;
 
 use super::git;
 use super::judgement::{Judgement, is_guard};
@@ -22,6 +23,34 @@ pub fn rename(judge: &PathJudge<'_>, from: &Located, to: &Located, exchanges: bo
         .then(|| judge.approvals.to_use(to, Access::Write))
         .then(|| judge.approvals.to_move(from.real(), to.real()).map_or(Judgement::Allowed, Judgement::Held))
         .then(|| if exchanges { arrives(to, from) } else { Judgement::Allowed })
+}
+
+/// The `/tmp` of a `run` goes with it, and so would a file of the user's that `mv` puts there. Other programs, such as
+/// pip, move only what they mean to delete.
+pub fn out_of_sight(judge: &PathJudge<'_>, from: &Located, to: &Located) -> Judgement {
+    let policy = judge.policy;
+    let is_lost = judge.trap.thread.actor.program.ends_with("/mv")
+        && !policy.platform().paths.owns_workspace()
+        && policy.zone(from.real()).is_granted()
+        && policy.zone(to.real()) == Zone::Private
+        && to.given.starts_with("/tmp");
+    let is_the_users = || {
+        from.real()
+            .symlink_metadata()
+            .and_then(|found| found.created())
+            .is_ok_and(|born| Some(born) < judge.began)
+    };
+    if !is_lost || !is_the_users() {
+        return Judgement::Allowed;
+    }
+    let mut refusal = Verdict::deny(Cause::NoRule).refusal(Operation::File {
+        access: Access::Write,
+        path: "/tmp".as_ref(),
+        host_only: true,
+    });
+    refusal.reason =
+        format!("the sandbox's own is gone when it ends, and {} would go with it", show(from.real()));
+    Judgement::Refused { refusal, is_probe: false, errno: Some(Errno::ROFS) }
 }
 
 pub fn link(judge: &PathJudge<'_>, from: &Located, to: &Located) -> Judgement {

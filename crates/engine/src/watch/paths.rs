@@ -1,6 +1,7 @@
 //! Judges what a call does to one path, and finds the words and the hint for a refusal.
 
 use std::path::Path;
+use std::time::SystemTime;
 
 use holdpen_confine::{Broker, ResolvedPolicy, query};
 use holdpen_model::link::EventSink;
@@ -30,6 +31,8 @@ pub struct PathJudge<'a> {
     pub sink: &'a dyn EventSink,
     pub approvals: &'a ApprovalCheck<'a>,
     pub upheld: &'a Notes,
+    /// A file that is older is not the sandbox's.
+    pub began: Option<SystemTime>,
 }
 
 impl PathJudge<'_> {
@@ -92,6 +95,13 @@ impl PathJudge<'_> {
                     verdict.refusal(Operation::File { access, path: needed, host_only: is_private }).hint
                 }
             };
+        }
+        // From a subfolder, git changes files all over the repository.
+        if let Cause::ReadGrant(root) = &verdict.cause
+            && policy.workspace().starts_with(root)
+            && root.join(".git").exists()
+        {
+            refusal.hint = verdict.refusal(Operation::File { access, path: root, host_only: false }).hint;
         }
         Judgement::Refused { refusal, is_probe, errno: leaves_a_grant.then_some(Errno::ROFS) }
     }

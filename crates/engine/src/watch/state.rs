@@ -42,6 +42,7 @@ pub struct Watch {
     pub warnings: Notes,
     pub private_files: PrivateFiles,
     pub checkout: Checkout,
+    pub began: Option<std::time::SystemTime>,
     pub unserved_ports: Ports,
     /// Why the watch has stopped, after which every trapped call fails.
     pub failure: OnceLock<String>,
@@ -76,7 +77,8 @@ impl Watch {
             upheld: Notes::default(),
             warnings: Notes::default(),
             private_files: PrivateFiles::default(),
-            checkout: Checkout::new(launch.invocation.caller.untouched_before),
+            checkout: Checkout::default(),
+            began: launch.invocation.caller.untouched_before,
             unserved_ports: Ports::default(),
             failure: OnceLock::new(),
         }

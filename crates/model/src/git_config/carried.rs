@@ -10,21 +10,10 @@ const LEFT_OUT: &str = "core.askpass core.gitproxy core.fsmonitor init.templated
 const FILES: &str = "core.excludesfile core.attributesfile core.hookspath commit.template blame.ignorerevsfile \
     mailmap.file diff.orderfile gpg.ssh.allowedsignersfile gpg.ssh.revocationfile";
 const SIGNING: &str = "commit.gpgsign tag.gpgsign tag.forcesignannotated push.gpgsign user.signingkey";
-const SECRET_WORDS: [&str; 13] = [
-    "token",
-    "password",
-    "passwd",
-    "secret",
-    "bearer",
-    "authorization",
-    "apikey",
-    "api_key",
-    "api-key",
-    "ghp_",
-    "gho_",
-    "github_pat_",
-    "glpat-",
-];
+/// In a key, or before `=` or `:` in a value.
+const SECRET_WORDS: [&str; 8] =
+    ["token", "password", "passwd", "secret", "authorization", "apikey", "api_key", "api-key"];
+const TOKEN_STARTS: [&str; 7] = ["bearer ", "ghp_", "gho_", "ghs_", "github_pat_", "glpat-", "xoxb-"];
 
 fn lists(list: &str, word: &str) -> bool {
     list.split(' ').any(|listed| listed == word)
@@ -48,7 +37,17 @@ fn may_hold_a_secret(key: &str, value: &str) -> bool {
         login.is_some_and(|(login, _)| login.contains(':') || !before.ends_with("ssh"))
     });
     let is_plain = names_a_file(key) || lists("user.name user.email", key);
-    !is_plain && (has_login || SECRET_WORDS.iter().any(|word| both.contains(word)))
+    let names_one = |word: &&str| {
+        let is_given = |rest: &str| {
+            rest.trim_start_matches(['"', '\'']).starts_with(['=', ':'])
+                || rest.split(' ').nth(1).is_some_and(|next| next.len() >= 16)
+        };
+        (key.contains(word) && !key.starts_with("alias.")) || both.split(word).skip(1).any(is_given)
+    };
+    !is_plain
+        && (has_login
+            || SECRET_WORDS.iter().any(names_one)
+            || TOKEN_STARTS.iter().any(|start| both.contains(start)))
 }
 
 /// `public_key` is the ssh key that the sandbox can sign with, through the agent.
@@ -122,11 +121,11 @@ mod tests {
 
     #[test]
     fn no_secret_is_carried() {
-        let secret = "credential.helper=store, http.extraheader=x, github.oauth=x, url.https://x@a.test/.insteadof=a:, \
+        let secret = "credential.helper=store, http.extraheader=x, github.oauth=x, alias.up=!TOKEN=x up, alias.in=!in --token 0123456789abcdef, url.https://x@a.test/.insteadof=a:, \
             alias.pr=!curl -H 'Authorization: x', lfs.url=https://u:p@a.test, url.ssh://u:p@a.test/.insteadof=b:";
         assert_eq!(select(settings(secret), false, None), []);
         let plain = settings(
-            "user.name=Secret Agent, url.ssh://git@a.test/.insteadof=a:, alias.st=!f() { \"a\\b\"; }\n#; f",
+            "user.name=Secret Agent, alias.find=log --grep=token, url.ssh://git@a.test/.insteadof=a:, alias.st=!f() { \"a\\b\"; }\n#; f",
         );
         assert_eq!(select(plain.clone(), false, None), plain);
         assert_eq!(parse(&spell(&plain)), plain);

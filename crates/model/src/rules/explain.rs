@@ -10,6 +10,8 @@ use super::{Access, AddressKind, Cause, Operation, Verdict, credential, is_gpu};
 use crate::policy::{HostName, Profile};
 use crate::text::{encode, printable, quote};
 
+const READING_ONLY: &str = "is granted for reading only";
+const TOP_OF_GRANT: &str = "it is granted, but the folder that holds it is not";
 const HOST_BLOCKED: &str = "Network blocked: host not allowed";
 
 /// One refused operation, as a result's `denials` shows it.
@@ -28,6 +30,11 @@ impl Refusal {
         self.hint.starts_with("--unprotect")
     }
 
+    /// A change to a file that the command can see. git reports that, and still succeeds.
+    pub fn is_of_a_visible_file(&self) -> bool {
+        self.is_by_protection() || self.reason.ends_with(READING_ONLY) || self.reason == TOP_OF_GRANT
+    }
+
     pub fn is_by_denial(&self) -> bool {
         self.hint.starts_with("remove --den")
     }
@@ -44,7 +51,7 @@ impl Verdict {
             Cause::Runtime => "it belongs to the read-only runtime".into(),
             Cause::OnTheWay => "it leads to a grant, and lists only what is granted".into(),
             Cause::ReadGrant(rule) if self.allowed => format!("fileSystem.read grants {rule}"),
-            Cause::ReadGrant(rule) => format!("{rule} is granted for reading only"),
+            Cause::ReadGrant(rule) => format!("{rule} {READING_ONLY}"),
             Cause::WriteGrant(rule) => format!("fileSystem.write grants {rule}"),
             Cause::Denial(rule) => format!("fileSystem.denied lists {}", printable(rule)),
             Cause::SystemFolder(rule) => format!("{rule} is denied apart from the runtime"),
@@ -75,7 +82,7 @@ impl Verdict {
             Cause::CallRule => "systemCalls does not allow it".into(),
             Cause::OpensTheWall => "it could open the wall".into(),
             Cause::NoRule => "no rule allows it".into(),
-            Cause::TopOfGrant => "it is granted, but the folder that holds it is not".into(),
+            Cause::TopOfGrant => TOP_OF_GRANT.into(),
             Cause::NotApproved => "--ask holds it, and it is not approved".into(),
         }
     }

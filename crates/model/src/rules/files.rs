@@ -189,7 +189,12 @@ impl Descent<'_> {
         if self.zone == Zone::State {
             return;
         }
-        if has(Mark::Read) || (has(Mark::Workspace) && !self.zone.is_granted() && self.zone != Zone::Denied) {
+        if has(Mark::Read)
+            || (has(Mark::Workspace)
+                && !self.zone.is_granted()
+                && self.zone != Zone::Denied
+                && !self.denies_the_hosts)
+        {
             self.enter(Zone::Read, length);
         }
         if has(Mark::Write) {
@@ -211,7 +216,9 @@ impl Descent<'_> {
         if (has(Mark::Private) || has(Mark::Hidden))
             && !(self.zone.is_granted() && self.rule_length == length)
         {
-            self.enter(if has(Mark::Private) { Zone::Private } else { Zone::Outside }, length);
+            let is_denied_above = self.denies_the_hosts && !self.runtime_stays;
+            let hidden = if is_denied_above { Zone::Denied } else { Zone::Outside };
+            self.enter(if has(Mark::Private) { Zone::Private } else { hidden }, length);
         }
         self.in_private_home |= has(Mark::Home);
         if has(Mark::Runtime) && self.runtime_stays {
