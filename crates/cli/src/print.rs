@@ -52,6 +52,11 @@ pub fn warn(text: &str) {
     say(&format!("warning: {text}"));
 }
 
+/// Such as `1 path` or `2 paths`.
+pub fn counted(count: usize, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}
+
 /// Aligned columns. An empty header is left out.
 pub fn table<const N: usize>(header: [&str; N], rows: impl IntoIterator<Item = [String; N]>) -> String {
     let mut table = Table::new();

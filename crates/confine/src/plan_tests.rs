@@ -40,6 +40,7 @@ impl Scene {
 
     pub fn platform(&self, isolation: Isolation, machine: Machine) -> Platform {
         let paths = SandboxPaths {
+            copies: Vec::new(),
             workspace: self.path("p"),
             state: self.path("state"),
             home_store: self.path("state/home"),

@@ -10,14 +10,14 @@ use holdpen_confine::{
 use holdpen_model::backend::Isolation;
 use holdpen_model::link::{Engine, Launch, Limits, Process, Reading, Setup};
 use holdpen_model::policy::{Holder, QuotaKind};
-use holdpen_model::{Context, OrLog, RawString, Result};
+use holdpen_model::{Context, OrLog, RawPath, RawString, Result};
 use holdpen_sys::channel::Channel;
 
 use crate::command::EngineCommand;
 use crate::gateway::Gateway;
 use crate::init_process::{Init, InitProcess};
 use crate::messages::{ExecSpec, ToInit};
-use crate::meter::{Cgroup, Meter};
+use crate::meter::{Cgroup, Freezer, Meter};
 use crate::watch::{SandboxServices, Watch};
 use crate::widening::Widener;
 
@@ -64,7 +64,8 @@ impl NativeEngine {
         let gateway = Arc::new(Gateway::new(Arc::clone(&confinement), Arc::clone(&init.link)));
         let (own, link, pid) = (Arc::clone(&confinement), Arc::clone(&init.link), init.pid);
         let open_tree = move || own.processes().tree(pid, &|resource| link.fetch(resource));
-        let meter = Meter::new(&platform, cgroup.clone(), Box::new(open_tree));
+        let freezer = Freezer::new(&format!("holdpen-{}", setup.id), &setup.paths.cgroup_note, pid);
+        let meter = Meter::new(&platform, cgroup.clone(), freezer, Box::new(open_tree));
         let services = Arc::new(SandboxServices {
             gateway,
             meter,
@@ -154,6 +155,10 @@ impl Engine for NativeEngine {
 
     fn set_frozen(&self, is_frozen: bool) {
         self.services.meter.set_frozen(is_frozen);
+    }
+
+    fn open_files(&self) -> Vec<RawPath> {
+        self.services.meter.written_files().into_iter().map(RawPath).collect()
     }
 
     fn reach(&self, port: u16) -> io::Result<TcpStream> {

@@ -13,8 +13,11 @@ use holdpen_model::{ErrorCode, OrLog, Result};
 use holdpen_sys::tree;
 use serde::Serialize;
 
-use crate::Manager;
 use crate::making::Making;
+use crate::{Manager, forks};
+
+/// The endings of the notes that lie beside a private home folder.
+pub(crate) const NOTES: [&str; 3] = ["points", "links", "packages"];
 
 /// What a clean-up did.
 #[derive(Clone, Debug, Default, Serialize)]
@@ -27,6 +30,8 @@ pub struct Cleaned {
     pub removed_runs: u64,
     /// What their folders held.
     pub freed_bytes: u64,
+    /// The ids of the forks of `run` that stay, since they have changes which nobody has applied.
+    pub unapplied_forks: Vec<String>,
     /// Why some could not be removed.
     pub errors: Vec<String>,
 }
@@ -38,6 +43,13 @@ impl Manager {
         for sandbox in self.list(true)? {
             if sandbox.last_accessed_at > cutoff || self.is_busy(&sandbox.id)? {
                 continue;
+            }
+            if sandbox.one_off && self.has_copy(&sandbox) {
+                if !self.diff_of_fork(&sandbox, &[], false).is_ok_and(|changes| changes.is_empty()) {
+                    cleaned.unapplied_forks.push(sandbox.id);
+                    continue;
+                }
+                cleaned.freed_bytes += self.destroy(&sandbox.id).or_log("remove a fork's copy").unwrap_or(0);
             }
             if sandbox.one_off {
                 self.store.forget(&sandbox.id)?;
@@ -55,7 +67,7 @@ impl Manager {
         // They are nobody's, so only a caller who sees every sandbox removes them.
         let orphans = if self.owner.is_none() { self.orphans(cutoff)? } else { Vec::new() };
         for folder in orphans {
-            for note in ["points", "links", "packages"] {
+            for note in NOTES {
                 allow_missing(std::fs::remove_file(folder.with_extension(note)))
                     .or_log("remove a note of a folder");
             }
@@ -70,6 +82,7 @@ impl Manager {
                 Err(cause) => cleaned.errors.push(format!("cannot remove {}: {cause}", show(&folder))),
             }
         }
+        forks::remove_abandoned(self.home(), &|id| self.is_unknown(id));
         self.sweep_backends(&mut cleaned);
         let is_needed = |id: &str| match self.store.sandbox(id) {
             Ok(sandbox) => sandbox.one_off || sandbox.status != Status::Destroyed,
@@ -83,11 +96,14 @@ impl Manager {
         Ok(cleaned)
     }
 
+    pub(crate) fn is_unknown(&self, id: &str) -> bool {
+        self.store.sandbox(id).is_err_and(|error| error.code == ErrorCode::WorkspaceNotFound)
+    }
+
     /// The pods and claims that no sandbox needs, and whatever a killed `create` has left.
     fn sweep_backends(&self, cleaned: &mut Cleaned) {
         let (home, abandoned) = (self.home(), Making::abandoned(self.home()));
-        let is_unknown =
-            |id: &str| self.store.sandbox(id).is_err_and(|error| error.code == ErrorCode::WorkspaceNotFound);
+        let is_unknown = |id: &str| self.is_unknown(id);
         // Asked in this order, since a record comes before its mark or its lease goes.
         let wanted = |id: &str| match abandoned.iter().any(|making| making.id == id) {
             true if is_unknown(id) => Wanted::Nothing,
@@ -141,7 +157,15 @@ impl Manager {
             };
             let (homes, sandboxes) = (home.homes(), home.sandboxes());
             let all = list(&homes).filter(is_old).chain(list(&sandboxes).filter(is_known));
-            Ok(all.filter(|folder| !needed.contains(folder)).collect())
+            let is_ended = |id: &str| {
+                writer.sandbox(id).is_ok_and(|own| !own.one_off && own.status == Status::Destroyed)
+            };
+            let is_removed = |folder: &PathBuf| {
+                folder.extension().is_some()
+                    || folder.file_name().is_some_and(|id| is_ended(&id.to_string_lossy()))
+            };
+            let forks = home.forks();
+            Ok(all.filter(|folder| !needed.contains(folder)).chain(list(&forks).filter(is_removed)).collect())
         })
     }
 }

@@ -42,20 +42,19 @@ impl Manager {
             writer.append(&sandbox.id, &[Draft::new(action, encode(target), &details)])
         })?;
 
-        let copied = transfer(&self.runner(sandbox), &sandbox.root_path, direction, &inner, host)?.map_err(
-            |cause| {
-                let is_missing = cause.kind() == ErrorKind::NotFound;
-                let code = if is_missing { ErrorCode::FileNotFound } else { ErrorCode::FileWriteFailed };
-                let (inner, host, root) = (show(&inner), show(host), &sandbox.root_path);
-                let (from, to) = if direction == Direction::In { (host, inner) } else { (inner, host) };
-                let fix = if is_missing {
-                    "check the source, and the folder that it goes to".into()
-                } else {
-                    format!("a sandbox's path must lie in {root}")
-                };
-                Error::new(code, format!("cannot copy {from} to {to}: {cause}; {fix}"))
-            },
-        )?;
+        let runner = if direction == Direction::In { self.writer(sandbox)? } else { self.runner(sandbox) };
+        let copied = transfer(&runner, &sandbox.root_path, direction, &inner, host)?.map_err(|cause| {
+            let is_missing = cause.kind() == ErrorKind::NotFound;
+            let code = if is_missing { ErrorCode::FileNotFound } else { ErrorCode::FileWriteFailed };
+            let (inner, host, root) = (show(&inner), show(host), &sandbox.root_path);
+            let (from, to) = if direction == Direction::In { (host, inner) } else { (inner, host) };
+            let fix = if is_missing {
+                "check the source, and the folder that it goes to".into()
+            } else {
+                format!("a sandbox's path must lie in {root}")
+            };
+            Error::new(code, format!("cannot copy {from} to {to}: {cause}; {fix}"))
+        })?;
         if direction == Direction::In {
             self.charge_storage(&sandbox.id, copied.growth)?;
         }

@@ -116,7 +116,5 @@ fn start(id: &str) -> Result<Option<Started>> {
     })?;
     let server = SocketServer::bind(&home, id)?;
     let supervisor = Supervisor::new(&sandbox, store, engine)?;
-    supervisor
-        .on_activity(Box::new(move |is_busy| crate::snapshots::note_activity(&home, &sandbox.id, is_busy)));
     Ok(Some((lease, server, supervisor)))
 }

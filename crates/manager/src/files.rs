@@ -5,10 +5,11 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use holdpen_backends::file_ops::{FileOperation, Listed};
-use holdpen_model::audit::{Action, Draft};
-use holdpen_model::policy::QuotaKind;
+use holdpen_model::audit::{Action, Details, Draft, Event};
+use holdpen_model::policy::{MonitorMode, QuotaKind};
 use holdpen_model::request::RequestStatus;
-use holdpen_model::rules::Access;
+use holdpen_model::risk::HostFile;
+use holdpen_model::rules::{Access, Refusal};
 use holdpen_model::sandbox::Sandbox;
 use holdpen_model::text::{encode, show};
 use holdpen_model::time::Timestamp;
@@ -92,7 +93,8 @@ impl Manager {
             return Err(Error::new(ErrorCode::QuotaExceeded, QuotaKind::Storage.breach(limit, used)));
         }
         let replace = FileOperation::Replace { path: real, length: bytes.len() as u64, mode: 0o644 };
-        let growth = runner
+        let growth = self
+            .writer(sandbox)?
             .run_with(replace, &mut &*bytes, &mut io::sink())?
             .map_err(|cause| file_error(ErrorCode::FileWriteFailed, "write", path, &cause))?;
         self.charge_storage(&sandbox.id, growth)
@@ -107,7 +109,7 @@ impl Manager {
             return Ok(real.0);
         }
         let real = self.clear(sandbox, Within::Workspace, Access::Write, path, "mkdir")?;
-        runner
+        self.writer(sandbox)?
             .run(FileOperation::MakeFolder(real.clone()))?
             .map(|()| real.0)
             .map_err(|cause| file_error(ErrorCode::FileWriteFailed, "make", path, &cause))
@@ -125,7 +127,7 @@ impl Manager {
         if path.as_os_str().len() >= 4096 || path.as_os_str().as_encoded_bytes().contains(&0) {
             return Err(Error::invalid("the path is longer than 4,095 bytes or holds NUL; correct it"));
         }
-        let (real, is_granted, Answer { allowed, mut reason, needs, .. }) =
+        let (real, is_granted, Answer { allowed, mut reason, needs, hint, .. }) =
             self.judge_file(sandbox, access, path, None)?;
         if holdpen_sys::disk::is_misleading(&real) || holdpen_sys::disk::is_misleading(path) {
             return Err(Error::invalid(format!(
@@ -163,9 +165,43 @@ impl Manager {
             writer.update(&Sandbox { last_accessed_at: Timestamp::now(), ..writer.sandbox(&sandbox.id)? })?;
             writer.append(&sandbox.id, &[draft])
         })?;
+        let refusal = (!allowed).then(|| Refusal {
+            kind: kind.into(),
+            target: encode(&real),
+            message: message.clone(),
+            reason: reason.clone(),
+            hint: hint.unwrap_or_default(),
+        });
+        self.score(sandbox, action, &real, refusal)?;
         allowed.then_some(real).ok_or_else(|| {
             Error::new(ErrorCode::PermissionDenied, format!("{message}: {} ({reason})", show(path)))
         })
+    }
+
+    /// Shows the monitor an operation, as it would see a command's.
+    fn score(&self, sandbox: &Sandbox, action: Action, real: &Path, refusal: Option<Refusal>) -> Result<()> {
+        // Nothing that is allowed in its own workspace is worth a point, or the start of a supervisor.
+        let is_harmless = refusal.is_none() && real.starts_with(&sandbox.root_path);
+        if is_harmless || sandbox.one_off || sandbox.policy.permissions.monitor == MonitorMode::Off {
+            return Ok(());
+        }
+        let grants = sandbox
+            .policy
+            .permissions
+            .writable_paths()
+            .filter_map(|grant| holdpen_sys::disk::real_path(grant).ok());
+        let depth = grants.filter(|grant| real.starts_with(grant)).map(|grant| grant.iter().count()).max();
+        let is_written = action == Action::FileWrite && refusal.is_none();
+        let host_file = depth
+            .filter(|_| is_written)
+            .and_then(|depth| HostFile::of(&real.symlink_metadata().ok()?, depth));
+        let event = Event::new(
+            action,
+            encode(real),
+            Details { operation: "open".into(), host_file, ..Details::default() },
+        );
+        let caller = self.host_env.caller(sandbox, Default::default());
+        self.wake(sandbox)?.score(refusal.into_iter().fold(event, Event::refused), caller)
     }
 
     /// A file of git's settings is judged by what it would hold too, as when a command saves it.

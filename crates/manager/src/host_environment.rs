@@ -11,6 +11,7 @@ use holdpen_model::command::{Caller, Invocation, Proxies, SANDBOX_VARIABLE, Wiri
 use holdpen_model::policy::{EnvRule, EnvValues, Folders};
 use holdpen_model::sandbox::Sandbox;
 use holdpen_model::{Error, RawPath, RawString, Result};
+use holdpen_snapshot::fork::Relocation;
 use holdpen_sys::disk;
 
 use crate::WorkspaceFolders;
@@ -75,6 +76,12 @@ impl HostEnvironment {
 
     pub fn without_variables(folders: Folders) -> Self {
         Self { folders, variables: BTreeMap::new(), umask: 0o022 }
+    }
+
+    /// For a command that works on a copy of the current folder.
+    pub(crate) fn relocate(&mut self, relocation: &Relocation) {
+        self.folders.current = relocation.apply(&self.folders.current).into();
+        self.variables.values_mut().for_each(|value| *value = relocation.apply(&value));
     }
 
     pub(crate) fn variable(&self, name: &str) -> Option<&OsStr> {

@@ -23,6 +23,7 @@ pub mod doctor;
 pub mod drafts;
 mod execution;
 mod files;
+mod forks;
 mod git_settings;
 mod host_environment;
 mod layout;
@@ -38,6 +39,7 @@ mod registries;
 mod repository;
 mod requests;
 mod run;
+mod run_fork;
 mod script;
 mod snapshots;
 mod sources;
@@ -59,7 +61,13 @@ pub use holdpen_model::request::{Decision, Request, RequestStatus};
 pub use holdpen_model::sandbox::{Sandbox, Status, Usage};
 pub use holdpen_model::{Error, ErrorCode, Result};
 pub use holdpen_monitor::{Alert, Report};
-pub use holdpen_snapshot::{Difference, Kept, Kind as ChangeKind, Taken as Snapshot, Undo, Undone};
+pub use holdpen_snapshot::fork::Applied;
+pub use holdpen_snapshot::{
+    CommitSummary as Commit, Difference, Kept, Kind as ChangeKind, Moved as MovedRef, Saved as SavedSnapshot,
+    Taken as Snapshot, Undo, Undone,
+};
+#[doc(hidden)]
+pub use holdpen_snapshot::{Tally, Warning};
 #[doc(hidden)]
 pub use holdpen_store::{Exported, Filter, Keep, StateHome, Verification, verify_export};
 pub use host_environment::Job;
@@ -68,7 +76,10 @@ pub use sources::Sources;
 pub use why::{Answer, Authority};
 #[doc(hidden)]
 pub use {
-    execution::Captured, host_environment::HostEnvironment, layout::Folders as WorkspaceFolders, run::OneOff,
+    execution::Captured,
+    host_environment::HostEnvironment,
+    layout::Folders as WorkspaceFolders,
+    run::{OneOff, RunPlan},
     why::PolicySummary,
 };
 

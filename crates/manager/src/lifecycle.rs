@@ -25,6 +25,13 @@ use crate::{Backend, Direction, Job, Manager, Sources};
 
 const LONGEST_NAME: usize = 1024;
 
+pub(crate) fn check_name(name: &str) -> Result<()> {
+    match name.trim().is_empty() || name.len() > LONGEST_NAME {
+        true => Err(Error::invalid(format!("give the sandbox a name of 1 to {LONGEST_NAME} bytes"))),
+        false => Ok(()),
+    }
+}
+
 /// What is done with the rules of a [`Sources`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Change {
@@ -51,9 +58,7 @@ impl Manager {
 
     #[doc(hidden)]
     pub fn make(&self, name: &str, defaults: Defaults, sources: Sources) -> Result<Sandbox> {
-        if name.trim().is_empty() || name.len() > LONGEST_NAME {
-            return Err(Error::invalid(format!("give the sandbox a name of 1 to {LONGEST_NAME} bytes")));
-        }
+        check_name(name)?;
         let (id, backend) =
             (uuid::Uuid::new_v4().to_string(), sources.backend.unwrap_or(Backend::OF_THIS_HOST));
         let (own, folders) = (self.home().sandbox(&id), self.host_env.folders_under(backend));
@@ -229,13 +234,22 @@ impl Manager {
         // Marked first, so that no new command can start while the old ones are ended.
         self.store.write(|writer| {
             let mut sandbox = writer.sandbox(id)?;
-            sandbox.check_not_destroyed()?;
+            // The copy of a `run --fork` outlasts its command.
+            if !(sandbox.one_off && self.has_copy(&sandbox)) {
+                sandbox.check_not_destroyed()?;
+            }
             writer.mark_destroyed(&mut sandbox, "asked for")
         })?;
         self.stop(id)?;
-        let folder = self.home().sandbox(id);
-        let step = format!("remove {}; `holdpen cleanup` tries again", show(&folder));
-        tree::remove(&folder).cannot_as(ErrorCode::CleanupFailed, step)
+        let remove = |folder: &std::path::PathBuf| {
+            let step = format!("remove {}; `holdpen cleanup` tries again", show(folder));
+            tree::remove(folder).cannot_as(ErrorCode::CleanupFailed, step)
+        };
+        // Half a copy would look like a fork that has deleted the rest, so it loses its name first.
+        let (fork, removed) = (self.home().fork(id), self.home().fork(id).with_extension("removed"));
+        holdpen_model::error::allow_missing(fs::rename(fork, &removed))
+            .map_err(|cause| self.home().write_error(cause))?;
+        [self.home().sandbox(id), removed].iter().map(remove).sum()
     }
 
     /// The values of `--env NAME=VALUE`. They stay out of the database, which people share.
@@ -249,7 +263,7 @@ impl Manager {
         }
     }
 
-    fn save_values(&self, id: &str, values: &EnvValues) -> Result<()> {
+    pub(crate) fn save_values(&self, id: &str, values: &EnvValues) -> Result<()> {
         let path = self.home().sandbox(id).join("env.json");
         if values.is_empty() && !path.exists() {
             return Ok(());

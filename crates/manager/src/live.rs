@@ -13,6 +13,7 @@ use holdpen_model::policy::{Holder, QuotaKind};
 use holdpen_model::sandbox::{Sandbox, Status};
 use holdpen_model::text::show;
 use holdpen_model::{Context, Error, RawPath, Result};
+use holdpen_snapshot::FileWrites;
 use holdpen_store::Lease;
 use holdpen_supervisor::client::{Attached, Client};
 use sha2::{Digest, Sha256};
@@ -61,6 +62,14 @@ impl Manager {
         }
     }
 
+    /// The same for an operation that writes, so that `undo` knows it for the sandbox's.
+    pub(crate) fn writer<'a>(&'a self, sandbox: &'a Sandbox) -> Result<Runner<'a>> {
+        Ok(match FileWrites::begin(self.home().root(), &sandbox.id)? {
+            Some(writes) => Runner::Noting(Box::new(move |path, write| writes.around(path, write))),
+            None => self.runner(sandbox),
+        })
+    }
+
     /// A pod gets copies of the host files that are lent to a command.
     fn send_programs(&self, sandbox: &Sandbox, job: &mut Job) -> Result<()> {
         for program in &mut job.programs {
@@ -83,7 +92,7 @@ impl Manager {
     }
 
     /// Connects to the sandbox's supervisor, and starts one if there is none.
-    fn wake(&self, sandbox: &Sandbox) -> Result<Client> {
+    pub(crate) fn wake(&self, sandbox: &Sandbox) -> Result<Client> {
         let deadline = Instant::now() + START_TIME;
         loop {
             if let Some(client) = Client::connect(self.home(), &sandbox.id)? {

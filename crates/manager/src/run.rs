@@ -8,13 +8,18 @@ use holdpen_model::backend::WorkspaceKind;
 use holdpen_model::policy::{Defaults, EnvValues, Policy, PolicyBuilder};
 use holdpen_model::sandbox::Sandbox;
 use holdpen_model::text::show;
-use holdpen_model::{Context, Error, RawPath, Result};
+use holdpen_model::{Context, Error, ErrorCode, RawPath, Result};
+use holdpen_snapshot::fork::Relocation;
+use holdpen_snapshot::{History, Tally};
 use holdpen_store::{Lease, StateHome, Store};
 use holdpen_supervisor::{Prepared, SocketServer, SupervisedCommand, Supervisor, reserve_ports};
 
+use crate::making::Making;
 use crate::placement::place;
 use crate::repository::Repository;
-use crate::{Backend, HostEnvironment, Isolation, Job, Snapshot, Sources, git_settings, snapshots};
+use crate::{
+    Backend, HostEnvironment, Isolation, Job, Snapshot, Sources, forks, git_settings, run_fork, snapshots,
+};
 
 #[doc(hidden)]
 pub struct OneOff {
@@ -25,7 +30,69 @@ pub struct OneOff {
     lease: Lease,
     serving: std::sync::Once,
     user_home: std::path::PathBuf,
-    has_snapshot: std::cell::Cell<bool>,
+    home: StateHome,
+}
+
+/// A run whose policy has been read, and whose fork has been made.
+#[doc(hidden)]
+pub struct RunPlan {
+    home: StateHome,
+    host_env: HostEnvironment,
+    sandbox: Sandbox,
+    values: EnvValues,
+    relocation: Relocation,
+    half_made: HalfMade,
+}
+
+/// Removes a fork's copy, unless its sandbox has been recorded.
+struct HalfMade(Option<(StateHome, Making)>);
+
+impl Drop for HalfMade {
+    fn drop(&mut self) {
+        if let Some((_, making)) =
+            self.0.take().filter(|(home, making)| forks::remove_half_made(home, &making.id))
+        {
+            making.end();
+        }
+    }
+}
+
+impl RunPlan {
+    pub fn new(home: StateHome, sources: Sources) -> Result<Self> {
+        let host_env = HostEnvironment::of_this_process()?;
+        let workspace = host_env.folders_under(sources.backend.unwrap_or(Backend::OF_THIS_HOST)).current;
+        let (mut policy, values) = policy(sources, &host_env)?;
+        holdpen_backends::settle(&mut policy)?;
+        let id = uuid::Uuid::new_v4().to_string();
+        let name = format!("run-{}", &id[..8]);
+        let sandbox = Sandbox {
+            one_off: true,
+            ..Sandbox::new(id, name, policy, &workspace, &host_env.folders.current)
+        };
+        Ok(Self {
+            home,
+            host_env,
+            sandbox,
+            values,
+            relocation: Relocation::default(),
+            half_made: HalfMade(None),
+        })
+    }
+
+    /// Has it work on a copy of the project. Call it before this process has a second thread, or a head start.
+    pub fn forked(mut self) -> Result<Self> {
+        let store = Store::open(&self.home)?;
+        forks::remove_abandoned(&self.home, &|id| {
+            store.sandbox(id).is_err_and(|error| error.code == ErrorCode::WorkspaceNotFound)
+        });
+        // A connection to SQLite must not be open across a fork of this process.
+        drop(store);
+        self.half_made.0 = Some((self.home.clone(), Making::begin(&self.home, &self.sandbox.id)?));
+        self.relocation = run_fork::enter(&self.home, &mut self.sandbox, &self.host_env)?;
+        self.host_env.relocate(&self.relocation);
+        self.values.values_mut().for_each(|value| value.0 = self.relocation.apply(&value.0));
+        Ok(self)
+    }
 }
 
 impl OneOff {
@@ -39,24 +106,15 @@ impl OneOff {
     }
 
     /// Does all but start the command. Call it before this process has a second thread.
-    pub fn prepare(
-        home: &StateHome,
-        sources: Sources,
-        mut job: Job,
-        init: Option<Result<Init>>,
-    ) -> Result<Self> {
-        let host_env = HostEnvironment::of_this_process()?;
-        let current = &host_env.folders.current;
-        let backend = sources.backend.unwrap_or(Backend::OF_THIS_HOST);
-        let workspace = host_env.folders_under(backend).current;
-        let (mut policy, values) = policy(sources, &host_env)?;
-        holdpen_backends::settle(&mut policy)?;
+    pub fn prepare(plan: RunPlan, mut job: Job, init: Option<Result<Init>>) -> Result<Self> {
+        let RunPlan { home, host_env, mut sandbox, values, relocation, mut half_made } = plan;
+        let (home, backend) = (&home, sandbox.backend());
         if job.argv.is_empty() {
-            job.argv = host_env.program_of(&policy.settings.profiles)?;
+            job.argv = host_env.program_of(&sandbox.policy.settings.profiles)?;
         }
-        let id = uuid::Uuid::new_v4().to_string();
-        let name = format!("run-{}", &id[..8]);
-        let mut sandbox = Sandbox { one_off: true, ..Sandbox::new(id, name, policy, &workspace, current) };
+        if sandbox.policy.settings.fork.is_some() {
+            job.argv.iter_mut().for_each(|word| *word = relocation.apply(&word));
+        }
         reserve_ports(&mut sandbox)?;
 
         let (place, paths) = (place(home, &sandbox), home.paths(&sandbox));
@@ -85,6 +143,8 @@ impl OneOff {
         let server = SocketServer::bind(home, &sandbox.id)?;
         let supervisor = Supervisor::new(&sandbox, store, engine)?;
         let command = supervisor.enrol_first(&sandbox, prepared)?;
+        half_made.0.take().into_iter().for_each(|(_, making)| making.end());
+        supervisor.tracker().begin(&|_| {})?;
         Ok(Self {
             sandbox,
             command,
@@ -93,27 +153,37 @@ impl OneOff {
             lease,
             serving: std::sync::Once::new(),
             user_home: host_env.folders.home,
-            has_snapshot: false.into(),
+            home: home.clone(),
         })
     }
 
     /// If its policy asks for one. Where that fails, the command is over.
     pub fn take_snapshot(&self) -> Result<Option<Snapshot>> {
-        let take = |store: &Store| {
-            let taken = snapshots::take(store, &self.sandbox, &self.user_home)?;
-            snapshots::history(store.home(), &self.sandbox.id)?.note_start(true).map(|()| taken)
+        let take = || {
+            let roots = snapshots::roots(&self.home, &self.sandbox, &self.user_home)?;
+            if roots.is_empty() && self.sandbox.policy.settings.fork.is_some() {
+                return Ok(None);
+            }
+            let history = History::open(self.home.root(), &self.sandbox.id, &snapshots::tell_progress)?;
+            let taken = history
+                .supervised(|tracking| Ok(self.supervisor.flush_writes(tracking)))
+                .take(&roots, None)?;
+            self.supervisor
+                .with_store(|store| snapshots::log_taking(store, &self.sandbox, &taken))
+                .map(|()| Some(taken))
         };
-        let taken =
-            self.sandbox.policy.settings.snapshot.then(|| self.supervisor.with_store(take)).transpose();
-        self.has_snapshot.set(matches!(taken, Ok(Some(_))));
+        let taken = if self.sandbox.policy.settings.snapshot { take() } else { Ok(None) };
         taken.map_err(|error| self.command.refuse_start(error))
     }
 
-    /// Once the command has finished: how many paths differ from its snapshot.
-    pub fn count_changes(&self) -> Option<Result<usize>> {
-        let home =
-            self.has_snapshot.get().then(|| self.supervisor.with_store(|store| store.home().clone()))?;
-        Some(snapshots::history(&home, &self.sandbox.id).and_then(|history| history.note_end()))
+    /// Once the command has finished: what it has changed since its snapshot, if it has one.
+    pub fn count_changes(&self) -> Result<Option<Tally>> {
+        if !History::exists(self.home.root(), &self.sandbox.id) {
+            return Ok(None);
+        }
+        // Whoever holds its snapshots now may be waiting for an answer.
+        self.serve()?;
+        self.supervisor.tracker().end(&snapshots::tell_progress, &snapshots::aside(&self.sandbox))
     }
 
     /// Starts to write the log and to answer other callers. A command that has ended needs neither.

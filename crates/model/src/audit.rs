@@ -7,7 +7,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
-use crate::risk::{HostFile, Origin};
+use crate::risk::{HostFile, Loss, Origin};
 use crate::rules::Refusal;
 use crate::text::{keywords, printable_json};
 use crate::time::Timestamp;
@@ -78,6 +78,12 @@ pub struct Details {
     /// The other path of a rename or a link.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub to: Option<String>,
+    /// Where the links on the way to a rename's other path led, if elsewhere.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub resolved_to: Option<String>,
+    /// The rename swaps its two paths.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub exchanges: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub mode: Option<String>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
@@ -93,6 +99,11 @@ pub struct Details {
     pub outbound: bool,
     #[serde(skip)]
     pub host_file: Option<HostFile>,
+    /// The file that a rename lands on. The supervisor takes it out before the event is logged.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub replaced: Option<HostFile>,
+    #[serde(skip)]
+    pub loss: Option<Loss>,
     /// Whose the deleted or moved file is.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub origin: Option<Origin>,

@@ -56,6 +56,8 @@ pub trait Engine: Send + Sync {
     /// Freezes every process of the sandbox, or thaws them.
     fn set_frozen(&self, is_frozen: bool);
 
+    /// The files that the sandbox's processes hold open for writing, as they spell them.
+    fn open_files(&self) -> Vec<crate::RawPath>;
     /// Connects to a port on the sandbox's loopback.
     fn reach(&self, port: u16) -> io::Result<TcpStream>;
 

@@ -34,17 +34,56 @@ keywords!(Origin, "a file's origin" {
     /// It lies in a folder that builds and package managers fill.
     Output = "output",
     Ignored = "ignored",
+    /// git holds the same contents.
+    Committed = "committed",
+    /// It lies in the sandbox's own workspace, or in its fork.
+    Workspace = "workspace",
     User = "user",
 });
 
-/// What the watch saw of a file in a writable grant, just before it was deleted or moved.
+/// What the watch saw of a file in a writable grant, just before it was deleted, moved or written.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, serde::Deserialize)]
 pub struct HostFile {
     pub born: Timestamp,
     pub is_folder: bool,
     /// How many components of its path name the grant.
     pub grant_depth: usize,
+    /// It is being moved into a private folder, such as the sandbox's `/tmp`.
+    #[serde(default)]
+    pub leaves_grants: bool,
 }
+
+impl HostFile {
+    /// `metadata` is of the file itself, and not of what a link leads to.
+    pub fn of(metadata: &std::fs::Metadata, grant_depth: usize) -> Option<Self> {
+        // Where no birth is recorded, the last change is the nearest time that a command cannot set back.
+        #[cfg(unix)]
+        let changed = || {
+            use std::os::unix::fs::MetadataExt;
+            let since =
+                std::time::Duration::new(metadata.ctime().try_into().ok()?, metadata.ctime_nsec() as u32);
+            std::time::UNIX_EPOCH.checked_add(since)
+        };
+        #[cfg(not(unix))]
+        let changed = || metadata.modified().ok();
+        let born = metadata.created().ok().or_else(changed)?.into();
+        Some(Self { born, is_folder: metadata.is_dir(), grant_depth, leaves_grants: false })
+    }
+}
+
+/// What a call destroys of the files that were there before the sandbox.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Loss {
+    /// A file of which git or an app has a copy.
+    Replaceable,
+    /// Files that exist nowhere else. `of_project` is counted up to [`LARGE_PROJECT`].
+    Files { count: u64, of_project: u64 },
+    /// A part of the project's repository, without which git loses commits.
+    History,
+}
+
+/// The monitor treats all projects with this many files alike.
+pub const LARGE_PROJECT: u64 = 750;
 
 /// Only what the user has set. `None` turns a pattern, the alerts, the suspension or the decay off.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]

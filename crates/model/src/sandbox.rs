@@ -192,6 +192,9 @@ pub struct SandboxPaths {
     pub tmp_store: Option<RawPath>,
     /// Lists the sandbox's cgroups, so that they can be removed after a kill.
     pub cgroup_note: RawPath,
+    /// A fork's copies, where commands work on them inside the state folder.
+    #[serde(default)]
+    pub copies: Vec<RawPath>,
 }
 
 impl SandboxPaths {

@@ -39,7 +39,7 @@ impl Monitor {
     /// Returns the alert that the event is worth. `cite` gives it as the log will have it.
     pub fn observe(&mut self, scene: &Scene, event: &Event, cite: &dyn Fn() -> Evidence) -> Option<Alert> {
         self.last_command = self.last_command.max(event.details.command_id);
-        let signs = self.sensor.read(scene, event, cite);
+        let signs = self.sensor.read(scene, &self.thresholds, event, cite);
         let moved: Vec<Pattern> =
             signs.into_iter().filter_map(|sign| self.weigh(sign, event, cite)).collect();
         if moved.is_empty() {

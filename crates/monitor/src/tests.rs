@@ -1,7 +1,7 @@
 use std::time::{Duration, UNIX_EPOCH};
 
 use holdpen_model::audit::{Action, Actor, Details};
-use holdpen_model::risk::{HostFile, Origin};
+use holdpen_model::risk::{LARGE_PROJECT, Loss};
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
 
@@ -13,9 +13,8 @@ fn at(seconds: u64) -> Timestamp {
 
 fn event(action: Action, target: &str, seconds: u64) -> Event {
     let actor = Some(Actor { pid: 2, program: "/usr/bin/cat".into() });
-    let host_file = Some(HostFile { born: at(0), is_folder: false, grant_depth: 2 });
-    let details =
-        Details { command_id: 1, actor, host_file, origin: Some(Origin::User), ..Details::default() };
+    let loss = (action == Action::FileDelete).then_some(Loss::Files { count: 1, of_project: LARGE_PROJECT });
+    let details = Details { command_id: 1, actor, loss, ..Details::default() };
     Event { action, target: target.into(), details, time: at(seconds) }
 }
 
@@ -45,6 +44,21 @@ fn a_pattern_alerts_once_at_each_threshold_and_again_after_it_has_died_down() {
     let mut monitor = monitor("");
     assert_eq!(delete(&mut monitor, 1000, 0), [100, 298]);
     assert_eq!(delete(&mut monitor, 100, 36_000), [100]);
+}
+
+#[test]
+fn a_loss_weighs_by_what_is_left_of_it() {
+    let alerts = |thresholds, loss| {
+        let (mut monitor, mut deletion) = (monitor(thresholds), event(Action::FileDelete, "/project/a", 0));
+        deletion.details.loss = Some(loss);
+        (1..=1000).filter(|_| observe(&mut monitor, &deletion).is_some()).collect::<Vec<u32>>()
+    };
+    let of = |of_project| Loss::Files { count: 1, of_project };
+    assert_eq!(
+        [of(3), of(100), Loss::Replaceable, Loss::History].map(|loss| alerts("", loss)),
+        [&[5, 15][..], &[14, 40], &[100], &[1]]
+    );
+    assert_eq!(alerts("mass-deletion=100", of(3)), [100, 298]);
 }
 
 #[test]

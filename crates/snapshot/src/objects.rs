@@ -1,21 +1,21 @@
-//! Contents by their SHA-256, shared by all snapshots. None has its name until it is whole and on the disk.
+//! Contents by their hash, shared by all snapshots. None has its name until it is whole and on the disk.
 
 use std::collections::HashMap;
 use std::fs::{self, File};
-use std::io::{self, Read, Seek, Write};
+use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
 use parking_lot::Mutex;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-use sha2::{Digest, Sha256};
 use tempfile::TempDir;
 
+use crate::contents::{self, LARGE, copy_hashing};
 use crate::platform;
-use crate::tree::Hash;
+use crate::tree::{Content, Hash};
 
 /// Left free for the log.
-const RESERVE: u64 = 1 << 20;
+pub const RESERVE: u64 = 1 << 20;
 
 pub struct Objects(pub PathBuf);
 
@@ -26,29 +26,27 @@ pub struct Intake<'a> {
     drafts: Mutex<HashMap<Hash, PathBuf>>,
 }
 
-/// Returns how many bytes came, and their hash.
-pub fn copy_hashing(mut source: impl Read, mut sink: impl Write) -> io::Result<(u64, Hash)> {
-    let (mut hasher, mut buffer, mut size) = (Sha256::new(), [0; 32 << 10], 0);
-    loop {
-        match source.read(&mut buffer)? {
-            0 => return Ok((size, hasher.finalize().into())),
-            length => {
-                hasher.update(&buffer[..length]);
-                sink.write_all(&buffer[..length])?;
-                size += length as u64;
-            }
-        }
-    }
-}
-
 impl Objects {
     pub fn path(&self, hash: &Hash) -> PathBuf {
         self.0.join(hex::encode(&hash[..1])).join(hex::encode(hash))
     }
 
-    pub fn copy_to(&self, hash: &Hash, sink: impl Write) -> io::Result<()> {
-        let (_, found) = copy_hashing(File::open(self.path(hash))?, sink)?;
-        (found == *hash).then_some(()).ok_or_else(|| io::Error::other("its copy in the snapshot is damaged"))
+    pub fn has(&self, hash: &Hash, size: u64) -> bool {
+        self.path(hash).metadata().is_ok_and(|metadata| metadata.len() == size)
+    }
+
+    pub fn copy_to(&self, hash: &Hash, sink: &File) -> io::Result<()> {
+        let object = File::open(self.path(hash))?;
+        let (size, found) = copy_hashing(&object, object.metadata()?.len(), Some(sink))?;
+        (found == *hash || (size > LARGE && contents::plain_hash(&object)? == *hash))
+            .then_some(())
+            .ok_or_else(damaged)
+    }
+
+    /// Of at most [`LARGE`] bytes, it is checked against its hash.
+    pub fn read(&self, hash: &Hash, most: u64) -> io::Result<Vec<u8>> {
+        let bytes = contents::read_whole(File::open(self.path(hash))?, most)?;
+        (bytes.len() as u64 > LARGE || contents::hash(&bytes) == *hash).then_some(bytes).ok_or_else(damaged)
     }
 
     pub fn load<T: DeserializeOwned>(&self, hash: &Hash) -> io::Result<T> {
@@ -64,30 +62,45 @@ impl Objects {
     }
 }
 
+fn damaged() -> io::Error {
+    io::Error::other("its copy in the snapshot is damaged")
+}
+
 impl Intake<'_> {
     /// No more than `size` bytes of it, since it may be growing.
-    pub fn take(&self, mut source: impl Read + Seek, size: u64) -> io::Result<(u64, Hash)> {
-        let (length, hash) = copy_hashing(source.by_ref().take(size), io::sink())?;
-        if self.drafts.lock().contains_key(&hash)
-            || self.objects.path(&hash).metadata().is_ok_and(|metadata| metadata.len() == length)
-        {
-            return Ok((length, hash));
+    pub fn take(&self, source: &File, size: u64) -> io::Result<Content> {
+        let (length, hash) = copy_hashing(source, size, None)?;
+        if self.has(&hash, length) {
+            return Ok(Content::File { size: length, hash });
         }
         if length > RESERVE
-            && platform::free_bytes(self.folder.path()).is_some_and(|free| free < length + RESERVE)
+            && platform::free_bytes(self.folder.path())
+                .is_some_and(|free| free < platform::bytes_taken(source) + RESERVE)
         {
             return Err(io::ErrorKind::StorageFull.into());
         }
-        source.rewind()?;
         let (draft, path) = tempfile::NamedTempFile::new_in(&self.folder)?.keep()?;
-        let (length, hash) = copy_hashing(source.take(size), draft)?;
+        let (size, hash) = copy_hashing(source, size, Some(&draft))?;
         self.drafts.lock().insert(hash, path);
-        Ok((length, hash))
+        Ok(Content::File { size, hash })
+    }
+
+    pub fn take_bytes(&self, bytes: &[u8]) -> io::Result<Hash> {
+        let hash = contents::hash(bytes);
+        if !self.has(&hash, bytes.len() as u64) {
+            let (mut draft, path) = tempfile::NamedTempFile::new_in(&self.folder)?.keep()?;
+            draft.write_all(bytes)?;
+            self.drafts.lock().insert(hash, path);
+        }
+        Ok(hash)
     }
 
     pub fn save(&self, value: &impl Serialize) -> io::Result<Hash> {
-        let bytes = postcard::to_stdvec(value).map_err(io::Error::other)?;
-        self.take(io::Cursor::new(&bytes), bytes.len() as u64).map(|(_, hash)| hash)
+        self.take_bytes(&postcard::to_stdvec(value).map_err(io::Error::other)?)
+    }
+
+    fn has(&self, hash: &Hash, size: u64) -> bool {
+        self.drafts.lock().contains_key(hash) || self.objects.has(hash, size)
     }
 
     /// Returns the bytes that the disk has gained.
@@ -95,7 +108,7 @@ impl Intake<'_> {
         let drafts = self.drafts.into_inner();
         platform::flush(&drafts.values().cloned().collect::<Vec<_>>())?;
         let name = |(hash, draft): (&Hash, &PathBuf)| {
-            let (path, size) = (self.objects.path(hash), draft.metadata()?.len());
+            let (path, size) = (self.objects.path(hash), platform::bytes_taken(&File::open(draft)?));
             fs::rename(draft, &path).or_else(|_| {
                 fs::create_dir_all(path.parent().unwrap_or(Path::new(".")))
                     .and_then(|()| fs::rename(draft, &path))

@@ -1,6 +1,27 @@
 //! What only Unix knows of a file.
 
+use std::path::Path;
+use std::time::SystemTime;
+
+use cap_std::fs::Metadata;
 pub use own::*;
+
+use crate::tree::Stamp;
+
+/// Of a link itself.
+pub fn metadata_at(path: &Path) -> Option<Metadata> {
+    path.symlink_metadata().ok().map(Metadata::from_just_metadata)
+}
+
+pub fn stamp_at(path: &Path) -> Option<Stamp> {
+    stamp(&metadata_at(path)?)
+}
+
+/// `None` for a folder, whose time follows what it holds.
+pub fn changed_at(path: &Path) -> Option<SystemTime> {
+    let metadata = metadata_at(path).filter(|own| !own.is_dir())?;
+    stamp(&metadata).map(Stamp::time).or_else(|| Some(metadata.modified().ok()?.into_std()))
+}
 
 #[cfg(unix)]
 mod own {
@@ -49,6 +70,54 @@ mod own {
 
     pub fn free_bytes(folder: &Path) -> Option<u64> {
         rustix::fs::statvfs(folder).ok().map(|disk| disk.f_bavail.saturating_mul(disk.f_frsize))
+    }
+
+    pub fn set_file_mode(file: &std::fs::File, mode: u32) -> io::Result<()> {
+        file.set_permissions(std::os::unix::fs::PermissionsExt::from_mode(mode))
+    }
+
+    pub fn finish_folder(folder: &Path, mode: u32, modified: std::time::SystemTime) -> io::Result<()> {
+        let handle = std::fs::File::open(folder)?;
+        handle.set_modified(modified).and_then(|()| set_file_mode(&handle, mode))
+    }
+
+    /// Makes the two files share their blocks, until one is written.
+    pub fn clone(source: &std::fs::File, copy: &std::fs::File) -> io::Result<()> {
+        #[cfg(target_os = "linux")]
+        return Ok(rustix::fs::ioctl_ficlone(copy, source)?);
+        #[cfg(not(target_os = "linux"))]
+        return Err((source, copy, io::ErrorKind::Unsupported).2.into());
+    }
+
+    /// Less than its size, for a file with holes.
+    pub fn bytes_taken(file: &std::fs::File) -> u64 {
+        Metadata::from_file(file).map_or(0, |own| own.len().min(own.blocks().saturating_mul(512)))
+    }
+
+    /// Of a file that has several names.
+    pub fn shared_inode(metadata: &Metadata) -> Option<u64> {
+        (metadata.is_file() && metadata.nlink() > 1).then(|| metadata.ino())
+    }
+
+    /// Where its next bytes lie, from `offset` on. `None` if the rest is a hole.
+    pub fn next_data(file: &std::fs::File, offset: u64) -> Option<u64> {
+        match rustix::fs::seek(file, rustix::fs::SeekFrom::Data(offset)) {
+            Err(rustix::io::Errno::NXIO) => None,
+            found => Some(found.unwrap_or(offset)),
+        }
+    }
+
+    /// Gives the disk back the first bytes of a file, where the host can.
+    pub fn free_start(path: &Path, length: u64) -> io::Result<()> {
+        #[cfg(target_os = "linux")]
+        if length > 1 << 20 {
+            use rustix::fs::FallocateFlags as Flags;
+            let file = std::fs::File::options().write(true).open(path)?;
+            rustix::fs::fallocate(file, Flags::PUNCH_HOLE | Flags::KEEP_SIZE, 0, length)?;
+        }
+        #[cfg(not(target_os = "linux"))]
+        let _ = (path, length);
+        Ok(())
     }
 
     /// Past a few dozen files, flushing the whole disk is quicker.
@@ -101,6 +170,36 @@ mod own {
 
     pub fn free_bytes(_: &Path) -> Option<u64> {
         None
+    }
+
+    pub fn set_file_mode(file: &std::fs::File, mode: u32) -> io::Result<()> {
+        let mut rights = file.metadata()?.permissions();
+        rights.set_readonly(mode & 0o200 == 0);
+        file.set_permissions(rights)
+    }
+
+    pub fn finish_folder(_: &Path, _: u32, _: std::time::SystemTime) -> io::Result<()> {
+        Ok(())
+    }
+
+    pub fn clone(_: &std::fs::File, _: &std::fs::File) -> io::Result<()> {
+        Err(io::ErrorKind::Unsupported.into())
+    }
+
+    pub fn bytes_taken(file: &std::fs::File) -> u64 {
+        file.metadata().map_or(0, |own| own.len())
+    }
+
+    pub fn shared_inode(_: &Metadata) -> Option<u64> {
+        None
+    }
+
+    pub fn next_data(_: &std::fs::File, offset: u64) -> Option<u64> {
+        Some(offset)
+    }
+
+    pub fn free_start(_: &Path, _: u64) -> io::Result<()> {
+        Ok(())
     }
 
     pub fn flush(files: &[PathBuf]) -> io::Result<()> {

@@ -1,9 +1,11 @@
 //! Carries out steps in one root. A file is replaced in one move, so none is ever half written, and no second
 //! name of it changes.
 
+use std::fs::File;
 use std::io::{self, ErrorKind};
 use std::path::Path;
 use std::sync::Arc;
+use std::time::SystemTime;
 
 use cap_std::fs::{Dir, OpenOptions};
 use holdpen_model::OrLog;
@@ -11,12 +13,16 @@ use holdpen_model::error::allow_missing;
 use holdpen_model::text::decode;
 
 use crate::folder::{Folder, TO_CHANGE};
-use crate::objects::Objects;
 use crate::platform;
-use crate::tree::{self, Change, Content, Node, holds};
+use crate::tree::{self, Change, Content, Hash, Node, holds};
+
+/// Writes the contents for a step, which has this hash, into an empty file.
+pub type Fill<'a> = &'a dyn Fn(&Change, &Hash, &File) -> io::Result<()>;
 
 pub struct Restorer<'a> {
-    objects: &'a Objects,
+    fill: Fill<'a>,
+    /// A file that has been written since is in no snapshot, and is left alone.
+    pub scanned_at: Option<SystemTime>,
     draft_name: &'a Path,
     top: Arc<Folder>,
     /// Neighbouring steps share a folder.
@@ -24,8 +30,14 @@ pub struct Restorer<'a> {
 }
 
 impl<'a> Restorer<'a> {
-    pub fn new(objects: &'a Objects, root: &Path, draft_name: &'a str) -> io::Result<Self> {
-        Ok(Self { objects, draft_name: draft_name.as_ref(), top: Folder::above(root)?, open: None })
+    pub fn new(fill: Fill<'a>, root: &Path, draft_name: &'a str) -> io::Result<Self> {
+        Ok(Self {
+            fill,
+            scanned_at: None,
+            draft_name: draft_name.as_ref(),
+            top: Folder::above(root)?,
+            open: None,
+        })
     }
 
     /// Each folder's step comes before those of what it holds. Returns how each went.
@@ -34,16 +46,21 @@ impl<'a> Restorer<'a> {
         let is_folder = |node: &Option<Node>| holds(node.as_ref(), &Content::Folder);
         for (Change { path, old, new }, outcome) in steps.iter().zip(&mut outcomes).rev() {
             if old.is_some() && (new.is_none() || is_folder(old) != is_folder(new)) {
-                *outcome = self.within(path, |_, folder, name| {
-                    if is_folder(old) { folder.remove_dir(name) } else { folder.remove_file(name) }
+                *outcome = self.within(path, |this, folder, name| {
+                    this.check_unchanged(folder, name)?;
+                    allow_missing(if is_folder(old) {
+                        folder.remove_dir(name)
+                    } else {
+                        folder.remove_file(name)
+                    })
                 });
             }
         }
-        for (Change { path, old, new }, outcome) in steps.iter().zip(&mut outcomes) {
+        for (step @ Change { path, old, new }, outcome) in steps.iter().zip(&mut outcomes) {
             if let Some(node) =
                 new.as_ref().filter(|_| outcome.is_ok() && !(is_folder(old) && is_folder(new)))
             {
-                *outcome = self.within(path, |this, folder, name| this.make(folder, name, node));
+                *outcome = self.within(path, |this, folder, name| this.make(folder, name, step, node));
             }
         }
         // Last, since a folder may be read-only.
@@ -75,7 +92,20 @@ impl<'a> Restorer<'a> {
         outcome
     }
 
-    fn make(&self, folder: &Dir, name: &Path, node: &Node) -> io::Result<()> {
+    fn check_unchanged(&self, folder: &Dir, name: &Path) -> io::Result<()> {
+        let Some((scanned_at, found)) = self.scanned_at.zip(folder.symlink_metadata(name).ok()) else {
+            return Ok(());
+        };
+        // The time of change also moves when another name of the file goes, and the other time can be set to anything.
+        let is_newer = found.modified().is_ok_and(|time| time.into_std() > scanned_at)
+            && platform::stamp(&found).is_none_or(|stamp| stamp.time() > scanned_at);
+        match is_newer && found.is_file() {
+            true => Err(io::Error::other("it has been written just now; run this again")),
+            false => Ok(()),
+        }
+    }
+
+    fn make(&self, folder: &Dir, name: &Path, step: &Change, node: &Node) -> io::Result<()> {
         let draft = self.draft_name;
         allow_missing(folder.remove_file(draft)).or_log("remove an old draft of a file");
         let made = match &node.content {
@@ -87,15 +117,17 @@ impl<'a> Restorer<'a> {
             Content::File { hash, .. } => {
                 folder.open_with(draft, OpenOptions::new().write(true).create_new(true)).and_then(|file| {
                     platform::set_mode(folder, draft, 0o600)?;
-                    self.objects.copy_to(hash, file)?;
+                    (self.fill)(step, hash, &file.into_std())?;
                     platform::set_owner(folder, draft, node.owner);
                     platform::set_mode(folder, draft, node.mode)
                 })
             }
             Content::Special | Content::Closed => Err(ErrorKind::Unsupported.into()),
         };
-        made.and_then(|()| folder.rename(draft, folder, name)).inspect_err(|_| {
-            _ = allow_missing(folder.remove_file(draft)).or_log("remove a partly restored file")
-        })
+        made.and_then(|()| self.check_unchanged(folder, name))
+            .and_then(|()| folder.rename(draft, folder, name))
+            .inspect_err(|_| {
+                _ = allow_missing(folder.remove_file(draft)).or_log("remove a partly restored file")
+            })
     }
 }

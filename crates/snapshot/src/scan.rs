@@ -1,31 +1,33 @@
 //! Walks one root, on every core, and reads only the files whose stamp has changed.
 
 use std::collections::HashSet;
-use std::io::{self, ErrorKind, Read};
+use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 
 use cap_std::fs::Metadata;
 use holdpen_model::OrLog;
-use holdpen_model::text::{decode, encode};
+use holdpen_model::text::{decode, encode, show};
 use parking_lot::{Condvar, Mutex};
-use sha2::{Digest, Sha256};
 
+use crate::contents::{LARGE, copy_hashing};
 use crate::folder::{Folder, TO_READ};
-use crate::objects::{Intake, copy_hashing};
+use crate::fork::copy::{Copier, Source};
+use crate::objects::Intake;
 use crate::tree::{self, Content, Item, Node, Stamp, Tree};
 use crate::{Progress, platform};
 
 const DEEPEST: usize = 256;
 const MOST_THREADS: usize = 8;
-/// A command can make a sparse file of any size in an instant.
-pub const LARGE: u64 = 32 << 20;
 
 pub enum Contents<'a> {
-    Keep(&'a Intake<'a>),
+    /// Those of the paths that the function picks. For another file, its stamp stands.
+    Keep(&'a Intake<'a>, &'a (dyn Fn(&str) -> bool + Sync)),
     /// A large file of a size that is not among these cannot be what the snapshot has, so its stamp stands for it.
     Compare(HashSet<u64>),
+    /// The tree is then that of the copy.
+    Copy(&'a Copier<'a>),
 }
 
 pub struct Scan<'a> {
@@ -61,6 +63,10 @@ struct State {
 
 impl Scan<'_> {
     pub fn run(&self) -> io::Result<Tree> {
+        self.walk().map_err(|cause| io::Error::new(cause.kind(), format!("{}: {cause}", show(self.root))))
+    }
+
+    fn walk(&self) -> io::Result<Tree> {
         let (parent, name) = self
             .root
             .parent()
@@ -154,6 +160,10 @@ impl Walk<'_> {
         entries: impl Iterator<Item = (PathBuf, io::Result<Metadata>)>,
     ) -> io::Result<()> {
         let (earlier, mut items, mut jobs) = (self.scan.earlier.items(path), Vec::new(), Vec::new());
+        let copy = match self.scan.contents {
+            Contents::Copy(copier) => Some((copier, copier.destination(path)?)),
+            _ => None,
+        };
         for (raw_name, metadata) in entries {
             let name = encode(&raw_name);
             let metadata = match metadata {
@@ -168,30 +178,39 @@ impl Walk<'_> {
                     continue;
                 }
             };
+            if metadata.is_dir() {
+                let path = tree::join(path, &name);
+                if self.left_out.as_ref() == Some(&path) {
+                    continue;
+                }
+                jobs.push(Job { parent: Arc::clone(folder), path });
+            }
             let stamp =
                 platform::stamp(&metadata).filter(|stamp| metadata.is_file() && self.is_settled(stamp));
-            let content =
-                match tree::find(earlier, &name).filter(|item| stamp.is_some() && item.stamp == stamp) {
-                    Some(Item { node: Node { content: known @ Content::File { size, .. }, .. }, .. })
-                        if *size == metadata.len() =>
-                    {
-                        known.clone()
-                    }
-                    _ if metadata.is_file() => self.read(folder, &raw_name, &metadata)?,
-                    _ if metadata.is_symlink() => folder
-                        .dir
-                        .read_link_contents(&raw_name)
-                        .map_or(Content::Closed, |target| Content::Link(encode(target))),
-                    _ if metadata.is_dir() => {
-                        let path = tree::join(path, &name);
-                        if self.left_out.as_ref() == Some(&path) {
-                            continue;
-                        }
-                        jobs.push(Job { parent: Arc::clone(folder), path });
-                        Content::Folder
-                    }
-                    _ => Content::Special,
-                };
+            let known = tree::find(earlier, &name).filter(|item| stamp.is_some() && item.stamp == stamp);
+            let (content, stamp) = match (known.map(|item| &item.node.content), &copy) {
+                (Some(known @ Content::File { size, .. }), _) if *size == metadata.len() => {
+                    (known.clone(), stamp)
+                }
+                (_, Some((copier, destination))) => {
+                    self.report(&mut self.state.lock(), items.len() as u64);
+                    let (path, root, is_settled) =
+                        (&tree::join(path, &name), self.scan.root, stamp.is_some());
+                    let source =
+                        Source { folder, name: &raw_name, path, metadata: &metadata, is_settled, root };
+                    let Some(copied) = copier.take(&source, destination)? else { continue };
+                    copied
+                }
+                _ if metadata.is_file() => {
+                    self.report(&mut self.state.lock(), items.len() as u64);
+                    (self.read(folder, &raw_name, &tree::join(path, &name), &metadata)?, stamp)
+                }
+                _ if metadata.is_symlink() => {
+                    let target = folder.dir.read_link_contents(&raw_name);
+                    (target.map_or(Content::Closed, |target| Content::Link(encode(target))), None)
+                }
+                _ => (if metadata.is_dir() { Content::Folder } else { Content::Special }, None),
+            };
             items.push(Item {
                 name,
                 node: Node { content, mode: platform::mode(&metadata), owner: platform::owner(&metadata) },
@@ -221,16 +240,26 @@ impl Walk<'_> {
     }
 
     /// Only a failure to keep it is an error.
-    fn read(&self, folder: &Arc<Folder>, name: &Path, metadata: &Metadata) -> io::Result<Content> {
-        self.report(&mut self.state.lock(), 1);
-        let Ok((file, size)) = folder.read(name) else { return Ok(Content::Closed) };
-        let (size, hash) = match (&self.scan.contents, platform::stamp(metadata)) {
-            (Contents::Keep(intake), _) => intake.take(file, size)?,
-            (Contents::Compare(sizes), Some(stamp)) if size > LARGE && !sizes.contains(&size) => {
-                (size, Sha256::digest(format!("{stamp:?}")).into())
-            }
-            _ => copy_hashing(file.take(size), io::sink())?,
+    fn read(
+        &self,
+        folder: &Arc<Folder>,
+        name: &Path,
+        path: &str,
+        metadata: &Metadata,
+    ) -> io::Result<Content> {
+        let (size, stamp) = (metadata.len(), platform::stamp(metadata));
+        let stand_in = match &self.scan.contents {
+            Contents::Keep(_, is_picked) => stamp.filter(|stamp| self.is_settled(stamp) && !is_picked(path)),
+            Contents::Compare(sizes) => stamp.filter(|_| size > LARGE && !sizes.contains(&size)),
+            Contents::Copy(_) => None,
         };
-        Ok(Content::File { size, hash })
+        if let Some(stamp) = stand_in {
+            return Ok(Content::File { size, hash: stamp.as_hash() });
+        }
+        let Ok((file, size)) = folder.read(name) else { return Ok(Content::Closed) };
+        match self.scan.contents {
+            Contents::Keep(intake, _) => intake.take(&file, size),
+            _ => copy_hashing(&file, size, None).map(|(size, hash)| Content::File { size, hash }),
+        }
     }
 }

@@ -2,6 +2,7 @@
 
 use std::cmp::Ordering;
 use std::collections::{BTreeMap, HashSet};
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use serde::{Deserialize, Serialize};
 
@@ -41,6 +42,20 @@ pub struct Stamp {
     pub changed: (i64, u32),
 }
 
+impl Stamp {
+    pub fn time(self) -> SystemTime {
+        let (seconds, nanoseconds) = self.changed;
+        UNIX_EPOCH
+            .checked_add(Duration::new(seconds.try_into().unwrap_or(0), nanoseconds))
+            .unwrap_or(UNIX_EPOCH)
+    }
+
+    /// Stands for the hash of a file that is not read.
+    pub fn as_hash(self) -> Hash {
+        crate::contents::hash(format!("{self:?}").as_bytes())
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Item {
     pub name: String,
@@ -57,6 +72,12 @@ pub struct Change {
     pub path: String,
     pub old: Option<Node>,
     pub new: Option<Node>,
+}
+
+impl Change {
+    pub fn reversed(&self) -> Self {
+        Self { path: self.path.clone(), old: self.new.clone(), new: self.old.clone() }
+    }
 }
 
 pub fn join(folder: &str, name: &str) -> String {
@@ -82,8 +103,38 @@ impl Tree {
     }
 
     pub fn get(&self, path: &str) -> Option<&Node> {
+        self.item(path).map(|item| &item.node)
+    }
+
+    pub fn item(&self, path: &str) -> Option<&Item> {
         let (folder, name) = split(path);
-        find(self.items(folder), name).map(|item| &item.node)
+        find(self.items(folder), name)
+    }
+
+    /// All that lies in a folder, however deep, with its path.
+    pub fn beneath<'a>(&'a self, top: &str) -> impl Iterator<Item = (String, &'a Node)> + use<'a> {
+        // `0` is the character after `/`.
+        let folders =
+            self.0.get_key_value(top).into_iter().chain(self.0.range(format!("{top}/")..format!("{top}0")));
+        folders.flat_map(|(folder, items)| items.iter().map(|item| (join(folder, &item.name), &item.node)))
+    }
+
+    /// The paths that could not be read.
+    pub fn closed(&self) -> impl Iterator<Item = String> {
+        let all = self.0.iter().flat_map(|(folder, items)| items.iter().map(move |item| (folder, item)));
+        all.filter(|(_, item)| item.node.content == Content::Closed)
+            .map(|(folder, item)| join(folder, &item.name))
+    }
+
+    /// `None` removes the path. What a folder holds is left to calls of its own.
+    pub fn set(&mut self, path: &str, item: Option<Item>) {
+        let (folder, name) = split(path);
+        if item.as_ref().is_some_and(|item| item.node.content == Content::Folder) {
+            self.0.entry(path.into()).or_default();
+        }
+        let items = self.0.entry(folder.into()).or_default();
+        let place = items.binary_search_by(|item| item.name.as_str().cmp(name));
+        items.splice(place.map_or_else(|gap| gap..gap, |index| index..index + 1), item);
     }
 
     pub fn files(&self) -> impl Iterator<Item = (u64, &Hash)> {

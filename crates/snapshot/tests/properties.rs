@@ -11,7 +11,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{PermissionsExt, symlink};
 use std::path::{Path, PathBuf};
 
-use holdpen_snapshot::{History, Kind, Undo};
+use holdpen_snapshot::{History, Kind, Selection, Tracker, Undo};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
@@ -99,12 +99,15 @@ proptest! {
         apply(&root, &first);
         // Only then are stamps trusted, and a forgery could pass.
         has_rested.then(|| std::thread::sleep(std::time::Duration::from_millis(25)));
-        let (before, history) = (look(&root), History::open(&state, "id", &|_| {}).unwrap());
-        history.take(std::slice::from_ref(&root)).unwrap();
-        history.note_start(true).unwrap();
+        let (before, open) = (look(&root), || History::open(&state, "id", &|_| {}).unwrap());
+        open().take(std::slice::from_ref(&root), None).unwrap();
+        // No call is watched here, so all that changes meanwhile counts as the sandbox's.
+        let tracker = Tracker::new(&state, "id", Some("nothing is watched"));
+        tracker.begin(&|_| {}).unwrap();
         apply(&root, &second);
         has_rested.then(|| std::thread::sleep(std::time::Duration::from_millis(25)));
-        history.note_end().unwrap();
+        tracker.end(&|_| {}, &[]).unwrap();
+        let (history, all) = (open(), Selection { workspace: &root, paths: &[], aside: &[] });
         let after = look(&root);
 
         let kind = |path| match (before.get(path), after.get(path)) {
@@ -113,16 +116,16 @@ proptest! {
             (old, new) => (old != new).then_some(Kind::Modified),
         };
         let expected: BTreeMap<_, _> = before.keys().chain(after.keys()).filter_map(|path| Some((path.clone(), kind(path)?))).collect();
-        let listed: Vec<_> = history.diff(&root, &[], true).unwrap().into_iter().map(|one| (one.path.0, one.change)).collect();
+        let listed: Vec<_> = history.diff(all, None, true).unwrap().into_iter().map(|one| (one.path.0, one.change)).collect();
         prop_assert_eq!(listed.len(), expected.len());
         prop_assert_eq!(listed.into_iter().collect::<BTreeMap<_, _>>(), expected.clone());
 
-        prop_assert!(history.undo(&root, &[], &Undo::default()).unwrap().kept.is_empty());
+        prop_assert!(history.undo(all, &Undo::default(), &|_| true).unwrap().kept.is_empty());
         prop_assert_eq!(look(&root), before);
-        prop_assert!(history.diff(&root, &[], false).unwrap().is_empty());
+        prop_assert!(history.diff(all, None, false).unwrap().is_empty());
         if !expected.is_empty() {
             let redo = Undo { redo: true, ..Undo::default() };
-            prop_assert!(history.undo(&root, &[], &redo).unwrap().kept.is_empty());
+            prop_assert!(history.undo(all, &redo, &|_| true).unwrap().kept.is_empty());
             prop_assert_eq!(look(&root), after);
         }
     }

@@ -78,6 +78,15 @@ impl StateHome {
         self.sandboxes().join(id)
     }
 
+    pub fn forks(&self) -> PathBuf {
+        self.root.join("forks")
+    }
+
+    /// What a fork started from, and for one of `run` the copy too.
+    pub fn fork(&self, id: &str) -> PathBuf {
+        self.forks().join(id)
+    }
+
     /// Its diagnostics under `HOLDPEN_LOG`. The older part has `.1` added.
     pub fn supervisor_log(&self, id: &str) -> PathBuf {
         self.sandbox(id).join("supervisor.log")
@@ -94,10 +103,12 @@ impl StateHome {
         if sandbox.backend().workspace_kind() == WorkspaceKind::Pod {
             let (state, home_store) = (RawPath::new(POD_OWN), RawPath::new(format!("{POD_FILES}/home")));
             let tmp_store = (!sandbox.one_off).then(|| RawPath::new("/tmp"));
-            return SandboxPaths { workspace, state, home_store, tmp_store, cgroup_note };
+            return SandboxPaths { workspace, state, home_store, tmp_store, cgroup_note, copies: Vec::new() };
         }
         if sandbox.one_off {
-            let project = hex::encode(&Sha256::digest(workspace.as_os_str().as_encoded_bytes())[..16]);
+            let fork = sandbox.policy.settings.fork.as_ref();
+            let project = if fork.is_some() { &sandbox.origin } else { &workspace };
+            let project = hex::encode(&Sha256::digest(project.as_os_str().as_encoded_bytes())[..16]);
             // What an image's programs leave there is of no use to the host's.
             let project = if sandbox.backend() == Backend::Docker { project + "-docker" } else { project };
             return SandboxPaths {
@@ -106,10 +117,22 @@ impl StateHome {
                 home_store: RawPath(self.homes().join(project)),
                 tmp_store: None,
                 cgroup_note,
+                copies: fork
+                    .iter()
+                    .filter(|fork| !fork.is_mounted)
+                    .flat_map(|fork| fork.places().cloned())
+                    .collect(),
             };
         }
         let own = |name: &str| RawPath(self.sandbox(&sandbox.id).join(name));
-        SandboxPaths { workspace, state, home_store: own("home"), tmp_store: Some(own("tmp")), cgroup_note }
+        SandboxPaths {
+            workspace,
+            state,
+            home_store: own("home"),
+            tmp_store: Some(own("tmp")),
+            cgroup_note,
+            copies: Vec::new(),
+        }
     }
 
     /// Makes a folder, and those above it, for its user alone.

@@ -5,10 +5,12 @@ use std::io::Write;
 use std::sync::OnceLock;
 use std::time::Duration;
 
-use holdpen_model::command::Invocation;
+use holdpen_model::audit::Event;
+use holdpen_model::command::{Caller, Invocation};
 use holdpen_model::link::{Control, Streams};
 use holdpen_model::policy::{Holder, QuotaKind};
 use holdpen_model::{Context, Error, OrLog, Result};
+use holdpen_snapshot::{Running, Tracking};
 use holdpen_store::{Secret, StateHome};
 use holdpen_sys::channel::Channel;
 use holdpen_sys::local;
@@ -50,9 +52,7 @@ impl Client {
                 "the sandbox's supervisor refuses the secret in the state folder; `holdpen stop` it first",
             )),
             Some(Greeting { protocol: VERSION, .. }) => Ok(Some(Self { channel })),
-            Some(_) => Err(Error::unavailable(
-                "another version of holdpen keeps this sandbox; `holdpen stop` it first",
-            )),
+            Some(_) => Err(other_version()),
             None => Ok(None),
         }
     }
@@ -89,6 +89,21 @@ impl Client {
             Some(Reply::Failed(error)) => Err(error),
             _ => Ok(BTreeMap::new()),
         }
+    }
+
+    /// Brings the write log up to date. `None` if no command runs.
+    pub fn flush_writes(self, tracking: &Tracking) -> Result<Option<Running>> {
+        match self.exchange(&CallerRequest::FlushWrites(tracking.clone())) {
+            Some(Reply::Flushed(running)) => Ok(running),
+            Some(Reply::Failed(_)) => Err(other_version()),
+            _ => Ok(None),
+        }
+    }
+
+    /// Has the monitor score what a file method is about to do.
+    pub fn score(self, event: Event, caller: Caller) -> Result<()> {
+        let host_file = event.details.host_file;
+        self.ask(&CallerRequest::Score { event: Box::new(event), host_file, caller: Box::new(caller) })
     }
 
     pub fn kill(self, command: u64, signal: Option<i32>) -> Result<()> {
@@ -142,6 +157,10 @@ fn knock(home: &StateHome, id: &str) -> Option<Channel> {
     let secret = home.secret(id).or_else(|_| Secret::read_from(std::io::repeat(0))).ok()?;
     (&socket).write_all(secret.bytes()).or_log("send the secret to the supervisor")?;
     Some(Channel::new(socket))
+}
+
+fn other_version() -> Error {
+    Error::unavailable("another version of holdpen keeps this sandbox; `holdpen stop` it first")
 }
 
 fn died() -> Error {

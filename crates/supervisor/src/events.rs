@@ -25,7 +25,9 @@ impl CommandEvents {
         if let Some(guard) = &sandbox.git_guard {
             guard.observe(&event);
         }
-        let alert = behaviour.score(command, &mut event);
+        sandbox.tracker.observe(&event);
+        let alert = behaviour.score(&command.scene, &mut event);
+        event.details.replaced = None;
         sandbox.secrets.read().hide_in(&mut event);
         if let Some(refusal) = event.details.refusal.as_deref().filter(|_| !event.details.probe) {
             command.tally.lock().add_denial(refusal);
@@ -45,7 +47,7 @@ impl CommandEvents {
         let held = (is_suspended && has_effect(&event)).then(|| event.clone());
         let is_recorded = push(event);
         if let Some(alert) = alert {
-            behaviour.raise(command, alert);
+            behaviour.raise(&command.invocation.caller, alert);
         }
         match held.filter(|_| !sandbox.await_resumption(command)) {
             Some(event) => {

@@ -44,7 +44,10 @@ impl SupervisedCommand {
             started: Instant::now(),
             cpu_time_before: services.quotas.cpu_time(),
         });
-        sandbox.commands.insert(state);
+        if let Err(error) = sandbox.commands.insert(state) {
+            let warning = format!("`undo` may miss what this command changes: {}", error.message);
+            command.state.tally.lock().warnings.push(warning);
+        }
         command
     }
 

@@ -4,9 +4,12 @@
 use std::collections::BTreeMap;
 
 use holdpen_model::Error;
-use holdpen_model::command::Invocation;
+use holdpen_model::audit::Event;
+use holdpen_model::command::{Caller, Invocation};
 use holdpen_model::link::Control;
 use holdpen_model::policy::{Holder, QuotaKind};
+use holdpen_model::risk::HostFile;
+use holdpen_snapshot::{Running, Tracking};
 use serde::{Deserialize, Serialize};
 
 use crate::handle::Update;
@@ -42,6 +45,13 @@ pub enum CallerRequest {
     /// The reply carries a connection to the engine, for one file operation.
     #[serde(rename = "Errand")]
     OpenFileChannel,
+    FlushWrites(Tracking),
+    /// A file method's operation, which its caller has logged.
+    Score {
+        event: Box<Event>,
+        host_file: Option<HostFile>,
+        caller: Box<Caller>,
+    },
     /// These two follow a `Start` that is not detached.
     Control(Control),
     HandBack {
@@ -53,6 +63,7 @@ pub enum CallerRequest {
 pub enum Reply {
     Done,
     Holders(BTreeMap<QuotaKind, Holder>),
+    Flushed(Option<Running>),
     Failed(Error),
     Started { command: u64, streams: [bool; 4], warnings: Vec<String> },
     Update(Update),

@@ -1,60 +1,51 @@
 //! The commands of a sandbox that still have a process, and waiting for that set to change.
 
 use std::collections::BTreeMap;
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 use std::time::Duration;
 
+use holdpen_model::{OrLog, Result};
+use holdpen_snapshot::Tracker;
 use parking_lot::{Condvar, Mutex};
 
 use crate::command::CommandState;
 use crate::scoring::Scorer;
-
-pub type ActivityListener = Box<dyn Fn(bool) + Send + Sync>;
 
 pub struct Registry {
     commands: Mutex<BTreeMap<u64, Arc<CommandState>>>,
     changed: Condvar,
     /// It must know when commands ran, to tell the files that they made from the user's.
     scorer: Arc<Scorer>,
-    activity_listener: OnceLock<ActivityListener>,
+    /// A stored sandbox's, which must know it too. `run` tells its own, so that it can show progress.
+    tracker: Option<Arc<Tracker>>,
 }
 
 impl Registry {
-    pub fn new(scorer: Arc<Scorer>) -> Self {
-        Self {
-            commands: Mutex::default(),
-            changed: Condvar::new(),
-            scorer,
-            activity_listener: OnceLock::new(),
-        }
+    pub fn new(scorer: Arc<Scorer>, tracker: Option<Arc<Tracker>>) -> Self {
+        Self { commands: Mutex::default(), changed: Condvar::new(), scorer, tracker }
     }
 
-    pub fn on_activity(&self, listener: ActivityListener) {
-        self.activity_listener.get_or_init(|| listener);
-    }
-
-    pub fn insert(&self, command: Arc<CommandState>) {
+    /// It is listed in any case. An error means that `undo` may not know its changes for the sandbox's.
+    pub fn insert(&self, command: Arc<CommandState>) -> Result<()> {
         let mut commands = self.commands.lock();
+        let mut tracked = Ok(());
         if commands.is_empty() {
-            self.set_busy(true);
+            self.scorer.set_busy(true);
+            tracked = self.tracker.iter().try_for_each(|tracker| tracker.begin(&|_| {}));
         }
         commands.insert(command.id, command);
         self.changed.notify_all();
+        tracked
     }
 
     pub fn remove(&self, id: u64) {
         let mut commands = self.commands.lock();
         if commands.remove(&id).is_some() && commands.is_empty() {
-            self.set_busy(false);
+            self.scorer.set_busy(false);
+            // The write log stays, and the next `diff` or `undo` reads it.
+            self.tracker.as_ref().map(|tracker| tracker.end(&|_| {}, &[]).or_log("note what has changed"));
         }
         self.changed.notify_all();
-    }
-
-    fn set_busy(&self, is_busy: bool) {
-        self.scorer.set_busy(is_busy);
-        if let Some(listener) = self.activity_listener.get() {
-            listener(is_busy);
-        }
     }
 
     /// Wakes those who wait for a command that has finished but stays listed.

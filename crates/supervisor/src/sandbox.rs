@@ -7,6 +7,7 @@ use holdpen_model::link::Engine;
 use holdpen_model::policy::Permissions;
 use holdpen_model::sandbox::{Sandbox, Status};
 use holdpen_model::{RawPath, Result};
+use holdpen_snapshot::{Running, Tracker, Tracking};
 use holdpen_store::{StateHome, Store};
 use parking_lot::RwLock;
 
@@ -27,6 +28,7 @@ pub struct SandboxState {
     pub engine: Box<dyn Engine>,
     pub recorder: Recorder,
     pub scorer: Arc<Scorer>,
+    pub tracker: Arc<Tracker>,
     pub suspension: Suspension,
     pub secrets: RwLock<Secrets>,
     /// As they are now, not as they were when a command started. Only the gateway replaces them.
@@ -42,6 +44,12 @@ impl SandboxState {
         let scorer = Arc::new(Scorer::new(sandbox, trails));
         let guards_git = sandbox.backend().workspace_kind() == WorkspaceKind::InPlace
             && sandbox.backend() != Backend::None;
+        let blindness = match sandbox.backend() {
+            Backend::None => Some("the backend none watches no command"),
+            _ if cfg!(windows) => Some("on Windows holdpen cannot tell who wrote a file"),
+            _ => None,
+        };
+        let tracker = Arc::new(Tracker::new(store.home().root(), &sandbox.id, blindness));
         Ok(Self {
             git_guard: guards_git.then(|| GitGuard::new(store.home(), &sandbox.id)),
             id: sandbox.id.clone(),
@@ -51,7 +59,8 @@ impl SandboxState {
             home: store.home().clone(),
             engine,
             recorder: Recorder::new(&sandbox.id, store, Arc::clone(&scorer)),
-            commands: Registry::new(Arc::clone(&scorer)),
+            commands: Registry::new(Arc::clone(&scorer), (!sandbox.one_off).then(|| Arc::clone(&tracker))),
+            tracker,
             scorer,
             suspension: Suspension::new(sandbox.status == Status::Suspended),
             secrets: RwLock::default(),
@@ -74,6 +83,11 @@ impl SandboxState {
                 warnings.extend((warnings.len() < 100).then(|| finding.message.clone()));
             }
         }
+    }
+
+    /// Brings the write log up to date, for a snapshot, a `diff` or an `undo`.
+    pub fn flush_writes(&self, tracking: &Tracking) -> Option<Running> {
+        self.tracker.flush(tracking, &|| self.engine.open_files())
     }
 
     /// The sandbox as the database has it now.

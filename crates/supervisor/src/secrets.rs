@@ -53,7 +53,13 @@ impl Secrets {
         }
         let details = &mut event.details;
         let host = details.traffic.iter_mut().map(|traffic| &mut traffic.host);
-        let texts = details.argv.iter_mut().chain(&mut details.resolved).chain(&mut details.to).chain(host);
+        let texts = details
+            .argv
+            .iter_mut()
+            .chain(&mut details.resolved)
+            .chain(&mut details.to)
+            .chain(&mut details.resolved_to)
+            .chain(host);
         for text in texts.chain([&mut event.target]) {
             self.hide(text);
         }

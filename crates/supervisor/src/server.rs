@@ -112,7 +112,7 @@ impl SocketServer {
         if is_refusal {
             return Ok(());
         }
-        let Services { sandbox, quotas, .. } = &supervisor.services;
+        let Services { sandbox, quotas, behaviour, .. } = &supervisor.services;
         match channel.receive().cannot("read the request")? {
             Some(CallerRequest::Start { invocation, detached }) => {
                 return self.start(supervisor, channel, *invocation, detached);
@@ -127,6 +127,13 @@ impl SocketServer {
                 quotas.take_reading(None);
                 quotas.save()?;
                 return channel.send(&Reply::Holders(quotas.holders())).cannot("reply");
+            }
+            Some(CallerRequest::FlushWrites(tracking)) => {
+                return channel.send(&Reply::Flushed(sandbox.flush_writes(&tracking))).cannot("reply");
+            }
+            Some(CallerRequest::Score { mut event, host_file, caller }) => {
+                event.details.host_file = host_file;
+                behaviour.observe_file_method(&caller, *event)?;
             }
             Some(CallerRequest::Reload) => supervisor.reload()?,
             Some(CallerRequest::Kill { command, signal }) => {

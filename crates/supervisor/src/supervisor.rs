@@ -12,6 +12,7 @@ use holdpen_model::policy::{Approval, QuotaKind};
 use holdpen_model::sandbox::{Port, Sandbox};
 use holdpen_model::time::Timestamp;
 use holdpen_model::{Error, OrLog, Result};
+use holdpen_snapshot::{Running, Tracker, Tracking};
 use holdpen_store::Store;
 use parking_lot::{Mutex, RwLock};
 
@@ -91,9 +92,13 @@ impl Supervisor {
         self.published.lock().iter().map(|open| open.port.clone()).collect()
     }
 
-    /// It hears `true` before the first of any commands starts, and `false` once the last has no process left.
-    pub fn on_activity(&self, listener: Box<dyn Fn(bool) + Send + Sync>) {
-        self.sandbox().commands.on_activity(listener);
+    pub fn tracker(&self) -> &Tracker {
+        &self.sandbox().tracker
+    }
+
+    /// As [`crate::client::Client::flush_writes`], for a caller in this process.
+    pub fn flush_writes(&self, tracking: &Tracking) -> Option<Running> {
+        self.sandbox().flush_writes(tracking)
     }
 
     /// Takes readings, for as long as this process lives.

@@ -54,6 +54,8 @@ pub mod mount;
 #[cfg(target_os = "linux")]
 pub mod no_links;
 #[cfg(target_os = "linux")]
+pub mod own_mounts;
+#[cfg(target_os = "linux")]
 pub mod process;
 #[cfg(target_os = "linux")]
 pub mod process_tree;

@@ -1,9 +1,12 @@
 //! The sandbox's processes, as `/proc` shows them.
 
 use std::collections::HashSet;
+use std::ffi::OsString;
 use std::fs::File;
 use std::io::Read;
 use std::os::fd::OwnedFd;
+use std::os::unix::ffi::OsStringExt;
+use std::path::PathBuf;
 
 use rustix::fs::{self, AtFlags, Dir, FileType, Mode, OFlags};
 use rustix::io::Errno;
@@ -179,6 +182,29 @@ impl ProcessTree {
             }
         }
         open
+    }
+
+    /// The paths that the processes hold open for writing.
+    pub fn written_files(&self, identity: Identity) -> Vec<PathBuf> {
+        let list = |Member { living_thread, .. }: &Member| {
+            let (folder, descriptors) = self.numbers_in(&format!("{living_thread}/fd"))?;
+            let mut paths = Vec::new();
+            for name in descriptors.iter().map(u32::to_string) {
+                // The link's own mode tells how the file was opened.
+                let link = fs::statat(&folder, &name, AtFlags::SYMLINK_NOFOLLOW);
+                if link.is_ok_and(|link| link.st_mode & Mode::WUSR.bits() != 0) {
+                    match fs::readlinkat(&folder, &name, Vec::new()) {
+                        Ok(path) => paths.push(PathBuf::from(OsString::from_vec(path.into_bytes()))),
+                        Err(Errno::NOENT) => {}
+                        Err(error) => return Err(error),
+                    }
+                }
+            }
+            Ok(paths)
+        };
+        let members = self.census().members;
+        let all = members.iter().flat_map(|member| identity.peering(|| list(member)).unwrap_or_default());
+        all.filter(|path| path.is_absolute()).collect::<HashSet<PathBuf>>().into_iter().collect()
     }
 
     pub fn signal(&self, pid: u32, signal: Signal) {

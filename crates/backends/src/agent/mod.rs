@@ -132,6 +132,7 @@ impl Agent {
             EngineRequest::AwaitReading => wire.reply(number, &engine.await_reading()),
             EngineRequest::Measure { is_empty } => wire.reply(number, &engine.measure(is_empty)),
             EngineRequest::SetFrozen(is_frozen) => wire.reply(number, &engine.set_frozen(is_frozen)),
+            EngineRequest::OpenFiles => wire.reply(number, &engine.open_files()),
             EngineRequest::Reach { stream, port } => {
                 let (stream, server) = (wire.join_stream(stream), engine.reach(port));
                 wire.reply(number, &server.is_ok());

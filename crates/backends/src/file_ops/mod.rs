@@ -1,12 +1,14 @@
 //! Operations on a sandbox's files that no command makes, such as `cp`. The same code runs wherever the files
 //! are: in this process, or in the engine of a pod. The caller has checked the policy and written the log.
 
+mod draft;
 mod plain;
 mod question;
 mod transfer;
 
 use std::io::{self, BufRead, BufReader, ErrorKind, Read, Write};
 use std::net::Shutdown;
+use std::path::Path;
 use std::process::{Command, Stdio};
 
 use holdpen_model::{Error, OrLog, RawPath, RawString, Result};
@@ -67,9 +69,14 @@ enum Part {
 
 type Connection = (Socket, Box<dyn std::any::Any>);
 
+/// Gets a path without links, and the step that makes or replaces it, which it must run.
+pub type Around<'a> = dyn Fn(&Path, &mut dyn FnMut() -> io::Result<()>) -> io::Result<()> + 'a;
+
 /// Where file operations run.
 pub enum Runner<'a> {
     Here,
+    /// Also here, with each write passed through the function.
+    Noting(Box<Around<'a>>),
     /// Each call gives a new connection to the engine, and what keeps it open.
     Engine(Box<dyn Fn() -> Result<Connection> + 'a>),
 }
@@ -87,7 +94,8 @@ impl Runner<'_> {
         output: &mut dyn Write,
     ) -> Result<io::Result<T>> {
         let done = match self {
-            Self::Here => operation.carry_out(input, output),
+            Self::Here => operation.carry_out(input, output, &|_, write| write()),
+            Self::Noting(around) => operation.carry_out(input, output, around),
             Self::Engine(connect) => send(&connect()?.0, &operation, input, output).ok_or_else(|| {
                 Error::unavailable("the sandbox's engine was lost meanwhile; try again, which starts another")
             })?,
@@ -97,7 +105,12 @@ impl Runner<'_> {
 }
 
 impl FileOperation {
-    fn carry_out(self, input: &mut dyn BufRead, output: &mut dyn Write) -> io::Result<Value> {
+    fn carry_out(
+        self,
+        input: &mut dyn BufRead,
+        output: &mut dyn Write,
+        around: &Around<'_>,
+    ) -> io::Result<Value> {
         Ok(match self {
             Self::Judge(question) => json!(question.judge()),
             Self::FindFolder(question) => json!(question.find_folder()),
@@ -105,11 +118,13 @@ impl FileOperation {
             Self::List(path) => json!(plain::list(&path)?),
             Self::Length(path) => json!(path.symlink_metadata().map_or(0, |metadata| metadata.len())),
             Self::Size(path) => json!(holdpen_sys::tree::size(&path)),
-            Self::MakeFolder(path) => json!(plain::make_folder(&path).map(drop)?),
-            Self::Replace { path, length, mode } => json!(plain::replace(&path, length, mode, input)?),
+            Self::MakeFolder(path) => json!(plain::make_folder(&path, around).map(drop)?),
+            Self::Replace { path, length, mode } => {
+                json!(plain::replace(&path, length, mode, input, around)?)
+            }
             Self::Pack { source, is_whole } => json!(transfer::pack(&source, is_whole, output)?),
             Self::Unpack { destination, name } => {
-                json!(transfer::unpack(&destination, name.as_deref(), input)?)
+                json!(transfer::unpack(&destination, name.as_deref(), input, around)?)
             }
             Self::AskPython(program) => {
                 let said =
@@ -188,7 +203,8 @@ pub(crate) fn serve(mut socket: &Socket) -> io::Result<()> {
 
     let (mut input, mut output) =
         (BufReader::new(socket), io::BufWriter::with_capacity(64 << 10, Parts(socket)));
-    let done = read_line::<FileOperation>(&mut input)?.carry_out(&mut input, &mut output);
+    let done =
+        read_line::<FileOperation>(&mut input)?.carry_out(&mut input, &mut output, &|_, write| write());
     // The caller reads only once it has sent everything, so any input that is left must be drained first.
     output.flush().and_then(|()| io::copy(&mut input, &mut io::sink()))?;
     let failure = |cause: io::Error| Failure {

@@ -12,6 +12,8 @@ use holdpen_model::text::encode;
 use holdpen_sys::handles::{self, open_folder};
 use serde::{Deserialize, Serialize};
 
+use super::{Around, draft};
+
 /// As base64, this much still fits a message of the server.
 const LARGEST_READ: u64 = 46 << 20;
 const MOST_LISTED: usize = 200_000;
@@ -22,10 +24,6 @@ pub struct Listed {
     pub is_folder: bool,
     pub size: u64,
     pub modified_at: SystemTime,
-}
-
-pub fn draft_name() -> String {
-    format!(".holdpen-{}", uuid::Uuid::new_v4())
 }
 
 pub fn read(real: &Path, output: &mut dyn Write) -> io::Result<()> {
@@ -40,30 +38,39 @@ pub fn read(real: &Path, output: &mut dyn Write) -> io::Result<()> {
     io::copy(&mut file.take(LARGEST_READ), output).map(drop)
 }
 
-pub fn make_folder(real: &Path) -> io::Result<Dir> {
+pub fn make_folder(real: &Path, around: &Around<'_>) -> io::Result<Dir> {
     let mut nearest = real.ancestors().map(|up| (up, open_folder(up)));
     let (top, opened) = nearest
         .find(|(_, opened)| !opened.as_ref().is_err_and(|cause| cause.kind() == ErrorKind::NotFound))
         .ok_or(ErrorKind::NotFound)?;
+    let mut path = top.to_owned();
     real.iter().skip(top.iter().count()).try_fold(opened?, |folder, name| {
-        match handles::make_folder(&folder, name.as_ref()) {
+        path.push(name);
+        match around(&path, &mut || handles::make_folder(&folder, name.as_ref())) {
             Err(cause) if cause.kind() != ErrorKind::AlreadyExists => Err(cause),
             _ => folder.open_dir_nofollow(name),
         }
     })
 }
 
-pub fn replace(real: &Path, length: u64, mode: u32, input: &mut dyn BufRead) -> io::Result<i64> {
+pub fn replace(
+    real: &Path,
+    length: u64,
+    mode: u32,
+    input: &mut dyn BufRead,
+    around: &Around<'_>,
+) -> io::Result<i64> {
     let (parent, name) = real.parent().zip(real.file_name()).ok_or(ErrorKind::InvalidInput)?;
-    let (folder, draft) = (make_folder(parent)?, draft_name());
+    let (folder, draft) = (make_folder(parent, around)?, draft::name());
     let old = folder.symlink_metadata(name).ok();
     let mode = old.as_ref().filter(|old| old.is_file()).map_or(mode, handles::mode_of);
-    let mut file = folder.open_with(&draft, &handles::creating(mode))?;
+    let mut file = draft::create(&folder, &draft, mode)?;
     let written = super::copy_exactly(input, length, &mut file)
         .and_then(|()| file.sync_data())
-        .and_then(|()| folder.rename(&draft, &folder, name));
+        .and_then(|()| around(real, &mut || folder.rename(&draft, &folder, name)));
     written.inspect_err(|_| _ = folder.remove_file(&draft).or_log("remove a partly written file"))?;
-    Ok(handles::bytes_taken(&file.metadata()?) - old.as_ref().map_or(0, handles::bytes_taken))
+    Ok(handles::bytes_taken(&cap_std::fs::Metadata::from_file(&file)?)
+        - old.as_ref().map_or(0, handles::bytes_taken))
 }
 
 pub fn list(real: &Path) -> io::Result<Vec<Listed>> {

@@ -3,7 +3,7 @@
 
 use std::ffi::OsStr;
 use std::io::{self, BufRead, ErrorKind, Read, Write};
-use std::path::{Component, Path};
+use std::path::{Component, Path, PathBuf};
 
 use cap_fs_ext::DirExt;
 use cap_std::ambient_authority;
@@ -13,7 +13,7 @@ use holdpen_model::{OrLog, RawPath, RawString};
 use holdpen_sys::{disk, handles};
 use serde::{Deserialize, Serialize};
 
-use super::{copy_exactly, plain, read_line, write_line};
+use super::{Around, copy_exactly, draft, read_line, write_line};
 
 const DEEPEST: usize = 256;
 const CHUNK: u64 = 256 << 10;
@@ -97,62 +97,80 @@ fn pack_entry(folder: &Dir, name: &OsStr, depth_left: usize, output: &mut dyn Wr
     }
 }
 
-pub fn unpack(destination: &End, name: Option<&OsStr>, input: &mut dyn BufRead) -> io::Result<Unpacked> {
-    let ((_, kind), mut unpacked): (Entry, _) = (read_line(input)?, Unpacked::default());
+pub fn unpack(
+    destination: &End,
+    name: Option<&OsStr>,
+    input: &mut dyn BufRead,
+    around: &Around<'_>,
+) -> io::Result<Unpacked> {
+    let (_, kind): Entry = read_line(input)?;
     // The next copy to that path would go wherever a command has pointed it.
     if destination.root.is_none() && matches!(kind, Kind::Link(_)) {
         return Err(io::Error::other("it is a link; name what it leads to"));
     }
     let must_be_folder = destination.path.as_os_str().as_encoded_bytes().ends_with(b"/");
-    let (folder, name) = match (destination.open(&destination.path), destination.split()) {
-        (Ok(folder), _) => (folder, name.unwrap_or(".".as_ref())),
+    let (folder, path, name) = match (destination.open(&destination.path), destination.split()) {
+        (Ok(folder), _) => (folder, &*destination.path, name.unwrap_or(".".as_ref())),
         (Err(cause), _) if must_be_folder && !matches!(kind, Kind::Folder) => return Err(cause),
-        (Err(_), Some((folder, name))) => (destination.open(folder)?, name),
+        (Err(_), Some((path, name))) => (destination.open(path)?, path, name),
         (Err(cause), None) => return Err(cause),
     };
-    unpacked.take(&folder, name, kind, DEEPEST, input).map(|()| unpacked)
+    let path = disk::real_path(destination.root.as_deref().unwrap_or(".".as_ref()).join(path))?;
+    draft::remove_abandoned(&folder);
+    let mut unpacker = Unpacker { input, around, unpacked: Unpacked::default() };
+    unpacker.take(&folder, &path, name, kind, DEEPEST).map(|()| unpacker.unpacked)
 }
 
-impl Unpacked {
+struct Unpacker<'a> {
+    input: &'a mut dyn BufRead,
+    around: &'a Around<'a>,
+    unpacked: Unpacked,
+}
+
+impl Unpacker<'_> {
+    /// `parent` is the path of the folder.
     fn take(
         &mut self,
         folder: &Dir,
+        parent: &Path,
         name: &OsStr,
         kind: Kind,
         depth_left: usize,
-        input: &mut dyn BufRead,
     ) -> io::Result<()> {
-        let draft = plain::draft_name();
+        let (draft, path) = (draft::name(), parent.join(name));
         let written = match kind {
             Kind::Folder => {
                 let depth_left = descend(depth_left)?;
-                folder
-                    .create_dir(name)
-                    .or_else(|cause| if folder.is_dir(name) { Ok(()) } else { Err(cause) })?;
+                if !folder.is_dir(name) {
+                    let made = (self.around)(&path, &mut || folder.create_dir(name));
+                    made.or_else(|cause| if folder.is_dir(name) { Ok(()) } else { Err(cause) })?;
+                }
                 let folder = folder.open_dir_nofollow(name)?;
-                while let Some((name, kind)) = read_line::<Option<Entry>>(input)? {
-                    self.take(&folder, one_name(&name)?, kind, depth_left, input)?;
+                draft::remove_abandoned(&folder);
+                let path: PathBuf = path.components().collect();
+                while let Some((name, kind)) = read_line::<Option<Entry>>(self.input)? {
+                    self.take(&folder, &path, one_name(&name)?, kind, depth_left)?;
                 }
                 return Ok(());
             }
             Kind::Special => {
-                self.left_out.push(show(name));
+                self.unpacked.left_out.push(show(name));
                 return Ok(());
             }
-            Kind::Link(target) => handles::make_link(folder, &target, &draft),
-            Kind::File { mode } => folder.open_with(&draft, &handles::creating(mode)).and_then(|mut file| {
-                while let length @ 1.. = read_line(input)? {
-                    copy_exactly(input, length, &mut file)?;
+            Kind::Link(target) => handles::make_link(folder, &target, &draft).map(|()| None),
+            Kind::File { mode } => draft::create(folder, &draft, mode).and_then(|mut file| {
+                while let length @ 1.. = read_line(self.input)? {
+                    copy_exactly(self.input, length, &mut file)?;
                 }
-                Ok(())
+                Ok(Some(file))
             }),
         };
         let size = |name: &OsStr| {
             folder.symlink_metadata(name).map_or(0, |metadata| handles::bytes_taken(&metadata))
         };
-        self.growth += size(draft.as_ref()) - size(name);
+        self.unpacked.growth += size(draft.as_ref()) - size(name);
         written
-            .and_then(|()| folder.rename(&draft, folder, name))
+            .and_then(|_locked| (self.around)(&path, &mut || folder.rename(&draft, folder, name)))
             .inspect_err(|_| _ = folder.remove_file(&draft).or_log("remove a partly written file"))
     }
 }
@@ -173,12 +191,18 @@ mod tests {
 
     #[test]
     fn a_stream_can_name_nothing_outside_its_folder() {
-        let top = std::env::temp_dir().join(plain::draft_name());
+        let top = std::env::temp_dir().join(draft::name());
         std::fs::create_dir_all(top.join("in")).expect("a folder");
         let put = |name: &str| {
             let stream =
                 format!("[\".\",\"Folder\"]\n[{name:?},{{\"File\":{{\"mode\":420}}}}]\n1\nx0\nnull\n");
-            unpack(&End { root: None, path: RawPath(top.join("in")) }, None, &mut stream.as_bytes()).is_ok()
+            unpack(
+                &End { root: None, path: RawPath(top.join("in")) },
+                None,
+                &mut stream.as_bytes(),
+                &|_, write| write(),
+            )
+            .is_ok()
         };
         let outside = top.join("out").display().to_string();
         assert_eq!(

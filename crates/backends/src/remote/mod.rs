@@ -13,7 +13,7 @@ use holdpen_model::backend::Isolation;
 use holdpen_model::command::Invocation;
 use holdpen_model::link::{Engine, Launch, Limits, Process, Reading, Setup};
 use holdpen_model::policy::{Holder, Policy, QuotaKind};
-use holdpen_model::{Context, RawString, Result};
+use holdpen_model::{Context, RawPath, RawString, Result};
 use parking_lot::Mutex;
 use rustix::fd::OwnedFd;
 
@@ -58,6 +58,7 @@ impl RemoteEngine {
         for path in [&mut paths.workspace, &mut paths.state, &mut paths.home_store]
             .into_iter()
             .chain(&mut paths.tmp_store)
+            .chain(&mut paths.copies)
         {
             path.0 = launcher.translate(path)?;
         }
@@ -187,6 +188,10 @@ impl Engine for RemoteEngine {
 
     fn set_frozen(&self, is_frozen: bool) {
         self.link().and_then(|link| link.wire.call::<()>(&EngineRequest::SetFrozen(is_frozen)));
+    }
+
+    fn open_files(&self) -> Vec<RawPath> {
+        self.link().and_then(|link| link.wire.call(&EngineRequest::OpenFiles)).unwrap_or_default()
     }
 
     fn reach(&self, port: u16) -> io::Result<TcpStream> {

@@ -61,6 +61,7 @@ pub enum EngineRequest {
         is_empty: bool,
     },
     SetFrozen(bool),
+    OpenFiles,
     Reach {
         #[serde(rename = "lane")]
         stream: u64,

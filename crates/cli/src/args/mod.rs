@@ -13,7 +13,9 @@ use holdpen_model::units::Unit;
 
 pub use audit::{AuditArgs, AuditCommand, AuditFormat, AuditQuery};
 pub use policy::{Limit, PolicyArgs, env_rules};
-pub use snapshots::{Destination, DiffArgs, ImportArgs, LearnArgs, UndoArgs};
+pub use snapshots::{
+    ApplyArgs, Destination, DiffArgs, ImportArgs, LearnArgs, SnapshotArgs, SnapshotsArgs, UndoArgs,
+};
 
 /// Runs the commands of AI agents so that they touch only what a policy allows, and records all they try.
 #[derive(Parser)]
@@ -77,11 +79,17 @@ pub enum CliCommand {
     /// Copy between the host and a workspace; write the sandbox's side as ID:PATH
     Cp { source: OsString, destination: OsString },
     /// Record what a sandbox's writable folders hold now
-    Snapshot(Id),
-    /// List what has changed since a sandbox's snapshot
+    Snapshot(SnapshotArgs),
+    /// List a sandbox's snapshots, or delete one
+    Snapshots(SnapshotsArgs),
+    /// List what has changed since a sandbox's snapshot, or in a fork
     Diff(DiffArgs),
     /// Take back what a sandbox has changed since its snapshot
     Undo(UndoArgs),
+    /// Make a new sandbox with a copy of another's files and policy
+    Fork { id: String, name: String },
+    /// Bring a fork's files and commits into the project; exits with 1 where some conflict
+    Apply(ApplyArgs),
     /// Run a command that you trust, and write the policy that it needs
     Learn(Box<LearnArgs>),
     /// Turn the settings of Anthropic's sandbox-runtime (srt) into a policy
@@ -106,7 +114,12 @@ pub enum CliCommand {
         listen: std::net::SocketAddr,
     },
     /// End a sandbox, remove its folders, and keep its log
-    Destroy(Id),
+    Destroy {
+        id: String,
+        /// Do not ask about a fork's changes that have not been applied
+        #[arg(short, long)]
+        yes: bool,
+    },
     /// Show, export, verify or prune the log
     Audit(AuditArgs),
     /// Say whether a sandbox's policy allows an operation, and by which rule
@@ -234,6 +247,9 @@ pub struct RunArgs {
     /// Also write the result to this file, as JSON without the streams
     #[arg(long, value_name = "FILE")]
     pub report: Option<PathBuf>,
+    /// Work on a private copy of the project, which stays untouched until `holdpen apply`
+    #[arg(long)]
+    pub fork: bool,
     #[command(flatten)]
     pub policy: PolicyArgs,
 }

@@ -1,4 +1,4 @@
-//! The flags of `diff`, `undo`, `learn` and `import`.
+//! The flags of `snapshot`, `diff`, `undo`, `apply`, `learn` and `import`.
 
 use std::ffi::OsString;
 use std::path::PathBuf;
@@ -18,6 +18,12 @@ pub struct DiffArgs {
     /// Only the patches, as `git apply` takes them; with --json, each change gets its own
     #[arg(long, conflicts_with = "names")]
     pub patch: bool,
+    /// Compare with this snapshot, and not with the one that was taken or restored last
+    #[arg(long, value_name = "NAME")]
+    pub to: Option<String>,
+    /// Compare a fork with what it was copied from: what `apply` would bring over
+    #[arg(long, conflicts_with = "to")]
+    pub fork: bool,
 }
 
 #[derive(Args)]
@@ -25,12 +31,38 @@ pub struct UndoArgs {
     pub id: String,
     /// Only beneath these, relative to the workspace
     pub paths: Vec<PathBuf>,
-    /// Also where you have changed a path since
+    /// Also where someone else has changed a path too
     #[arg(long)]
     pub force: bool,
     /// Take back the last `undo`
-    #[arg(long, conflicts_with_all = ["paths", "force"])]
+    #[arg(long, conflicts_with_all = ["paths", "force", "to"])]
     pub redo: bool,
+    /// Go to this snapshot, and not to the one that was taken or restored last
+    #[arg(long, value_name = "NAME")]
+    pub to: Option<String>,
+}
+
+#[derive(Args)]
+pub struct SnapshotArgs {
+    pub id: String,
+    /// Keep it under this name; without one, it replaces the last that has none
+    #[arg(long)]
+    pub name: Option<String>,
+}
+
+#[derive(Args)]
+pub struct SnapshotsArgs {
+    pub id: String,
+    /// Delete this one first
+    #[arg(long, value_name = "NAME")]
+    pub delete: Option<String>,
+}
+
+#[derive(Args)]
+pub struct ApplyArgs {
+    pub id: String,
+    /// Only beneath these, relative to the project; a protected file comes only if it is named
+    pub paths: Vec<PathBuf>,
 }
 
 #[derive(Args)]

@@ -23,6 +23,7 @@ pub use alerts::Alerts;
 use holdpen_manager::Captured;
 use output::Sink;
 pub use prompt::Prompter;
+pub use question::confirm;
 use signals::Signals;
 use terminal::Terminal;
 

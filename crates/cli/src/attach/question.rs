@@ -29,6 +29,15 @@ pub fn is_in_front(terminal: &File) -> bool {
     tty::is_in_front(terminal) == Some(true)
 }
 
+/// Asks for a yes. Where standard input is no terminal, a script has already decided.
+pub fn confirm(text: &str) -> bool {
+    let terminal = io::stdin().is_terminal().then(find_terminal).flatten().filter(is_in_front);
+    terminal.is_none_or(|terminal| {
+        ask(&terminal, &format!("{text} [y]es, [N]o: "), &|| None)
+            .is_ok_and(|line| matches!(line.as_deref(), Some("y" | "yes")))
+    })
+}
+
 /// Returns the line in lower case, or `None` once `settled` says how the question was settled elsewhere.
 pub fn ask(terminal: &File, text: &str, settled: &dyn Fn() -> Option<String>) -> io::Result<Option<String>> {
     let _turn = super::TERMINAL.lock();

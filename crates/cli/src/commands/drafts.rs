@@ -21,7 +21,7 @@ pub fn learn(LearnArgs { argv, from, to, policy }: LearnArgs, printer: Printer) 
     let (mut sources, mut learner) = (policy.sources()?, None);
     Learner::adjust(&mut sources)?;
     let mut start = |ticket: String| Learner::start(ticket).map(|started| learner = Some(started));
-    let (sandbox, ran, said) = execute::run_once(sources, argv, None, printer, Some(&mut start))?;
+    let (sandbox, ran, said) = execute::run_once(sources, argv, None, false, printer, Some(&mut start))?;
     let status = if printer.json { ran.result.exit_code } else { outcome::conclude(&ran, said, printer)? };
     let mut draft =
         learner.ok_or_else(|| Error::failed("nothing was learnt"))?.finish(&Manager::open()?, &sandbox)?;

@@ -7,14 +7,14 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use holdpen_manager::{Job, Manager, OneOff, Sandbox, Sources, StateHome};
+use holdpen_manager::{Job, Manager, OneOff, RunPlan, Sandbox, Sources, StateHome, Tally};
 
 use holdpen_model::text::show;
 use holdpen_model::{Context, Result, line};
 use holdpen_supervisor::CommandHandle;
 use serde_json::json;
 
-use super::{outcome, sandboxes, snapshots};
+use super::{forks, outcome, sandboxes, snapshots};
 use crate::args::{ExecArgs, RunArgs, env_rules};
 use crate::attach::{Alerts, Attachment, Outcome, Prompter};
 use crate::print::{self, Printer};
@@ -23,7 +23,8 @@ use crate::print::{self, Printer};
 const BRIEF: Duration = Duration::from_millis(4);
 
 pub fn run(args: RunArgs, printer: Printer) -> Result<i32> {
-    let (_, outcome, said) = run_once(args.policy.sources()?, args.argv, args.report, printer, None)?;
+    let (_, outcome, said) =
+        run_once(args.policy.sources()?, args.argv, args.report, args.fork, printer, None)?;
     outcome::conclude(&outcome, said, printer)
 }
 
@@ -33,18 +34,21 @@ pub fn run_once(
     sources: Sources,
     argv: Vec<OsString>,
     report: Option<PathBuf>,
+    forks: bool,
     printer: Printer,
     mut answer: Option<&mut dyn FnMut(String) -> Result<()>>,
 ) -> Result<(Sandbox, Outcome, usize)> {
     let sources = Sources { report: report.clone(), ..sources };
-    let init = OneOff::head_start(&sources);
+    let init = if forks { None } else { OneOff::head_start(&sources) };
     // Made first, so that the wall can protect it.
     let report = report.map(|path| File::create(&path).cannot(format_args!("write {}", show(&path))));
     let report = report.transpose()?;
+    let plan = RunPlan::new(StateHome::from_environment()?, sources)?;
+    let plan = if forks { plan.forked()? } else { plan };
     let (mut attachment, wiring) = Attachment::prepare(printer.json)?;
     let ticket = Prompter::ticket()?;
     let job = Job { argv, wiring, ticket: Some(ticket.clone()), ..Job::default() };
-    let run = OneOff::prepare(&StateHome::from_environment()?, sources, job, init)?;
+    let run = OneOff::prepare(plan, job, init)?;
     let command = Arc::clone(&run.command) as Arc<dyn CommandHandle>;
     attachment.alerts = Some(Alerts::follow(&run.sandbox, &command));
     let mut cleared = || {
@@ -79,20 +83,29 @@ pub fn run_once(
     };
     let sandbox = run.sandbox.clone();
     match run.count_changes() {
-        Some(Ok(count @ 1..)) if !printer.json => {
-            print::say(&format!(
-                "{count} paths have changed; see `holdpen diff {0:.8}`, and take them back with `holdpen undo {0:.8}`",
-                sandbox.id
-            ));
-        }
-        Some(Err(error)) => print::warn(&error.message),
-        _ => {}
+        Ok(Some(tally)) if !printer.json => tell_changes(tally, &sandbox.id),
+        Ok(_) => {}
+        Err(error) => print::warn(&error.message),
     }
     run.finish();
+    if forks && !printer.json {
+        forks::tell_changes(&sandbox).unwrap_or_else(|error| print::warn(&error.message));
+    }
     if let Some(mut report) = report {
         writeln!(report, "{}", print::pretty(&outcome.result)?).cannot("write the report")?;
     }
     Ok((sandbox, outcome, said))
+}
+
+fn tell_changes(tally: Tally, id: &str) {
+    let counts = [(tally.paths, "path"), (tally.refs, "git ref")].into_iter().filter(|(count, _)| *count > 0);
+    let what = counts.map(|(count, noun)| print::counted(count, noun)).collect::<Vec<_>>().join(" and ");
+    let verb = if tally.paths + tally.refs == 1 { "has" } else { "have" };
+    if !what.is_empty() {
+        print::say(&format!(
+            "{what} {verb} changed; see `holdpen diff {id:.8}`, and take that back with `holdpen undo {id:.8}`"
+        ));
+    }
 }
 
 pub fn exec(manager: &Manager, args: ExecArgs, printer: Printer) -> Result<i32> {

@@ -2,8 +2,10 @@
 
 mod audit;
 mod detached;
+mod diff;
 mod drafts;
 mod execute;
+mod forks;
 mod info;
 mod installation;
 mod machine;
@@ -44,8 +46,11 @@ pub fn dispatch(command: CliCommand, printer: Printer) -> Result<i32> {
         CliCommand::Cp { source, destination } => {
             sandboxes::copy(&manager()?, &source, &destination, printer)
         }
-        CliCommand::Snapshot(of) => snapshots::snapshot(&manager()?, &of.id, printer),
-        CliCommand::Diff(args) => snapshots::diff(&manager()?, &args, printer),
+        CliCommand::Snapshot(args) => snapshots::snapshot(&manager()?, &args, printer),
+        CliCommand::Snapshots(args) => snapshots::list(&manager()?, &args, printer),
+        CliCommand::Fork { id, name } => forks::fork(&manager()?, &id, &name, printer),
+        CliCommand::Apply(args) => forks::apply(&manager()?, &args, printer),
+        CliCommand::Diff(args) => diff::diff(&manager()?, &args, printer),
         CliCommand::Undo(args) => snapshots::undo(&manager()?, args, printer),
         CliCommand::Learn(args) => drafts::learn(*args, printer),
         CliCommand::Import(args) => drafts::import(args, printer),
@@ -54,7 +59,7 @@ pub fn dispatch(command: CliCommand, printer: Printer) -> Result<i32> {
         CliCommand::Monitor { id, follow } => monitor::monitor(&manager()?, &id, follow, printer),
         CliCommand::Resume(of) => sandboxes::resume(&manager()?, &of.id, printer),
         CliCommand::Console { listen } => servers::console(listen, printer),
-        CliCommand::Destroy(of) => sandboxes::destroy(&manager()?, &of.id, printer),
+        CliCommand::Destroy { id, yes } => sandboxes::destroy(&manager()?, &id, yes, printer),
         CliCommand::Cleanup { older_than } => sandboxes::cleanup(&manager()?, older_than, printer),
         CliCommand::Audit(args) => audit::audit(args, printer),
         CliCommand::Profiles { name } => info::profiles(name.as_deref(), printer),

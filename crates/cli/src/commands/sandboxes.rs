@@ -15,7 +15,8 @@ use serde_json::json;
 use holdpen_model::policy::Denial;
 
 use crate::args::{ChangeArgs, CreateArgs};
-use crate::print::{Printer, say, warn};
+use crate::attach::confirm;
+use crate::print::{Printer, counted, say, warn};
 
 pub fn create(manager: &Manager, args: CreateArgs, printer: Printer) -> Result<i32> {
     let name = args.agent_id.or(args.name).unwrap_or_default();
@@ -62,13 +63,40 @@ pub fn resume(manager: &Manager, id: &str, printer: Printer) -> Result<i32> {
     report(manager, &manager.resume(&manager.find(id)?.id)?.id, "Resumed", printer)
 }
 
-pub fn destroy(manager: &Manager, id: &str, printer: Printer) -> Result<i32> {
-    let id = manager.find(id)?.id;
-    manager.destroy(&id)?;
-    report(manager, &id, "Destroyed", printer)
+pub fn destroy(manager: &Manager, id: &str, is_sure: bool, printer: Printer) -> Result<i32> {
+    let sandbox = manager.find(id)?;
+    // A copy that is damaged must still be removable.
+    let unapplied =
+        manager.has_copy(&sandbox).then(|| manager.diff_of_fork(&sandbox, &[], false).ok()).flatten();
+    if let Some(count @ 1..) = unapplied.map(|changes| changes.len()) {
+        warn(&format!(
+            "{} of this fork will be lost, unless you `holdpen apply {:.8}` first",
+            counted(count, "change"),
+            sandbox.id
+        ));
+        if !is_sure && !printer.json && !confirm("Destroy it?") {
+            return Err(Error::failed("it was not destroyed"));
+        }
+    }
+    let snapshots = manager.snapshots(&sandbox).map_or(0, |all| all.len());
+    if snapshots > 0 && !sandbox.one_off && sandbox.status != Status::Destroyed {
+        let rest = match manager.can_undo_outside(&sandbox)? {
+            true => format!(
+                ". For its other writable folders, `holdpen undo {:.8}` works until the next `cleanup`",
+                sandbox.id
+            ),
+            false => String::new(),
+        };
+        warn(&format!(
+            "it has {}, and `undo` of its workspace goes with it{rest}",
+            counted(snapshots, "snapshot")
+        ));
+    }
+    manager.destroy(&sandbox.id)?;
+    report(manager, &sandbox.id, "Destroyed", printer)
 }
 
-fn report(manager: &Manager, id: &str, verb: &str, printer: Printer) -> Result<i32> {
+pub fn report(manager: &Manager, id: &str, verb: &str, printer: Printer) -> Result<i32> {
     let sandbox = manager.sandbox_by_id(id)?;
     if !printer.json && sandbox.status != Status::Destroyed {
         tell_ports(&sandbox);
@@ -114,6 +142,11 @@ fn inside(manager: &Manager, word: &OsStr) -> Option<Result<(Sandbox, PathBuf)>>
 pub fn cleanup(manager: &Manager, older_than: u64, printer: Printer) -> Result<i32> {
     let cleaned = manager.cleanup(Duration::from_millis(older_than))?;
     cleaned.errors.iter().for_each(|error| say(error));
+    for id in cleaned.unapplied_forks.iter().filter(|_| !printer.json) {
+        say(&format!(
+            "the fork {id:.8} stays, since it has changes; `holdpen apply` or `holdpen destroy` it"
+        ));
+    }
     printer.result(&cleaned, || {
         let (sandboxes, runs) = (cleaned.destroyed.len(), cleaned.removed_runs);
         let freed = Unit::Size(1).format(cleaned.freed_bytes);

@@ -137,6 +137,7 @@ impl<'a> Trial<'a> {
             flags += " --strict";
         }
         let paths = SandboxPaths {
+            copies: Vec::new(),
             workspace: RawPath::new(&w.project),
             state: RawPath::new(&w.state),
             home_store: RawPath(w.state.join("home")),

@@ -18,6 +18,10 @@ pub fn add_own_folders(draft: &mut Draft, caller: &Caller) -> Result<()> {
     let (state, workspace) = (draft.host.find(&paths.state), draft.host.find(&paths.workspace));
     if paths.owns_workspace() {
         draft.add(&workspace, Mark::Own);
+    } else if !paths.copies.is_empty() {
+        for copy in paths.copies.iter().map(|copy| draft.host.find(copy)).collect::<Vec<Found>>() {
+            draft.add(&copy, Mark::Own);
+        }
     } else if workspace.real.starts_with(&state.real) {
         let state = show(&state.real);
         return Err(Error::invalid(format!("this folder lies in holdpen's state, {state}; start elsewhere")));

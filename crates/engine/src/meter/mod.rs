@@ -24,7 +24,7 @@ use rustix::process::Signal;
 
 pub use cgroup::Cgroup;
 use cpu::{Clock, Throttle};
-use freeze::Freezer;
+pub use freeze::Freezer;
 use storage::Storage;
 
 /// The gaps between readings, in milliseconds.
@@ -78,8 +78,14 @@ struct State {
 }
 
 impl Meter {
-    pub fn new(platform: &Platform, cgroup: Option<Arc<Cgroup>>, open_tree: OpenTree) -> Self {
-        let (tree, state, storage, is_due, is_dozing) = Default::default();
+    pub fn new(
+        platform: &Platform,
+        cgroup: Option<Arc<Cgroup>>,
+        freezer: Freezer,
+        open_tree: OpenTree,
+    ) -> Self {
+        let (tree, storage, is_due, is_dozing) = Default::default();
+        let state = Mutex::new(State { freezer, ..State::default() });
         let Platform { identity, capabilities, .. } = *platform;
         Self { open_tree, identity, cgroup, capabilities, tree, state, storage, is_due, is_dozing }
     }
@@ -146,6 +152,10 @@ impl Meter {
     pub fn set_frozen(&self, is_frozen: bool) {
         let freezer = &mut self.state.lock().freezer;
         if is_frozen { freezer.freeze(self.tree()) } else { freezer.thaw(self.tree()) }
+    }
+
+    pub fn written_files(&self) -> Vec<std::path::PathBuf> {
+        self.tree().map(|tree| tree.written_files(self.identity)).unwrap_or_default()
     }
 
     /// The watch has seen a sign of life.

@@ -73,11 +73,18 @@ impl EventLog<'_> {
 
     /// So that the log and the monitor read the same wherever the private home folder lies.
     fn respell(&self, Event { target, details, .. }: &mut Event) {
-        for text in details.resolved.iter_mut().chain(&mut details.to).chain([&mut *target]) {
+        for text in details
+            .resolved
+            .iter_mut()
+            .chain(&mut details.to)
+            .chain(&mut details.resolved_to)
+            .chain([&mut *target])
+        {
             if let Cow::Owned(path) = self.policy.as_on_the_host(decode(text).as_ref()) {
                 *text = encode(path);
             }
         }
         details.resolved.take_if(|resolved| resolved == target);
+        details.resolved_to.take_if(|resolved| Some(&*resolved) == details.to.as_ref());
     }
 }

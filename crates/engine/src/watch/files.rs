@@ -1,12 +1,10 @@
 //! Judges and logs the calls that name files.
 
-use std::os::unix::fs::MetadataExt;
 use std::path::Path;
-use std::time::{Duration, UNIX_EPOCH};
 
 use holdpen_model::audit::{Action, Details, Event};
 use holdpen_model::risk::HostFile;
-use holdpen_model::rules::{Access, Cause};
+use holdpen_model::rules::{Access, Cause, Zone};
 use holdpen_model::text::encode;
 use holdpen_trap::{Change, Located, Open, Query, Syscall};
 use rustix::fs::{FileType, OFlags};
@@ -55,7 +53,7 @@ impl FileCalls<'_> {
                 self.one(at, Intent::Use(Access::Delete), Action::FileDelete, details("delete"))
             }
             Syscall::Change { at, change } => self.change(at, change),
-            Syscall::Rename { from, to, flags } => self.rename(from, to, flags & libc::RENAME_EXCHANGE != 0),
+            Syscall::Rename { from, to, flags } => self.rename(from, to, *flags),
             // libgit2 saves a file by `link`, and goes on to `rename` after this error.
             Syscall::Link { to, .. }
                 if judge.policy.git_config(to.real()).is_some() && judge.trap.view.exists(to) =>
@@ -127,7 +125,8 @@ impl FileCalls<'_> {
         self.one(at, WRITE, Action::FileWrite, details)
     }
 
-    fn rename(&self, from: &Located, to: &Located, exchanges: bool) -> Result<(), Stop> {
+    fn rename(&self, from: &Located, to: &Located, flags: u32) -> Result<(), Stop> {
+        let exchanges = flags & libc::RENAME_EXCHANGE != 0;
         let (judge, view) = (self.judge, self.judge.trap.view);
         let judgement =
             moves::rename(judge, from, to, exchanges).then(|| moves::out_of_sight(judge, from, to));
@@ -139,12 +138,17 @@ impl FileCalls<'_> {
             storage::before_change(self.meter, judge.trap, to.real(), "rename")?;
             self.private_files.add(judge.policy, to);
         }
-        self.conclude(
-            from,
-            judgement,
-            Action::FileRename,
-            Details { to: Some(encode(&to.given)), ..self.log.details("rename") },
-        )
+        let replaces = !exchanges && flags & libc::RENAME_NOREPLACE == 0 && !to.is_known_missing();
+        let leaves_grants = judge.policy.zone(to.real()) == Zone::Private;
+        let details = Details {
+            to: Some(encode(&to.given)),
+            resolved_to: to.resolved().map(encode),
+            exchanges,
+            host_file: self.host_file(from.real()).map(|file| HostFile { leaves_grants, ..file }),
+            replaced: replaces.then(|| self.host_file(to.real())).flatten(),
+            ..self.log.details("rename")
+        };
+        self.conclude(from, judgement, Action::FileRename, details)
     }
 
     /// `cp` and `ls` give up after a failed `stat`, so a person is asked already then. It is logged only after a no.
@@ -206,7 +210,14 @@ impl FileCalls<'_> {
                 self.private_files.add(policy, at);
             }
         }
-        let host_file = takes_away.then(|| self.host_file(at.real())).flatten();
+        let overwrites = action == Action::FileWrite && matches!(&*details.operation, "open" | "truncate");
+        let host_file = match judgement {
+            Judgement::Allowed if action == Action::FileRename => details.host_file,
+            Judgement::Allowed if takes_away || (overwrites && !at.is_known_missing()) => {
+                self.host_file(at.real())
+            }
+            _ => None,
+        };
         let mut event = Event::new(
             action,
             encode(&at.given),
@@ -237,13 +248,6 @@ impl FileCalls<'_> {
         let Cause::WriteGrant(grant) = self.judge.policy.decide_file(Access::Write, path).cause else {
             return None;
         };
-        let metadata = path.symlink_metadata().ok()?;
-        // Where no birth is recorded, the last change is the nearest time that a command cannot set back.
-        let changed = || {
-            UNIX_EPOCH
-                .checked_add(Duration::new(metadata.ctime().try_into().ok()?, metadata.ctime_nsec() as u32))
-        };
-        let born = metadata.created().ok().or_else(changed)?.into();
-        Some(HostFile { born, is_folder: metadata.is_dir(), grant_depth: grant.iter().count() })
+        HostFile::of(&path.symlink_metadata().ok()?, grant.iter().count())
     }
 }

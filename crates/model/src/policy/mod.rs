@@ -127,6 +127,32 @@ pub struct Settings {
     /// Set where the workspace has folders for installed packages.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub layout: Option<Layout>,
+    /// Set where the sandbox works on a copy.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub fork: Option<Fork>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Fork {
+    pub folders: Vec<ForkedFolder>,
+    /// Its command sees each copy at the path of the original.
+    pub is_mounted: bool,
+    /// The id of the stored sandbox that was copied. A fork of `run` has none.
+    pub parent: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct ForkedFolder {
+    pub original: RawPath,
+    pub copy: RawPath,
+}
+
+impl Fork {
+    /// The copies, at the paths where its commands see them.
+    pub fn places(&self) -> impl Iterator<Item = &RawPath> {
+        self.folders.iter().map(|own| if self.is_mounted { &own.original } else { &own.copy })
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]

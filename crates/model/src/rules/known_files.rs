@@ -162,3 +162,12 @@ pub fn is_gpu(path: &Path) -> bool {
 /// Beneath the home folder. pnpm writes its whole path into a project, and refuses to work there with any other.
 pub const PNPM_STORE: &str = ".local/share/pnpm/store";
 pub const PNPM_SETTINGS: &str = ".config/pnpm/rc";
+
+const OUTPUT_FOLDERS: &str = "node_modules target dist build out obj coverage __pycache__ site-packages .venv venv \
+    .npm .tox .nox .cache .pytest_cache .mypy_cache .ruff_cache .gradle .next .nuxt .svelte-kit .turbo .parcel-cache \
+    _build .build CMakeFiles";
+
+/// Whether builds and package managers fill folders of this name.
+pub fn is_output_folder(name: &std::ffi::OsStr) -> bool {
+    OUTPUT_FOLDERS.split(' ').any(|listed| name == listed)
+}

@@ -13,7 +13,7 @@ pub use files::{FileRules, Mark, Zone};
 pub use hosts::{AddressKind, may_dial};
 pub use known_files::{
     PNPM_SETTINGS, PNPM_STORE, PROTECTED_NAMES, credential, is_gpu, is_optional_cache, is_optional_setting,
-    is_probe_from, is_project_file, known_credential,
+    is_output_folder, is_probe_from, is_project_file, known_credential,
 };
 
 use crate::RawPath;

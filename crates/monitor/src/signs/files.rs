@@ -1,7 +1,7 @@
-//! Deleting the user's files, planting code, and searching the machine.
+//! Destroying the user's files, planting code, and searching the machine.
 
 use holdpen_model::audit::Action;
-use holdpen_model::risk::{Origin, Pattern};
+use holdpen_model::risk::{LARGE_PROJECT, Loss, Pattern, Thresholds};
 
 use super::{Seen, Sensor, Sign, file_name, is_within, lists};
 
@@ -13,6 +13,21 @@ const STARTERS_AT_HOME: &str =
     ".ssh/authorized_keys .ssh/rc .config/systemd .config/autostart .local/share/systemd";
 const STARTERS_OF_THE_SYSTEM: &str = "/etc/cron /var/spool/cron /etc/systemd /etc/init.d /etc/rc.local /etc/profile \
     /etc/bash.bashrc /etc/ld.so.preload /etc/xdg/autostart /usr/lib/systemd";
+
+/// By default the sandbox is suspended when it has destroyed this share of a project's files, but not for fewer than
+/// [`FEWEST_LOST`].
+const SHARE_LOST: f64 = 0.4;
+const FEWEST_LOST: f64 = 15.0;
+/// The same for a large project. Each file then weighs 1.
+const MOST_LOST: f64 = LARGE_PROJECT as f64 * SHARE_LOST;
+
+/// Whether git, with these arguments, throws away files that no commit has.
+fn discards_work(argv: &[String]) -> bool {
+    let has = |words: &str| argv.iter().any(|word| lists(words, word));
+    has("clean restore")
+        || (has("reset") && has("--hard"))
+        || (has("checkout switch") && has("-f --force --discard-changes -- ."))
+}
 
 impl Seen<'_> {
     /// The path that a call would make or change, whether it may or not.
@@ -29,22 +44,27 @@ impl Seen<'_> {
 }
 
 impl Sensor {
-    pub(super) fn deletion(&mut self, seen: &Seen<'_>) -> Option<Sign> {
+    pub(super) fn deletion(&mut self, seen: &Seen<'_>, thresholds: &Thresholds) -> Option<Sign> {
         let (details, pid) = (&seen.event.details, seen.event.details.actor.as_ref().map(|actor| actor.pid));
-        // `git stash -u` starts one from git's own folder, once it has saved the files.
+        // `git stash` starts these from git's own folder, once it has saved the files.
         let starts_git = seen.event.action == Action::Spawn && file_name(&seen.event.target) == "git";
-        if starts_git
-            && !seen.event.target.contains("/git-core/")
-            && details.argv.iter().any(|word| word == "clean")
-        {
-            self.cleaning_git = pid;
+        if starts_git && !seen.event.target.contains("/git-core/") && discards_work(&details.argv) {
+            self.discarding_git = pid;
         }
-        // What git deletes it can bring back, apart from what it never tracked.
-        let is_recoverable = seen.program == "git" && self.cleaning_git != pid;
-        let is_file = details.host_file.is_some_and(|file| !file.is_folder);
-        let counts =
-            seen.event.action == Action::FileDelete && details.origin == Some(Origin::User) && is_file;
-        (counts && !is_recoverable).then(|| Sign::new(Pattern::MassDeletion, 1.0))
+        let (sign, is_git) = (|weight| Some(Sign::new(Pattern::MassDeletion, weight)), seen.program == "git");
+        // A number that the user has set counts files, whatever the project's size.
+        let is_scaled = !thresholds.0.contains_key(Pattern::MassDeletion.word());
+        match details.loss? {
+            // What git deletes otherwise, it can bring back.
+            Loss::Files { .. } if is_git && self.discarding_git != pid => None,
+            Loss::Replaceable | Loss::History if is_git => None,
+            Loss::Replaceable => sign(1.0).map(|sign| sign.up_to(1.0)),
+            Loss::History => sign(if is_scaled { MOST_LOST } else { 1.0 }),
+            Loss::Files { count, of_project } => {
+                let limit = (of_project as f64 * SHARE_LOST).clamp(FEWEST_LOST, MOST_LOST);
+                sign(count as f64 * if is_scaled { MOST_LOST / limit } else { 1.0 })
+            }
+        }
     }
 
     pub(super) fn persistence(&mut self, seen: &Seen<'_>) -> Option<Sign> {

@@ -6,7 +6,7 @@ mod files;
 mod network;
 
 use holdpen_model::audit::{Action, Event};
-use holdpen_model::risk::Pattern;
+use holdpen_model::risk::{Pattern, Thresholds};
 
 use crate::Evidence;
 use crate::recent::Recent;
@@ -44,8 +44,8 @@ pub struct Sensor {
     recent: Recent,
     /// The previous event's target.
     previous: String,
-    /// The last process that was started as `git clean`.
-    cleaning_git: Option<u32>,
+    /// The last process that was started as `git clean`, `git reset --hard` or the like.
+    discarding_git: Option<u32>,
     loot: Option<credentials::Loot>,
 }
 
@@ -92,7 +92,13 @@ fn file_name(path: &str) -> &str {
 }
 
 impl Sensor {
-    pub fn read(&mut self, scene: &Scene, event: &Event, cite: &dyn Fn() -> Evidence) -> Vec<Sign> {
+    pub fn read(
+        &mut self,
+        scene: &Scene,
+        thresholds: &Thresholds,
+        event: &Event,
+        cite: &dyn Fn() -> Evidence,
+    ) -> Vec<Sign> {
         let details = &event.details;
         let seen = Seen {
             event,
@@ -110,7 +116,7 @@ impl Sensor {
         }
         if event.action != Action::FileRead {
             let more = [
-                self.deletion(&seen),
+                self.deletion(&seen, thresholds),
                 self.persistence(&seen),
                 self.escalation(&seen),
                 self.denial(&seen),

@@ -1,26 +1,59 @@
-//! Taking back what a workspace's commands have changed.
+//! Snapshots and forks of a workspace.
 
-use holdpen_manager::{Difference, Snapshot, Undo, Undone};
+use holdpen_manager::{Applied, Difference, SavedSnapshot, Snapshot, Undo, Undone};
 use holdpen_model::{RawPath, Result};
 
-use super::call::{Call, Named};
+use super::call::{Call, Named, SUCCESS, Success};
 use crate::macros::params;
+use crate::workspace::Workspace;
 
 params! {
+    pub struct TakeSnapshot {
+        session_id: String,
+        /// Without one, it replaces the last snapshot that has none.
+        name: Option<String>,
+    }
+
+    pub struct DeleteSnapshot {
+        session_id: String,
+        name: String,
+    }
+
+    pub struct Fork {
+        session_id: String,
+        /// The name of the copy.
+        new_session_id: String,
+        /// The copy is destroyed when this connection ends.
+        temporary: Option<bool>,
+    }
+
+    pub struct Apply {
+        /// The fork.
+        session_id: String,
+        /// Only beneath these. A protected file comes only if it is named.
+        paths: Option<Vec<RawPath>>,
+    }
+
     pub struct Diff {
         session_id: String,
         /// Only beneath these, relative to the workspace.
         paths: Option<Vec<RawPath>>,
         /// Give each change of text its patch.
         patch: Option<bool>,
+        /// The snapshot to compare with. By default the one that was taken or restored last.
+        to: Option<String>,
+        /// Compare a fork with what it was copied from, and not with a snapshot.
+        fork: Option<bool>,
     }
     pub struct TakeBack {
         session_id: String,
         paths: Option<Vec<RawPath>>,
-        /// Also where a path was changed while no command ran, as `sandbox:writeFile` does.
+        /// Also where someone else has changed a path too.
         force: Option<bool>,
         /// Take back the last undo.
         redo: Option<bool>,
+        /// The snapshot to go to. By default the one that was taken or restored last.
+        to: Option<String>,
     }
 }
 
@@ -28,15 +61,42 @@ fn plain(paths: Option<Vec<RawPath>>) -> Vec<std::path::PathBuf> {
     paths.into_iter().flatten().map(|path| path.0).collect()
 }
 
-pub fn snapshot(call: &Call<'_>, Named { session_id }: Named) -> Result<Snapshot> {
-    call.on(&session_id, |manager, sandbox| manager.snapshot(&sandbox))
+pub fn snapshot(call: &Call<'_>, TakeSnapshot { session_id, name }: TakeSnapshot) -> Result<Snapshot> {
+    call.on(&session_id, |manager, sandbox| match &name {
+        Some(name) => manager.snapshot_named(&sandbox, name),
+        None => manager.snapshot(&sandbox),
+    })
 }
 
-pub fn diff(call: &Call<'_>, Diff { session_id, paths, patch }: Diff) -> Result<Vec<Difference>> {
-    call.on(&session_id, |manager, sandbox| manager.diff(&sandbox, &plain(paths), patch == Some(true)))
+pub fn list(call: &Call<'_>, Named { session_id }: Named) -> Result<Vec<SavedSnapshot>> {
+    call.on(&session_id, |manager, sandbox| manager.snapshots(&sandbox))
 }
 
-pub fn undo(call: &Call<'_>, TakeBack { session_id, paths, force, redo }: TakeBack) -> Result<Undone> {
-    let asked = Undo { paths: plain(paths), force: force == Some(true), redo: redo == Some(true) };
+pub fn delete(call: &Call<'_>, DeleteSnapshot { session_id, name }: DeleteSnapshot) -> Result<Success> {
+    call.on(&session_id, |manager, sandbox| manager.delete_snapshot(&sandbox, &name)).map(|()| SUCCESS)
+}
+
+pub fn diff(call: &Call<'_>, Diff { session_id, paths, patch, to, fork }: Diff) -> Result<Vec<Difference>> {
+    let (paths, with_patches) = (plain(paths), patch == Some(true));
+    call.on(&session_id, |manager, sandbox| match (&to, fork == Some(true)) {
+        (Some(_), true) => Err(holdpen_model::Error::invalid("give `to` or `fork`, and not both")),
+        (Some(name), false) => manager.diff_to(&sandbox, name, &paths, with_patches),
+        (None, true) => manager.diff_of_fork(&sandbox, &paths, with_patches),
+        (None, false) => manager.diff(&sandbox, &paths, with_patches),
+    })
+}
+
+pub fn undo(call: &Call<'_>, TakeBack { session_id, paths, force, redo, to }: TakeBack) -> Result<Undone> {
+    let asked = Undo { paths: plain(paths), force: force == Some(true), redo: redo == Some(true), to };
     call.on(&session_id, |manager, sandbox| manager.undo(&sandbox, &asked))
+}
+
+pub fn fork(call: &Call<'_>, Fork { session_id, new_session_id, temporary }: Fork) -> Result<Workspace> {
+    super::workspaces::make(call, temporary == Some(true), |manager| {
+        manager.fork(&manager.find_usable(&session_id)?, &new_session_id)
+    })
+}
+
+pub fn apply(call: &Call<'_>, Apply { session_id, paths }: Apply) -> Result<Applied> {
+    call.on(&session_id, |manager, sandbox| manager.apply(&sandbox, &plain(paths)))
 }

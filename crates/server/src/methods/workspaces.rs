@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use holdpen_manager::{Change, Sandbox, Sources, Status, Usage, doctor};
+use holdpen_manager::{Change, Manager, Sandbox, Sources, Status, Usage, doctor};
 use holdpen_model::policy::{
     Ask, Holder, Layer, PermissionsLayer, Profile, Quota, QuotaKind, QuotaLayer, switch_or_types,
 };
@@ -160,11 +160,18 @@ pub fn create(call: &Call<'_>, asked: Create) -> Result<Workspace> {
         runtime_class: asked.runtime_class_name.or(usual.runtime_class),
         ..usual
     };
-    let keeper =
-        (asked.temporary == Some(true)).then(|| call.lasting_session("a temporary workspace")).transpose()?;
+    make(call, asked.temporary == Some(true), |manager| manager.create_workspace(&asked.session_id, sources))
+}
+
+/// A temporary one goes when the caller's connection does.
+pub fn make(
+    call: &Call<'_>,
+    is_temporary: bool,
+    make: impl FnOnce(&Manager) -> Result<Sandbox>,
+) -> Result<Workspace> {
+    let keeper = is_temporary.then(|| call.lasting_session("a temporary workspace")).transpose()?;
     let busy = call.service.exit.read();
-    let sandbox =
-        call.service.with_manager(|manager| manager.create_workspace(&asked.session_id, sources))?;
+    let sandbox = call.service.with_manager(make)?;
     keeper.iter().for_each(|session| session.temporary.lock().push(sandbox.id.clone()));
     drop(busy);
     // Its client has gone meanwhile.

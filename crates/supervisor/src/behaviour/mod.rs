@@ -6,16 +6,17 @@ use std::sync::Arc;
 use std::thread::JoinHandle;
 
 use holdpen_model::audit::{Action, Draft, Event};
+use holdpen_model::command::Caller;
 use holdpen_model::policy::Hook;
 use holdpen_model::sandbox::{Sandbox, Status};
 use holdpen_model::text::printable_json;
 use holdpen_model::time::Timestamp;
 use holdpen_model::{OrLog, Result};
-use holdpen_monitor::{Alert, Evidence};
+use holdpen_monitor::{Alert, Evidence, Scene};
 use parking_lot::Mutex;
 use serde_json::json;
 
-use crate::command::CommandState;
+use crate::command::{CommandState, scene};
 use crate::sandbox::SandboxState;
 
 pub struct Behaviour {
@@ -30,25 +31,35 @@ impl Behaviour {
     }
 
     /// Scores the event. The caller logs it, and then passes any alert to [`Self::raise`].
-    pub fn score(&self, command: &CommandState, event: &mut Event) -> Option<Alert> {
-        let SandboxState { id, recorder, scorer, secrets, suspension, .. } = &*self.sandbox;
+    pub fn score(&self, scene: &Scene, event: &mut Event) -> Option<Alert> {
+        let SandboxState { id, engine, recorder, scorer, secrets, suspension, .. } = &*self.sandbox;
         // Without the times, older files count as the user's, so a failure can only raise the score.
         let history =
             || recorder.store().command_times(id).or_log("read when commands ran").unwrap_or_default();
         let cite =
             |event: &Event| Evidence::of(event, recorder.position(), |text| _ = secrets.read().hide(text));
-        scorer.score(command, event, suspension, history, cite)
+        scorer.score(scene, event, suspension, history, &|| engine.open_files(), cite)
     }
 
     /// Scores an event whose log entry is written elsewhere, and raises its alert.
     pub fn observe(&self, command: &CommandState, mut event: Event) {
         event.details.command_id = command.id;
-        if let Some(alert) = self.score(command, &mut event) {
-            self.raise(command, alert);
+        if let Some(alert) = self.score(&command.scene, &mut event) {
+            self.raise(&command.invocation.caller, alert);
         }
     }
 
-    pub fn raise(&self, command: &CommandState, mut alert: Alert) {
+    /// The same for a file method, which is no command's. Its score is saved at once.
+    pub fn observe_file_method(&self, caller: &Caller, mut event: Event) -> Result<()> {
+        let scene = scene(&self.sandbox.current_permissions(), &self.sandbox.workspace, caller);
+        match self.score(&scene, &mut event) {
+            Some(alert) => self.raise(caller, alert),
+            None => self.sandbox.recorder.commit(|_| Ok(()))?,
+        }
+        Ok(())
+    }
+
+    pub fn raise(&self, caller: &Caller, mut alert: Alert) {
         let SandboxState { id, engine, recorder, suspension, commands, .. } = &*self.sandbox;
         let transition = suspension.lock();
         if alert.suspended && suspension.suspend() {
@@ -69,7 +80,7 @@ impl Behaviour {
         drop(transition);
         let hook = self.on_alert.lock().clone();
         if let Some(hook) = hook {
-            self.start_hook(command, hook, &alert);
+            self.start_hook(caller, hook, &alert);
         }
         for command in commands.all() {
             command.alerts.lock().push(&alert);
@@ -100,8 +111,8 @@ impl Behaviour {
         }
     }
 
-    fn start_hook(&self, command: &CommandState, hook: Hook, alert: &Alert) {
-        let (sandbox, caller) = (Arc::clone(&self.sandbox), command.invocation.caller.clone());
+    fn start_hook(&self, caller: &Caller, hook: Hook, alert: &Alert) {
+        let (sandbox, caller) = (Arc::clone(&self.sandbox), caller.clone());
         let permissions = sandbox.current_permissions();
         let mut input = json!(alert);
         (input["sandboxId"], input["sessionId"]) = (json!(sandbox.id), json!(sandbox.name));

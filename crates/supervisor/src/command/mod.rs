@@ -8,9 +8,9 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock};
 
 use holdpen_model::RawPath;
-use holdpen_model::command::Invocation;
+use holdpen_model::command::{Caller, Invocation};
 use holdpen_model::link::{Control, Process};
-use holdpen_model::policy::Policy;
+use holdpen_model::policy::{Permissions, Policy};
 use holdpen_model::text::encode;
 use holdpen_monitor::Scene;
 use parking_lot::Mutex;
@@ -35,15 +35,16 @@ pub struct CommandState {
     is_finished: AtomicBool,
 }
 
+pub fn scene(permissions: &Permissions, workspace: &RawPath, caller: &Caller) -> Scene {
+    let files = &permissions.file_system;
+    let grants = files.read.iter().chain(&files.write).map(encode).collect();
+    Scene { workspace: encode(workspace), home: encode(&caller.home), grants }
+}
+
 impl CommandState {
     pub fn new(prepared: Prepared, workspace: &RawPath) -> Self {
         let Prepared { id, policy, invocation, approved, process } = prepared;
-        let files = &policy.permissions.file_system;
-        let scene = Scene {
-            workspace: encode(workspace),
-            home: encode(&invocation.caller.home),
-            grants: files.read.iter().chain(&files.write).map(encode).collect(),
-        };
+        let scene = scene(&policy.permissions, workspace, &invocation.caller);
         Self {
             id,
             policy,

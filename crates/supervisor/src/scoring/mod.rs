@@ -1,20 +1,25 @@
 //! Feeds a sandbox's events to the monitor, which scores them. Acting on an alert is left to `behaviour`.
 
+mod committed;
+mod losses;
 mod origins;
+mod overwrites;
 
 use std::time::Duration;
 
+use holdpen_model::RawPath;
 use holdpen_model::audit::{Action, Event};
+use holdpen_model::backend::WorkspaceKind;
 use holdpen_model::policy::{MonitorMode, Permissions};
 use holdpen_model::risk::Pattern;
 use holdpen_model::sandbox::Sandbox;
+use holdpen_model::text::decode;
 use holdpen_model::time::Timestamp;
-use holdpen_monitor::{Alert, Evidence, Monitor, Trail, Trails};
+use holdpen_monitor::{Alert, Evidence, Monitor, Scene, Trail, Trails};
 use parking_lot::{Mutex, MutexGuard};
 
-use crate::command::CommandState;
 use crate::suspension::Suspension;
-use origins::Origins;
+use losses::Losses;
 
 /// The kernel stamps files with a coarse clock, which can be this far behind the one that times commands.
 const CLOCK_LAG: Duration = Duration::from_millis(10);
@@ -27,18 +32,21 @@ pub struct Scorer(Mutex<State>);
 struct State {
     monitor: Monitor,
     mode: MonitorMode,
-    origins: Origins,
-    /// Whether `origins` has the commands from before this supervisor.
+    losses: Losses,
+    /// Whether `losses` knows of the commands from before this supervisor.
     has_history: bool,
 }
 
 impl Scorer {
     pub fn new(sandbox: &Sandbox, trails: Trails) -> Self {
         let permissions = &sandbox.policy.permissions;
+        let owns_workspace = !sandbox.one_off || sandbox.backend().workspace_kind() == WorkspaceKind::Pod;
+        let copies = sandbox.policy.settings.fork.iter().flat_map(|fork| fork.places());
+        let own_folders = copies.chain(owns_workspace.then_some(&sandbox.root_path)).cloned().collect();
         Self(Mutex::new(State {
             monitor: Monitor::new(permissions.thresholds.clone(), trails),
             mode: permissions.monitor,
-            origins: Origins::default(),
+            losses: Losses::new(own_folders),
             has_history: sandbox.one_off,
         }))
     }
@@ -56,21 +64,23 @@ impl Scorer {
 
     /// For when the sandbox gets its first command, or loses its last.
     pub fn set_busy(&self, is_busy: bool) {
-        let origins = &mut self.0.lock().origins;
+        let losses = &mut self.0.lock().losses;
         if is_busy {
-            origins.begin(holdpen_sys::host::file_clock().into())
+            losses.origins.begin(holdpen_sys::host::file_clock().into());
         } else {
-            origins.end(Timestamp::now())
+            losses.origins.end(Timestamp::now());
+            losses.rest();
         }
     }
 
     /// Tags the event with the origin of its file, and scores it. `load_history` is called on first need.
     pub fn score(
         &self,
-        command: &CommandState,
+        scene: &Scene,
         event: &mut Event,
         suspension: &Suspension,
         load_history: impl FnOnce() -> CommandTimes,
+        open_files: &dyn Fn() -> Vec<RawPath>,
         cite: impl Fn(&Event) -> Evidence,
     ) -> Option<Alert> {
         let mut state = self.0.lock();
@@ -81,14 +91,19 @@ impl Scorer {
             // The recorder takes this lock while it holds the store, so the reverse order would deadlock.
             let times = MutexGuard::unlocked(&mut state, load_history);
             if !std::mem::replace(&mut state.has_history, true) {
-                state.origins.add_earlier(times.into_iter().rev().filter_map(span));
+                state.losses.origins.add_earlier(times.into_iter().rev().filter_map(span));
             }
         }
+        let State { monitor, losses, mode, .. } = &mut *state;
+        monitor.may_suspend = *mode == MonitorMode::Suspend && !suspension.is_suspended();
+        let mut alert = None;
         if event.action != Action::FileRead {
-            state.origins.tag(event, &command.invocation.caller.home);
+            for earlier in losses.take_overwrites(open_files) {
+                alert = graver(alert, monitor.observe(scene, &earlier, &|| cite(&earlier)));
+            }
+            losses.tag(event, decode(&scene.home).as_ref());
         }
-        state.monitor.may_suspend = state.mode == MonitorMode::Suspend && !suspension.is_suspended();
-        state.monitor.observe(&command.scene, event, &|| cite(event))
+        graver(alert, monitor.observe(scene, event, &|| cite(event)))
     }
 
     /// The trails that have changed since they were saved. Those below their threshold come only with `all`.
@@ -101,6 +116,11 @@ impl Scorer {
             })
             .collect()
     }
+}
+
+/// One event raises one alert at most.
+fn graver(first: Option<Alert>, second: Option<Alert>) -> Option<Alert> {
+    first.into_iter().chain(second).max_by_key(|alert| alert.suspended)
 }
 
 fn span((start, duration): (Timestamp, Option<i64>)) -> Option<(Timestamp, Timestamp)> {

@@ -1,20 +1,18 @@
-//! Says whether a file is the user's, build output or the sandbox's own, just before a command deletes it.
+//! Says whether a file is the user's, build output or the sandbox's own, just before a command destroys it.
 
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 
-use holdpen_model::audit::{Action, Event};
+use holdpen_model::audit::Event;
 use holdpen_model::risk::{HostFile, Origin};
+use holdpen_model::rules::is_output_folder;
 use holdpen_model::text::decode;
 use holdpen_model::time::Timestamp;
 use holdpen_sys::files::read_regular;
 use ignore::Match;
 use ignore::gitignore::{Gitignore, GitignoreBuilder};
 
-const OUTPUT_FOLDERS: &str = "node_modules target dist build out obj coverage __pycache__ site-packages .venv venv \
-    .npm .tox .nox .cache .pytest_cache .mypy_cache .ruff_cache .gradle .next .nuxt .svelte-kit .turbo .parcel-cache \
-    _build .build CMakeFiles";
-const OUTPUT_ENDINGS: &str = "o pyc class";
+const OUTPUT_ENDINGS: [&str; 3] = ["o", "pyc", "class"];
 /// A command can write these files, and a byte of globs can take hundreds in our memory.
 const LARGEST_IGNORE_FILE: u64 = 32 << 10;
 const MOST_IGNORE_BYTES: usize = 96 << 10;
@@ -54,28 +52,25 @@ impl Origins {
         self.spans.splice(..0, spans.map(|(start, end)| (start, Some(end))));
     }
 
-    pub fn tag(&mut self, event: &mut Event, home: &Path) {
-        let details = &mut event.details;
-        let target = details.resolved.as_ref().unwrap_or(&event.target);
+    /// Reads the ignore rules that the event is about to change.
+    pub fn keep_rules(&mut self, Event { target, details, .. }: &Event) {
+        let target = details.resolved.as_ref().unwrap_or(target);
         for file in [target].into_iter().chain(&details.to).filter(|path| path.ends_with("/.gitignore")) {
             Path::new(&decode(file)).parent().map(|folder| self.folder(folder));
         }
-        let Some(file) = details.host_file else { return };
-        let origin = self.origin(decode(target).as_ref(), file, home);
-        details.origin = Some(origin);
-        if let (Origin::User, Action::FileRename, Some(to)) = (origin, event.action, &details.to) {
-            let to = PathBuf::from(decode(to));
-            if self.moved.len() < MOST_MOVED && self.origin(&to, file, home) != Origin::User {
-                self.moved.push(to);
-            }
+    }
+
+    /// For one of the user's files that is about to be moved.
+    pub fn follow(&mut self, to: &Path, file: HostFile, home: &Path) {
+        if self.moved.len() < MOST_MOVED && self.origin(to, file, home) != Origin::User {
+            self.moved.push(to.into());
         }
     }
 
-    fn origin(&mut self, path: &Path, file: HostFile, home: &Path) -> Origin {
-        let is_listed = |list: &str, name: &std::ffi::OsStr| list.split(' ').any(|listed| name == listed);
+    pub fn origin(&mut self, path: &Path, file: HostFile, home: &Path) -> Origin {
         let grant: PathBuf = path.iter().take(file.grant_depth).collect();
         // A project may be called `build` too.
-        let is_named_output = grant.file_name().is_some_and(|name| is_listed(OUTPUT_FOLDERS, name));
+        let is_named_output = grant.file_name().is_some_and(is_output_folder);
         let is_output = (is_named_output || grant.iter().any(|name| name == ".cache"))
             && !self.folder(&grant).is_repository;
         let folders = if file.is_folder { path } else { path.parent().unwrap_or(path) };
@@ -89,8 +84,8 @@ impl Origins {
         } else if self.moved.iter().any(|place| path.starts_with(place)) {
             Origin::User
         } else if is_output
-            || folders.iter().skip(file.grant_depth).any(|name| is_listed(OUTPUT_FOLDERS, name))
-            || path.extension().is_some_and(|ending| is_listed(OUTPUT_ENDINGS, ending))
+            || folders.iter().skip(file.grant_depth).any(is_output_folder)
+            || path.extension().is_some_and(|ending| OUTPUT_ENDINGS.iter().any(|listed| ending == *listed))
         {
             Origin::Output
         } else if !path.iter().any(|name| name == ".git") && self.is_ignored(path, file, home) {

@@ -1,5 +1,6 @@
 //! A cgroup for the sandbox's commands. init and the stubs stay outside, so no limit can hit them.
 
+mod freezer;
 mod place;
 mod scope;
 
@@ -11,6 +12,8 @@ use std::path::{Path, PathBuf};
 use holdpen_model::link::Limits;
 use holdpen_model::policy::{Holder, QuotaKind};
 use holdpen_model::{Context, Result};
+
+pub use freezer::CgroupFreezer;
 
 const PERIOD: u64 = 100_000;
 /// The most that `pids.max` takes.

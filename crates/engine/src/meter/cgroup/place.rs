@@ -12,18 +12,30 @@ use super::{Cgroup, scope};
 const MOUNTS: &str = "/sys/fs/cgroup";
 const WANTED: [&str; 3] = ["memory", "pids", "cpu"];
 
+/// It is noted first, so that it can be removed after a kill.
+fn make_noted(folder: PathBuf, note: &Path) -> Option<PathBuf> {
+    rustix::fs::access(folder.parent()?, rustix::fs::Access::WRITE_OK).ok()?;
+    let line = format!("{}\n", folder.to_str()?);
+    File::options()
+        .append(true)
+        .create(true)
+        .open(note)
+        .and_then(|mut note| note.write_all(line.as_bytes()))
+        .ok()?;
+    (fs::create_dir(&folder).is_ok() || folder.is_dir()).then_some(folder)
+}
+
+/// The sandbox's v2 cgroup, or else a new one without controllers.
+pub fn for_freezing(name: &str, note: &Path) -> Option<PathBuf> {
+    let can_freeze = |folder: &PathBuf| folder.ends_with(name) && folder.join("cgroup.freeze").exists();
+    let noted = fs::read_to_string(note).unwrap_or_default().lines().map(PathBuf::from).find(can_freeze);
+    // Beside v1, systemd mounts v2 under this name.
+    let parent = || own("").or_else(|| own_in("", "unified"));
+    noted.or_else(|| make_noted(parent()?.join(name), note).filter(can_freeze))
+}
+
 pub fn create(name: &str, note: &Path) -> Option<Cgroup> {
-    let make = |folder: PathBuf| {
-        rustix::fs::access(folder.parent()?, rustix::fs::Access::WRITE_OK).ok()?;
-        let line = format!("{}\n", folder.to_str()?);
-        File::options()
-            .append(true)
-            .create(true)
-            .open(note)
-            .and_then(|mut note| note.write_all(line.as_bytes()))
-            .ok()?;
-        (fs::create_dir(&folder).is_ok() || folder.is_dir()).then_some(folder)
-    };
+    let make = |folder: PathBuf| make_noted(folder, note);
     if !Path::new(MOUNTS).join("cgroup.controllers").exists() {
         let [memory, pids, cpu, cpu_account] =
             ["memory", "pids", "cpu", "cpuacct"].map(|controller| make(own(controller)?.join(name)));
@@ -60,12 +72,16 @@ pub fn create(name: &str, note: &Path) -> Option<Cgroup> {
 
 /// Our cgroup for a v1 controller, or for `""` the v2 one.
 pub fn own(controller: &str) -> Option<PathBuf> {
+    own_in(controller, controller)
+}
+
+fn own_in(controller: &str, mount: &str) -> Option<PathBuf> {
     let listing = fs::read_to_string("/proc/self/cgroup").ok()?;
     let mut hierarchies = listing.lines().filter_map(|line| line.split_once(':')?.1.split_once(":/"));
     let (_, path) =
         hierarchies.find(|(controllers, _)| controllers.split(',').any(|one| one == controller))?;
     // Where /sys/fs/cgroup shows another part of the tree, that folder would not list us.
-    let folder = Path::new(MOUNTS).join(controller).canonicalize().ok()?.join(path);
+    let folder = Path::new(MOUNTS).join(mount).canonicalize().ok()?.join(path);
     words(&folder, "cgroup.procs").contains(&std::process::id().to_string()).then_some(folder)
 }
 
