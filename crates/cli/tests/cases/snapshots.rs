@@ -67,8 +67,8 @@ cases! {
         furnish(w);
         w.run("--snapshot", "echo agent | tee src/a >src/b; mkdir made; touch made/agents").ok();
         w.sh("echo user | tee src/a tool >made/users").ok();
-        w.sh("holdpen diff last --names").ok().says("src/a  (changed while no command ran)").says("src/b\n");
-        w.sh("holdpen undo last").exits(1).says("kept src/a: you have changed it since").says("kept made");
+        w.sh("holdpen diff last --names").ok().says("src/a  (changed by someone else)").says("src/b\n");
+        w.sh("holdpen undo last").exits(1).says("kept src/a: someone else has changed it too").says("kept made");
         w.sh("cat src/a src/b tool; ls made").prints("user\nbee\nuser\nusers");
         w.sh("holdpen undo last --force; cat src/a tool made/users").says("one\nuser\nuser");
         w.sh("holdpen undo last --redo >/dev/null && cat src/a").prints("user");
@@ -83,19 +83,99 @@ cases! {
         w.write(format!("{root}/both"), "user");
         w.exec("box --detach", "echo second >>both; : >begun; sleep 300").ok();
         w.wait_for(&format!("{root}/begun"));
-        w.sh("holdpen undo box").exits(1).says("still runs");
-        w.sh("holdpen stop box && holdpen undo box").exits(1).says("kept both");
-        w.exec("box", "ls; cat mine both").prints("both\nmine\nold\nusersecond");
+        w.sh("holdpen stop box && holdpen undo box").ok();
+        w.exec("box", "ls; cat mine both").prints("both\nmine\nold\nuser");
     }
 
-    fn after_a_kill_nothing_is_undone_unasked(w) {
+    fn after_a_kill_what_the_user_has_written_since_is_not_undone_unasked(w) {
         furnish(w);
-        let held = w.start_held("--snapshot", "true");
+        let held = w.start(&w.run_line("--snapshot", "echo agent | tee src/a >src/b; : >ready; sleep 300"));
+        w.wait_for("ready");
         held.signal(rustix::process::Signal::KILL);
         held.finish();
-        w.sh("holdpen undo last").exits(1).says("missed the command's end");
-        assert!(w.has("ready"));
-        w.sh("holdpen undo last --force && ! test -e ready").ok();
+        w.sh("sleep 0.2; echo user >src/b; holdpen undo last").exits(1).says("kept src/b: holdpen missed the command's end");
+        w.sh("cat src/a src/b").prints("one\nuser");
+        w.sh("holdpen undo last --force >/dev/null && cat src/b").prints("bee");
+    }
+
+    fn named_snapshots_are_taken_and_restored_while_a_server_runs(w) {
+        w.sh("holdpen create box").ok();
+        w.exec("box --detach", &format!("exec 3>server.log; exec {}", w.sleeper())).ok();
+        eventually("the server runs", || w.sleepers() == 1);
+        for version in ["one", "two", "three"] {
+            w.exec("box", &format!("echo {version} >app; : >{version}")).ok();
+            w.sh(&format!("holdpen snapshot box --name {version}")).ok();
+        }
+        w.sh("holdpen snapshot box --name two").exits(1).says("has a snapshot named `two`");
+        w.sh("holdpen undo box --to tow").exits(1).says("`two`");
+        w.sh("holdpen diff box --to one --names").prints("modified app\nadded    three\nadded    two");
+        for (words, expected) in [("--to one", "one app one server.log"), ("--to three", "three app one server.log three two"),
+            ("--to two", "two app one server.log two"), ("--redo", "three app one server.log three two")] {
+            w.sh(&format!("holdpen undo box {words}")).ok();
+            w.exec("box", "echo $(cat app) *").prints(expected);
+        }
+        let listed = w.sh("holdpen snapshots box --delete two --json").ok().json();
+        let names: Vec<_> = listed.as_array().unwrap().iter().map(|one| (one["name"].as_str().unwrap(), one["isCurrent"] == true)).collect();
+        assert_eq!(names, [("one", false), ("three", true)]);
+        assert_eq!(w.sleepers(), 1);
+        w.sh("holdpen destroy box").ok().says("2 snapshots, and `undo` of its workspace goes");
+        w.sh("holdpen create plain && holdpen destroy plain").ok().lacks("undo");
+    }
+
+    fn a_destroyed_sandboxs_changes_to_the_host_can_be_undone_until_cleanup(w) {
+        w.sh("holdpen create box --snapshot --allow-write $OUT").ok();
+        w.exec("box", "rm $OUT/secret; : >own").ok();
+        w.sh("holdpen destroy box").ok().says("until the next `cleanup`");
+        w.sh("holdpen undo box >/dev/null && cat $OUT/secret").prints(SECRET);
+        w.sh("holdpen cleanup && holdpen undo box --redo").exits(1).says("already destroyed");
+    }
+
+    fn last_without_a_snapshot_names_the_newest_that_has_one(w) {
+        let id = w.run("--snapshot --json", ": >new").ok().json()["sandboxId"].as_str().unwrap()[..8].to_owned();
+        w.run("", "true").ok();
+        w.sh("holdpen undo last").exits(1).says(&format!("so use {id}"));
+        w.sh(&format!("holdpen undo {id} && ! test -e new")).ok();
+    }
+
+    fn diff_shows_the_project_first_and_sums_up_the_rest(w) {
+        w.with_repository();
+        w.sh("mkdir ~/.claude; echo node_modules >.git/info/exclude").ok();
+        w.run("--profile claude-code", "mkdir -p ~/.claude/projects node_modules; for n in $(seq 30); do echo $n | tee node_modules/$n >~/.claude/projects/$n; done
+            echo two >src/a; git commit -qam 'say two'").ok().says("and 1 git ref have changed");
+        let text = w.sh("holdpen diff last").ok().says("branch main  (1 commit)").says(" say two").says("node_modules  (31 paths").says("/.claude  (").out;
+        assert!(text.starts_with("modified src/a\n") && text.lines().count() < 15, "{text}");
+        w.sh("holdpen diff last ~/.claude --names").ok().says("projects/30");
+    }
+
+    fn sparse_files_stay_sparse(w) {
+        w.sh("truncate -s 20G disk && echo data | dd of=disk bs=1M seek=9000 conv=notrunc status=none").ok();
+        w.run("--snapshot", "rm disk").ok();
+        w.sh("holdpen undo last >/dev/null && stat -c %s disk && dd if=disk bs=1M skip=9000 count=1 status=none | head -c 4").prints("21474836480\ndata");
+        w.sh("test $(du -sck disk $STATE | tail -1 | cut -f1) -lt 4000").ok();
+    }
+
+    fn junk_that_is_too_large_to_keep_goes_after_a_warning(w) {
+        furnish(w);
+        let script = "export HOLDPEN_HOME=$OUT/state; holdpen run --snapshot -- sh -c 'head -c 30M /dev/urandom >junk; echo two >src/a' 2>/dev/null
+            holdpen undo last && ! test -e junk && cat src/a && holdpen undo last --redo && cat src/a";
+        w.with_mounts("mount -t tmpfs -o size=16m,mode=777 none $OUT", script).ok().says("too large to keep").says("\none\n").says("\ntwo");
+    }
+
+    fn a_snapshot_or_a_copy_that_is_killed_at_any_step_can_be_run_again(w) {
+        furnish(w);
+        w.sh("holdpen create box --allow-write $PWD").ok();
+        for (words, check) in [("snapshot box", "holdpen diff box --json | grep -x '\\[\\]'"),
+            ("cp src box:.", "holdpen exec box 'ls -A src | xargs; cat src/*; rm -r src' | xargs | grep -x 'a b one bee'")] {
+            for nth in 1.. {
+                w.write("fresh", format!("{nth}"));
+                let killed = w.sh(&format!("strace -fqq -o /dev/null -e trace=/^rename -e inject=/^rename:signal=KILL:when={nth} holdpen {words}"));
+                w.sh(&format!("holdpen {words} && {check}")).ok();
+                if killed.status == 0 {
+                    assert!(nth > 2);
+                    break;
+                }
+            }
+        }
     }
 
     fn planted_links_and_fifos_lead_nowhere(w) {
