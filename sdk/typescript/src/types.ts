@@ -215,6 +215,7 @@ export interface Report {
 }
 
 export interface Snapshot {
+  name?: string;
   takenAt: string;
   roots: string[];
   files: number;
@@ -223,21 +224,47 @@ export interface Snapshot {
   leftOut: string[];
 }
 
+export interface SavedSnapshot extends Pick<Snapshot, "takenAt" | "roots" | "files" | "bytes"> {
+  name: string | null;
+  /** `diff` and `undo` use it unless another is named. */
+  isCurrent: boolean;
+}
+
 export interface Difference {
   path: string;
   change: "added" | "modified" | "deleted";
-  type: "file" | "folder" | "link" | "special" | "unreadable";
-  /** It was changed while no command ran. */
+  type: "file" | "folder" | "link" | "special" | "unreadable" | "ref";
+  /** Someone other than the sandbox has changed it, alone or as well. */
   byUser: boolean;
+  /** It lies in an agent's own folder, which `undo` leaves unless it is named. */
+  isAside?: boolean;
   renamedFrom?: string;
   modes?: [string, string];
   target?: string;
   patch?: string;
+  /** The name of a git ref, with the commits that it has gained and lost. */
+  ref?: string;
+  commits?: { id: string; subject: string }[];
+  droppedCommits?: { id: string; subject: string }[];
+}
+
+export interface MovedRef {
+  name: string;
+  from: string | null;
+  to: string | null;
 }
 
 export interface Undone {
   restored: string[];
+  refs: MovedRef[];
   kept: { path: string; reason: string }[];
+  warnings: string[];
+}
+
+export interface Applied extends Omit<Undone, "restored"> {
+  applied: string[];
+  merged: string[];
+  conflicts: { path: string; reason: string }[];
 }
 
 type Success = { success: boolean };
@@ -286,9 +313,16 @@ export interface Methods {
     },
   ];
   "sandbox:stop": [Session, Workspace];
-  "sandbox:snapshot": [Session, Snapshot];
-  "sandbox:diff": [Session & { paths?: string[]; patch?: boolean }, Difference[]];
-  "sandbox:undo": [Session & { paths?: string[]; force?: boolean; redo?: boolean }, Undone];
+  "sandbox:snapshot": [Session & { name?: string }, Snapshot];
+  "sandbox:snapshots": [Session, SavedSnapshot[]];
+  "sandbox:deleteSnapshot": [Session & { name: string }, Success];
+  "sandbox:diff": [
+    Session & { paths?: string[]; patch?: boolean; to?: string; fork?: boolean },
+    Difference[],
+  ];
+  "sandbox:undo": [Session & { paths?: string[]; force?: boolean; redo?: boolean; to?: string }, Undone];
+  "sandbox:fork": [Session & { newSessionId: string; temporary?: boolean }, Workspace];
+  "sandbox:apply": [Session & { paths?: string[] }, Applied];
   "sandbox:resume": [Session, Workspace];
   "sandbox:allow": [Rules, Workspace];
   "sandbox:revoke": [Rules, Workspace];

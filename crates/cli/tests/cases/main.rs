@@ -16,6 +16,7 @@ mod checkout;
 mod choice;
 mod conformance;
 mod corpus;
+mod corpus_of_losses;
 mod cpython;
 mod diagnostics;
 mod docker;
