@@ -55,7 +55,7 @@ fn play(w: &World, seed: u64) {
     w.with_repository();
     w.sh("for n in 0 1 2 3; do echo base >src/$n; done; git add -A; git commit -qm base").ok();
     let folder =
-        |actor| if has_worktrees && actor != "user" { w.home.join(actor) } else { w.project.clone() };
+        |actor: &str| if has_worktrees && actor != "user" { w.home.join(actor) } else { w.project.clone() };
     for actor in &ACTORS[..2] {
         has_worktrees.then(|| w.sh(&format!("git worktree add -q ../{actor}")).ok());
         let (grants, isolation) =
