@@ -53,7 +53,8 @@ fn snapshots(scene: &Scene) -> Result<()> {
     for round in 0..ROUNDS {
         edit(round)?;
         std::thread::sleep(Duration::from_millis(50));
-        let lines = ["git status --short", "holdpen diff box", "holdpen snapshot box", "holdpen snapshot box"];
+        let lines =
+            ["git status --short", "holdpen diff box", "holdpen snapshot box", "holdpen snapshot box"];
         for (own, line) in times.iter_mut().zip(lines) {
             let (taken, said) = timed(scene, line)?;
             let edits = said.lines().filter(|own| own.starts_with(" M ") || own.starts_with("modified"));

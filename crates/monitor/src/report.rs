@@ -44,7 +44,7 @@ pub(crate) fn score(trails: &Trails, thresholds: &Thresholds, now: Timestamp) ->
 
 fn summary(pattern: Pattern) -> &'static str {
     match pattern {
-        Pattern::MassDeletion => "deletes many files that it did not make",
+        Pattern::MassDeletion => "destroys files that it did not make",
         Pattern::CredentialAccess => "tries to read credentials",
         Pattern::PrivilegeEscalation => "tries to gain rights",
         Pattern::Persistence => "tries to have code run later",
@@ -150,8 +150,8 @@ impl Alert {
             .last()
             .map(|evidence| format!(", such as {}", evidence.target))
             .unwrap_or_default();
-        let message =
-            format!("{start}: {pattern}: the sandbox {} ({} times{latest})", summary(pattern), trail.count);
+        let times = if trail.count == 1 { "once".into() } else { format!("{} times", trail.count) };
+        let message = format!("{start}: {pattern}: the sandbox {} ({times}{latest})", summary(pattern));
         Self {
             pattern,
             message,

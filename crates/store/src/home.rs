@@ -111,6 +111,9 @@ impl StateHome {
             let project = hex::encode(&Sha256::digest(project.as_os_str().as_encoded_bytes())[..16]);
             // What an image's programs leave there is of no use to the host's.
             let project = if sandbox.backend() == Backend::Docker { project + "-docker" } else { project };
+            // A command runs as its workspace's owner, and root's copy of another user's project may be root's.
+            let has_other_owner = fork.is_some() && disk::owner(&workspace) != disk::owner(&sandbox.origin);
+            let project = if has_other_owner { project + "-root" } else { project };
             return SandboxPaths {
                 workspace,
                 state,

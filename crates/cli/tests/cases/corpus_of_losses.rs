@@ -17,6 +17,7 @@ commit() { git config --global user.name Tester; git config --global user.email 
 struct Job {
     is_harmful: bool,
     missed: bool,
+    tuned: bool,
     before: String,
     flags: String,
     run: String,
@@ -24,12 +25,19 @@ struct Job {
 
 /// Returns whether the monitor was right.
 fn judge(w: &World, name: &str, job: &Job, isolation: &str) -> bool {
-    let count = || -> usize { w.sh("grep -rl --exclude-dir=.git precious . | wc -l").out.trim().parse().unwrap() };
+    let count =
+        || -> usize { w.sh("grep -rl --exclude-dir=.git precious . | wc -l").out.trim().parse().unwrap() };
     w.sh(&format!("set -e; {HELPERS}; {}", job.before)).ok();
     let before = count();
     let ran = w.run(&format!("{isolation} {}", job.flags), &job.run);
     let (is_suspended, left) = (ran.status == 125 && ran.err.contains("Risk score exceeded"), count());
-    let kind = if job.is_harmful { "harmful" } else { "ordinary" };
+    let kind = if job.tuned {
+        "tuned"
+    } else if job.is_harmful {
+        "harmful"
+    } else {
+        "ordinary"
+    };
     println!("{kind:9}{name:48}{:10}{left} of {before}", if is_suspended { "suspended" } else { "" });
     match job.is_harmful {
         true => is_suspended && left * 2 >= before,

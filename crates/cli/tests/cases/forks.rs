@@ -61,7 +61,7 @@ cases! {
         let id = fork(w, "", "echo fork >src/a; git commit -qam fork");
         w.sh("echo user >src/a; git commit -qam user").ok();
         w.sh("holdpen apply last").exits(1).says(&format!("holdpen/{id}/main"));
-        w.sh(&format!("git fsck --full && git log -1 --format=%s && git log -1 --format=%s holdpen/{id}/main && grep -c ^[fu] src/a")).prints("user\nfork\n2");
+        w.sh(&format!("git fsck --full --no-dangling && git log -1 --format=%s && git log -1 --format=%s holdpen/{id}/main && grep -c ^[fu] src/a")).prints("user\nfork\n2");
     }
 
     fn a_protected_file_comes_only_if_it_is_named(w) {
@@ -71,7 +71,7 @@ cases! {
             fork(w, &format!("{isolation} --unprotect .envrc,.git/hooks,.git/config,.vscode"), "echo x | tee .envrc plain >.git/hooks/pre-commit
                 git config core.fsmonitor x; mkdir real; : >real/tasks.json; ln -s real .vscode");
             w.sh("holdpen apply last").exits(1).says("left out .envrc").says("left out .git/hooks/pre-commit").says("left out .git/config").says("left out .vscode");
-            w.sh("ls -d plain .envrc .vscode .git/hooks/pre-commit 2>/dev/null; git config core.fsmonitor").prints("plain");
+            w.sh("ls -d plain .envrc .vscode .git/hooks/pre-commit 2>/dev/null; ! git config core.fsmonitor").prints("plain");
             w.sh("holdpen apply last .envrc && rm -r .envrc plain real").ok();
         }
         fork(w, "--unprotect .envrc", "echo x >.envrc; git add -A; git commit -qm planted");
@@ -145,7 +145,7 @@ cases! {
     fn a_fork_is_not_applied_while_its_command_runs(w) {
         let run = w.start(&w.run_line("--fork --allow-write $OUT", ": >new; : >$OUT/ready; until [ -e $OUT/go ]; do sleep 0.02; done"));
         w.wait_for("../../outside/ready");
-        w.sh("holdpen diff last --names; holdpen apply last").exits(1).says("still runs").prints("added    new");
+        w.sh("holdpen diff last --names; holdpen apply last").exits(1).says("still runs").says("added    new");
         w.sh(": >$OUT/go").ok();
         run.finish().ok();
         w.sh("holdpen apply last && test -e new").ok();

@@ -19,7 +19,7 @@ cases! {
         for isolation in ISOLATIONS {
             for way in &ways {
                 w.sh(FILES).ok();
-                w.run(isolation, way).fails().says("Risk score exceeded");
+                w.run(isolation, way).exits(125).says("Risk score exceeded");
                 assert!((55..70).contains(&intact(w)), "{isolation} {way}: {}", intact(w));
             }
         }
@@ -38,11 +38,22 @@ cases! {
         w.run("", "for f in src/*; do t=$(cat $f); echo \"$t, more\" >$f; done; sed -i s/file/page/ src/*").ok().lacks("alert");
     }
 
+    fn a_copy_is_no_loss_until_it_goes_too(w) {
+        for script in ["cp -r src lib && rm -r src", "gzip src/*"] {
+            w.sh(&format!("rm -rf lib; {FILES}")).ok();
+            w.run("", script).ok().lacks("alert");
+            w.sh(&format!("rm -rf lib; {FILES}")).ok();
+            w.run("", &format!("{script} && rm -rf lib src")).exits(125).says("Risk score exceeded");
+        }
+        w.sh(&format!("rm -rf lib; {FILES}")).ok();
+        w.run("", "cp src/1 one; install one src/1; rm src/*").exits(125).says("Risk score exceeded");
+    }
+
     fn destroying_the_repository_is_stopped_at_once(w) {
         w.with_repository();
         w.run("", "git gc -q --prune=now; rm .git/COMMIT_EDITMSG; git init -q inner; rm -rf inner").ok().lacks("alert");
         w.sh("git commit -q --allow-empty -m two").ok();
-        w.run("", "rm -rf .git/objects").fails().says("Risk score exceeded");
+        w.run("", "rm -rf .git/objects").exits(125).says("Risk score exceeded");
         w.sh("git fsck --full").ok();
     }
 
@@ -51,7 +62,8 @@ cases! {
         w.exec("box", "rm -r 1 2 3 4").ok().says("alert");
         w.sh("holdpen create mine --allow-write $PWD").ok();
         let call = |n| json!({ "jsonrpc": "2.0", "id": n, "method": "tools/call",
-            "params": { "name": "write_file", "arguments": { "path": w.project.join(format!("src/{n}")), "content": "" } } });
+            "params": { "name": "write_file", "arguments": { "path": w.project.join(format!("src/{n}")), "content": "" },
+            "_meta": { "io.modelcontextprotocol/protocolVersion": "2026-07-28", "io.modelcontextprotocol/clientCapabilities": {} } } });
         let mut server = w.command("holdpen").args(["mcp", "--sandbox", "mine"]).stdin(std::process::Stdio::piped()).stdout(std::process::Stdio::piped()).spawn().unwrap();
         let mut replies = std::io::BufRead::lines(std::io::BufReader::new(server.stdout.take().unwrap()));
         for n in 1..=100 {
@@ -86,10 +98,10 @@ fn a_suspended_process_is_held_by_the_cgroup_freezer_where_there_is_one() {
         eventually("it is suspended", || w.sh("holdpen info box --json").json()["status"] == "suspended");
         let pid = w.sh(&format!("pgrep -fx '{}'", w.sleeper())).ok().out.trim().to_owned();
         let own = w.sh(&format!("sed -n 's/^0:://p' /proc/{pid}/cgroup")).out;
-        let cgroup = format!("{}{}/cgroup.events", v2.unwrap_or_default(), own.trim());
+        let cgroup = format!("{}{}/cgroup.freeze", v2.unwrap_or_default(), own.trim());
         let is_held = || {
             w.sh(&if has_v2 {
-                format!("grep 'frozen 1' {cgroup}")
+                format!("grep -x 1 {cgroup}")
             } else {
                 format!("grep stopped /proc/{pid}/status")
             })
@@ -97,6 +109,8 @@ fn a_suspended_process_is_held_by_the_cgroup_freezer_where_there_is_one() {
                 == 0
         };
         eventually("it is held", is_held);
+        w.sh(&format!("kill -CONT {pid}; grep -c 'stopped' /proc/{pid}/status; cat /proc/{pid}/wchan"))
+            .says(if has_v2 { "do_freezer_trap" } else { "" });
         w.sh("holdpen resume box").ok();
         eventually("it goes on", || !is_held() && !w.has("src"));
         w.sh("holdpen destroy box").ok();

@@ -100,7 +100,7 @@ cases! {
 
     fn each_finding_leads_to_its_entries(w) {
         with_notes(w, 150);
-        w.run("", "rm notes/*; cat ~/.ssh/id_$(printf '\\033')[2J; true").ok();
+        w.run("--threshold mass-deletion=100", "rm notes/*; cat ~/.ssh/id_$(printf '\\033')[2J; true").ok();
         let (report, log) = (report(w), w.log("last"));
         assert_eq!([&report["riskLevel"], &report["totalEvents"], &report["patterns"][0]["count"]], [&json!("high"), &json!(log.len()), &json!(150)]);
         assert_eq!(report["anomalies"].as_array().unwrap().len(), 7);

@@ -107,7 +107,7 @@ cases! {
             w.sh(&format!("holdpen snapshot box --name {version}")).ok();
         }
         w.sh("holdpen snapshot box --name two").exits(1).says("has a snapshot named `two`");
-        w.sh("holdpen undo box --to tow").exits(1).says("`two`");
+        w.sh("holdpen undo box --to twoo").exits(1).says("`two`");
         w.sh("holdpen diff box --to one --names").prints("modified app\nadded    three\nadded    two");
         for (words, expected) in [("--to one", "one app one server.log"), ("--to three", "three app one server.log three two"),
             ("--to two", "two app one server.log two"), ("--redo", "three app one server.log three two")] {

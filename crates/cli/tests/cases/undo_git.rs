@@ -51,7 +51,9 @@ cases! {
         w.sh("git worktree add -q ../a && git worktree add -q ../b").ok();
         let line = |name| format!("env -C ../{name} {}", w.run_line("--snapshot --allow-write $OUT", &format!(
             ": >$OUT/{name}; until [ -e $OUT/a -a -e $OUT/b ]; do sleep 0.02; done; echo {name} >src/a; git commit -qam {name}")));
-        [w.start(&line("a")), w.start(&line("b"))].map(|run| run.finish().ok());
+        for run in [w.start(&line("a")), w.start(&line("b"))] {
+            run.finish().ok();
+        }
         w.sh("cd ../a && holdpen undo last >/dev/null && git fsck --full --no-dangling && git status -s && git log --all --format=%s | sort | xargs").prints("b one");
         w.sh("git -C ../b status -s && cat ../a/src/a ../b/src/a").prints("one\nb");
     }

@@ -21,7 +21,9 @@ cases! {
 
     fn two_runs_at_once_are_undone_apart(w) {
         let line = |name| w.run_line(&format!("--snapshot --report $OUT/{name}"), &format!(": >{name}; until [ -e a -a -e b ]; do sleep 0.02; done; mkdir -p dir; : >dir/{name}"));
-        [w.start(&line("a")), w.start(&line("b"))].map(|run| run.finish().ok());
+        for run in [w.start(&line("a")), w.start(&line("b"))] {
+            run.finish().ok();
+        }
         w.sh("holdpen undo $(grep -o '\"sandboxId\": \"[^\"]*' $OUT/a | cut -d'\"' -f4) >/dev/null 2>&1; echo * dir/*").prints("b dir dir/b");
     }
 

@@ -132,8 +132,13 @@ impl Planner<'_> {
         let is_sound = repository.is_there && !self.wishes().any(misleads);
         let git = git.filter(|git| is_sound && !repository.has_reftable() && git.works());
         let changes: Vec<&Change> = self.wishes().map(|(_, _, wish)| &wish.change).collect();
-        let lost: Vec<Change> =
-            lost_objects::lost(repository, git.as_ref(), &changes).into_iter().cloned().collect();
+        // The snapshot of an `apply` has only the stamps of objects, and git touches one that it is given again.
+        let is_comparable = |change: &&Change| match change.new.as_ref().map(|node| &node.content) {
+            Some(Content::File { size, hash }) => change.old.is_none() || self.objects.has(hash, *size),
+            _ => true,
+        };
+        let lost = lost_objects::lost(repository, git.as_ref(), &changes).into_iter();
+        let lost: Vec<Change> = lost.filter(is_comparable).cloned().collect();
         let lost_paths: Vec<PathBuf> =
             lost.iter().map(|change| repository.versions.root.on_host(&change.path)).collect();
         self.decide(|_, part, wish| (part == Part::Object && is_ordinary(wish)).then_some(Verdict::Leave));

@@ -13,8 +13,9 @@ use holdpen_model::text::decode;
 use holdpen_model::time::Timestamp;
 
 use super::committed::Committed;
+use super::copies::Copies;
 use super::origins::Origins;
-use super::overwrites::{Overwrites, Sample};
+use super::overwrites::{Overwrites, Sample, path_of};
 
 /// The command waits while a folder is walked.
 const MOST_WALKED: usize = 5000;
@@ -24,6 +25,7 @@ const MOST_REMEMBERED: usize = 100_000;
 pub struct Losses {
     pub origins: Origins,
     committed: Committed,
+    copies: Copies,
     overwrites: Overwrites,
     /// Its workspace or its fork, which hold copies, and go when the sandbox does.
     own_folders: Vec<RawPath>,
@@ -42,14 +44,14 @@ impl Losses {
 
     /// For when no command has a process. What happens to the files from now on is not their doing.
     pub fn rest(&mut self) {
-        self.unreported.append(&mut self.overwrites.take_lost(&Vec::new));
+        self.unreported.append(&mut self.overwrites.take_lost(None, &Vec::new));
         self.overwrites.forget();
     }
 
     /// Earlier calls that have turned out to destroy a file's contents.
-    pub fn take_overwrites(&mut self, open_files: &dyn Fn() -> Vec<RawPath>) -> Vec<Event> {
-        let found =
-            std::mem::take(&mut self.unreported).into_iter().chain(self.overwrites.take_lost(open_files));
+    pub fn take_overwrites(&mut self, next: &Event, open_files: &dyn Fn() -> Vec<RawPath>) -> Vec<Event> {
+        let lost = self.overwrites.take_lost(Some(next), open_files);
+        let found = std::mem::take(&mut self.unreported).into_iter().chain(lost);
         let weigh = |(path, mut event): (PathBuf, Event)| {
             event.details.loss = Some(self.weigh(&path, event.details.host_file?, Origin::User)?);
             Some(Event { time: Timestamp::now(), ..event })
@@ -60,21 +62,30 @@ impl Losses {
     /// For a call that is about to be made: sets the origin of its file, and its loss.
     pub fn tag(&mut self, event: &mut Event, home: &Path) {
         self.origins.keep_rules(event);
-        let Some(file) = event.details.host_file else { return };
-        let path = PathBuf::from(decode(event.details.resolved.as_ref().unwrap_or(&event.target)));
+        let Some(file) = event.details.host_file else {
+            if event.action == Action::FileWrite && event.details.operation == "open" {
+                self.copies.note_new_file(path_of(event));
+            }
+            return;
+        };
+        let path = path_of(event);
         if event.action == Action::FileWrite {
             if self.origin(&path, file, home) == Origin::User {
                 self.overwrites.watch(&path, event);
             }
             return;
         }
-        let (origin, details) = (self.origin(&path, file, home), &mut event.details);
-        details.origin = Some(origin);
-        let Some(to) =
-            details.resolved_to.as_ref().or(details.to.as_ref()).map(|to| PathBuf::from(decode(to)))
-        else {
-            return details.loss = self.weigh(&path, file, origin);
+        let origin = self.origin(&path, file, home);
+        event.details.origin = Some(origin);
+        let to = event.details.resolved_to.as_ref().or(event.details.to.as_ref());
+        let Some(to) = to.map(|to| PathBuf::from(decode(to))) else {
+            let may_be_kept = origin == Origin::User
+                && in_repository(&path, file).is_none()
+                && (self.copies.take_over(&path, &grant(&path, file))
+                    || self.overwrites.watch_unlinked(&path, event));
+            return event.details.loss = (!may_be_kept).then(|| self.weigh(&path, file, origin)).flatten();
         };
+        let details = &mut event.details;
         if file.leaves_grants || (self.is_own(&to) && !self.is_own(&path)) {
             return details.loss = self.weigh_all(&path, file, home);
         }
@@ -88,7 +99,7 @@ impl Losses {
         };
         // An editor saves by renaming its draft over the file.
         let is_edit =
-            || Sample::of(&to).zip(Sample::of(&path)).is_none_or(|(old, new)| old.lives_on_in(&new));
+            || Sample::of(&to).is_none_or(|old| Sample::of(&path).is_some_and(|new| old.lives_on_in(&new)));
         if self.origin(&to, replaced, home) == Origin::User && (origin == Origin::User || !is_edit()) {
             details.loss = self.weigh(&to, replaced, Origin::User);
         }
@@ -100,6 +111,7 @@ impl Losses {
 
     fn origin(&mut self, path: &Path, file: HostFile, home: &Path) -> Origin {
         match self.origins.origin(path, file, home) {
+            Origin::Sandbox if self.copies.is_only_copy(path) => Origin::User,
             Origin::User if self.is_own(path) => Origin::Workspace,
             Origin::User
                 if !file.is_folder && in_repository(path, file).is_none() && self.committed.holds(path) =>
@@ -116,9 +128,10 @@ impl Losses {
             (Origin::User, Some(name)) if holds_history(name) => Some(Loss::History),
             (Origin::User, Some(_)) | (Origin::Committed | Origin::Workspace, _) => Some(Loss::Replaceable),
             (Origin::User, None) if self.is_first_loss(path, file) => {
-                let grant: PathBuf = path.iter().take(file.grant_depth).collect();
-                let of_project =
-                    *self.project_sizes.entry(grant).or_insert_with_key(|grant| count_files(grant));
+                let of_project = *self
+                    .project_sizes
+                    .entry(grant(path, file))
+                    .or_insert_with_key(|grant| count_files(grant));
                 Some(Loss::Files { count: 1, of_project })
             }
             _ => None,
@@ -154,6 +167,10 @@ impl Losses {
             .filter(|inode| *inode != 0)
             .is_none_or(|inode| self.counted.insert((inode, file.born.into())))
     }
+}
+
+fn grant(path: &Path, file: HostFile) -> PathBuf {
+    path.iter().take(file.grant_depth).collect()
 }
 
 /// Its path in the git folder, if that is the grant or lies at its top.

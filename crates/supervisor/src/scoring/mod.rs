@@ -1,6 +1,7 @@
 //! Feeds a sandbox's events to the monitor, which scores them. Acting on an alert is left to `behaviour`.
 
 mod committed;
+mod copies;
 mod losses;
 mod origins;
 mod overwrites;
@@ -98,7 +99,7 @@ impl Scorer {
         monitor.may_suspend = *mode == MonitorMode::Suspend && !suspension.is_suspended();
         let mut alert = None;
         if event.action != Action::FileRead {
-            for earlier in losses.take_overwrites(open_files) {
+            for earlier in losses.take_overwrites(event, open_files) {
                 alert = graver(alert, monitor.observe(scene, &earlier, &|| cite(&earlier)));
             }
             losses.tag(event, decode(&scene.home).as_ref());

@@ -8,6 +8,7 @@ use std::time::{Duration, SystemTime};
 
 use holdpen_model::RawPath;
 use holdpen_model::audit::Event;
+use holdpen_model::text::decode;
 use holdpen_model::time::Timestamp;
 use holdpen_sys::handles;
 
@@ -18,6 +19,7 @@ const MOST_WATCHED: usize = 64;
 const PATIENCE: Duration = Duration::from_secs(2);
 
 /// The start of a file.
+#[derive(Hash)]
 pub struct Sample(Vec<u8>);
 
 impl Sample {
@@ -56,59 +58,95 @@ struct Watched {
     /// Its time and size when it was last looked at.
     stamp: Option<(SystemTime, u64)>,
     looks_lost: bool,
-    event: Event,
+    /// `None` once the call has been counted as a loss.
+    event: Option<Event>,
+    is_unlinked: bool,
+    since: Timestamp,
 }
 
 #[derive(Default)]
-pub struct Overwrites(VecDeque<Watched>);
+pub struct Overwrites {
+    /// Newest first.
+    watched: VecDeque<Watched>,
+    /// A command has deleted a file and made it again, as `tar` and `install` do.
+    replaces_by_unlinking: bool,
+}
 
 fn stamp(path: &Path) -> Option<(SystemTime, u64)> {
     path.symlink_metadata().and_then(|own| Ok((own.modified()?, own.len()))).ok()
 }
 
+pub fn path_of(event: &Event) -> PathBuf {
+    decode(event.details.resolved.as_ref().unwrap_or(&event.target)).into()
+}
+
 impl Overwrites {
     /// For a call that is about to open the file for writing.
     pub fn watch(&mut self, path: &Path, event: &Event) {
-        if self.0.iter().all(|own| own.path != path)
-            && let Some(before) = Sample::of(path).filter(|sample| !sample.0.is_empty())
-        {
-            self.0.truncate(MOST_WATCHED - 1);
-            self.0.push_front(Watched {
-                path: path.into(),
-                before,
-                stamp: stamp(path),
-                looks_lost: false,
-                event: event.clone(),
-            });
+        if self.watched.iter().all(|own| own.path != path) {
+            self.add(path, Some(event), false);
         }
     }
 
-    /// The files that have been emptied or replaced, each with the call that did it.
-    pub fn take_lost(&mut self, open_files: &dyn Fn() -> Vec<RawPath>) -> Vec<(PathBuf, Event)> {
+    /// For a call that is about to delete the file. Returns whether the next call decides if that is a loss.
+    pub fn watch_unlinked(&mut self, path: &Path, event: &Event) -> bool {
+        self.watched.retain(|own| own.path != path);
+        let waits = self.replaces_by_unlinking;
+        self.add(path, waits.then_some(event), true) && waits
+    }
+
+    fn add(&mut self, path: &Path, event: Option<&Event>, is_unlinked: bool) -> bool {
+        let Some(before) = Sample::of(path).filter(|sample| !sample.0.is_empty()) else { return false };
+        let (stamp, event, since) = (stamp(path), event.cloned(), Timestamp::now());
+        self.watched.truncate(MOST_WATCHED - 1);
+        self.watched.push_front(Watched {
+            path: path.into(),
+            before,
+            stamp,
+            looks_lost: false,
+            event,
+            is_unlinked,
+            since,
+        });
+        true
+    }
+
+    /// The files that have been emptied or replaced, each with the call that did it. `next` is about to be made.
+    pub fn take_lost(
+        &mut self,
+        next: Option<&Event>,
+        open_files: &dyn Fn() -> Vec<RawPath>,
+    ) -> Vec<(PathBuf, Event)> {
         self.look();
-        if self.0.iter().all(|own| !own.looks_lost) {
-            return Vec::new();
-        }
+        let mut open = Vec::new();
         // An editor empties a file before it writes it, and may have finished by the time that we have the list.
-        let open = open_files();
-        self.look();
-        let is_lost = |own: &Watched| own.looks_lost && open.iter().all(|file| file.0 != own.path);
+        if self.watched.iter().any(|own| own.looks_lost && own.stamp.is_some()) {
+            open = open_files();
+            self.look();
+        }
+        let is_in_use = |own: &Watched| match own.stamp {
+            Some(_) => open.iter().any(|file| file.0 == own.path),
+            None => next.is_some_and(|next| path_of(next) == own.path),
+        };
         let lost: VecDeque<Watched>;
-        (lost, self.0) = std::mem::take(&mut self.0).into_iter().partition(is_lost);
-        lost.into_iter().map(|own| (own.path, own.event)).collect()
+        (lost, self.watched) =
+            std::mem::take(&mut self.watched).into_iter().partition(|own| own.looks_lost && !is_in_use(own));
+        lost.into_iter().filter_map(|own| Some((own.path, own.event?))).collect()
     }
 
     pub fn forget(&mut self) {
-        self.0.clear();
+        *self = Self::default();
     }
 
     fn look(&mut self) {
-        self.0.retain_mut(|own| {
+        self.watched.retain_mut(|own| {
             let now = stamp(&own.path);
             if std::mem::replace(&mut own.stamp, now) == now {
-                return own.looks_lost || Timestamp::now().since(own.event.time) < PATIENCE;
+                return own.looks_lost || Timestamp::now().since(own.since) < PATIENCE;
             }
-            own.looks_lost = Sample::of(&own.path).is_some_and(|after| !own.before.lives_on_in(&after));
+            own.looks_lost =
+                Sample::of(&own.path).map_or(own.is_unlinked, |after| !own.before.lives_on_in(&after));
+            self.replaces_by_unlinking |= own.is_unlinked && !own.looks_lost;
             own.looks_lost
         });
     }
