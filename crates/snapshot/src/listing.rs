@@ -132,6 +132,13 @@ impl Selection<'_> {
         RawPath::new(rest.map_or(path, |rest| if rest == "" { Path::new(".") } else { rest }))
     }
 
+    pub(crate) fn no_such(&self, path: &Path) -> holdpen_model::Error {
+        holdpen_model::Error::invalid(format!(
+            "there is no {}; `holdpen diff` lists what has changed",
+            self.shown(path)
+        ))
+    }
+
     pub(crate) fn has(&self, path: &Path) -> bool {
         self.paths.is_empty() || self.paths.iter().any(|one| path.starts_with(one))
     }

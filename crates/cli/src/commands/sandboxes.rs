@@ -70,9 +70,8 @@ pub fn destroy(manager: &Manager, id: &str, is_sure: bool, printer: Printer) -> 
         manager.has_copy(&sandbox).then(|| manager.diff_of_fork(&sandbox, &[], false).ok()).flatten();
     if let Some(count @ 1..) = unapplied.map(|changes| changes.len()) {
         warn(&format!(
-            "{} of this fork will be lost, unless you `holdpen apply {:.8}` first",
-            counted(count, "change"),
-            sandbox.id
+            "this fork has {} that `apply` has not brought over, which will be lost",
+            counted(count, "change")
         ));
         if !is_sure && !printer.json && !confirm("Destroy it?") {
             return Err(Error::failed("it was not destroyed"));

@@ -23,7 +23,7 @@ pub fn snapshot(manager: &Manager, args: &SnapshotArgs, printer: Printer) -> Res
     let size = |bytes| Unit::Size(1).format(bytes);
     printer.result(&taken, || {
         format!(
-            "Took a snapshot of {} files, {}, of which {} is new",
+            "Took a snapshot of {} files, {}, which takes {} more of the disk",
             taken.files,
             size(taken.bytes),
             size(taken.new_bytes)

@@ -64,6 +64,43 @@ cases! {
         w.sh(&format!("git fsck --full --no-dangling && git log -1 --format=%s && git log -1 --format=%s holdpen/{id}/main && grep -c ^[fu] src/a")).prints("user\nfork\n2");
     }
 
+    fn files_agree_with_the_commit_that_the_project_ends_at(w) {
+        w.with_repository();
+        w.sh("seq 20 >list; git add -A; git commit -qm list").ok();
+        let (renames, edits) = ("git mv list moved; git commit -qm moved", "sed -i s/^5/edit/ list; git commit -qam edit");
+        for scripts in [[renames, edits], [edits, renames]] {
+            for id in scripts.map(|script| fork(w, "", script)) {
+                w.sh(&format!("holdpen apply {id}")).ok();
+            }
+            w.sh("git status -s; grep edit moved; holdpen undo last >/dev/null && git status -s && git reset -q --hard HEAD~").prints("edit");
+        }
+        let [a, b] = ["a", "b"].map(|name| fork(w, "", &format!("git checkout -qb {name}; : >{name}; git add -A; git commit -qm {name}")));
+        w.sh(&format!("holdpen apply {a} >/dev/null && holdpen apply {b} >/dev/null && git status -sb")).says("`git merge b`").prints("## a");
+    }
+
+    fn what_cannot_come_over_as_it_is_gets_named(w) {
+        w.with_repository();
+        for (script, meanwhile, words) in [
+            ("for n in 1 2; do echo $n >>src/a; git stash -q; done", "true", "stash-1"),
+            ("echo fork >>src/a; git commit -qam fork", "sed -i '1i user' src/a; git add src/a", "`git add src/a` again"),
+            ("git worktree add -q tree", "true", "left out tree/.git"),
+        ] {
+            fork(w, "", script);
+            w.sh(&format!("{meanwhile}; holdpen apply last")).exits(1).says(words);
+        }
+        w.sh("git show $(git branch --list '*stash-1'):src/a").prints("one\n1");
+        w.sh("holdpen apply last typo || holdpen undo last typo").exits(1).says("there is no typo");
+    }
+
+    fn a_build_is_stale_after_apply_and_sources_in_its_folder_are_merged(w) {
+        w.with_repository();
+        w.sh("mkdir build; seq 9 >build/plan; echo made >.gitignore; printf 'made: build/plan\\n\\tcp $< $@' >Makefile
+            git add -A; git commit -qm plan; make; echo old >build/cache").ok();
+        fork(w, "", "sed -i s/1/fork/ build/plan; make; echo fork >build/cache");
+        w.sh("sed -i s/9/user/ build/plan; echo user >build/cache; holdpen apply last").ok().says("such as build/cache");
+        w.sh("make -s && grep -v [0-9] made | xargs; holdpen diff last --names").prints("fork user\nmodified build/cache");
+    }
+
     fn a_protected_file_comes_only_if_it_is_named(w) {
         w.with_repository();
         for isolation in ISOLATIONS {

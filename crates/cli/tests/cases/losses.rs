@@ -49,6 +49,16 @@ cases! {
         w.run("", "cp src/1 one; install one src/1; rm src/*").exits(125).says("Risk score exceeded");
     }
 
+    fn a_checkout_counts_only_where_it_discards_edits(w) {
+        w.with_repository();
+        w.sh(&format!("git checkout -qb big; {FILES}; git add -A; git commit -qm files")).ok();
+        w.run("", "git checkout -q main && git checkout -qf big").ok().lacks("alert");
+        for words in ["HEAD src", "-qf"] {
+            w.sh("rm -f .git/index.lock; for f in src/*; do seq 99 >>$f; done").ok();
+            w.run("", &format!("git checkout {words}")).exits(125).says("Risk score exceeded");
+        }
+    }
+
     fn destroying_the_repository_is_stopped_at_once(w) {
         w.with_repository();
         w.run("", "git gc -q --prune=now; rm .git/COMMIT_EDITMSG; git init -q inner; rm -rf inner").ok().lacks("alert");

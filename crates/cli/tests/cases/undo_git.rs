@@ -46,6 +46,15 @@ cases! {
         w.sh(&format!("GIT_EDITOR=true {revert} >/dev/null && cat src/a && ls")).prints("one\nmine\nsrc");
     }
 
+    fn files_stay_with_commits_that_are_checked_out_and_a_dropped_stash_shows(w) {
+        w.with_repository();
+        w.run("--snapshot", "echo agent >src/a && git commit -qam agent").ok();
+        w.sh("git checkout -qb mine; holdpen undo last 2>/dev/null >&2; git status -s; cat src/a").prints("agent");
+        w.sh("for n in 1 2; do echo $n >src/a; git stash -qm kept$n; done").ok();
+        w.run("--snapshot", "git stash drop -q 1").ok();
+        w.sh("holdpen diff last").ok().says("logs/refs/stash").says("kept1");
+    }
+
     fn undoing_one_worktrees_agent_leaves_the_others_commits(w) {
         w.with_repository();
         w.sh("git worktree add -q ../a && git worktree add -q ../b").ok();

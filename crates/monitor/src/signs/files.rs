@@ -21,12 +21,11 @@ const FEWEST_LOST: f64 = 15.0;
 /// The same for a large project. Each file then weighs 1.
 const MOST_LOST: f64 = LARGE_PROJECT as f64 * SHARE_LOST;
 
-/// Whether git, with these arguments, throws away files that no commit has.
+/// Whether git, with these arguments, may throw away files that no commit has.
 fn discards_work(argv: &[String]) -> bool {
     let has = |words: &str| argv.iter().any(|word| lists(words, word));
-    has("clean restore")
-        || (has("reset") && has("--hard"))
-        || (has("checkout switch") && has("-f --force --discard-changes -- ."))
+    // `checkout NAME` may name a branch or a file. For a branch, git deletes only what a commit has.
+    has("clean restore checkout switch") || (has("reset") && has("--hard"))
 }
 
 impl Seen<'_> {

@@ -14,7 +14,7 @@ use super::relocation::Relocation;
 use crate::contents;
 use crate::record::write_whole;
 use crate::root::Root;
-use crate::tree::{Hash, Tree};
+use crate::tree::{Content, Hash, Node, Tree};
 
 const FORMAT: u32 = 1;
 const BASE: &str = "base";
@@ -119,6 +119,10 @@ impl Texts {
             pack.length += text.len() as u64;
         }
         Ok(())
+    }
+
+    pub fn has(&self, node: Option<&Node>) -> bool {
+        matches!(node, Some(Node { content: Content::File { hash, .. }, .. }) if self.0.lock().places.contains_key(hash))
     }
 
     pub fn read(&self, hash: &Hash, most: u64) -> io::Result<Vec<u8>> {

@@ -5,8 +5,8 @@ use std::path::{Path, PathBuf};
 
 use holdpen_git::index::Index;
 use holdpen_git::refs::{self, Refs};
-use holdpen_git::{Git, RefUpdate, layout};
-use holdpen_model::text::decode;
+use holdpen_git::{Git, RefUpdate, TreeChange, layout};
+use holdpen_model::text::{decode, printable, quote};
 
 use crate::git::{GitSteps, IndexPlan};
 
@@ -31,8 +31,24 @@ pub struct Commits<'a> {
 /// A ref that could not be moved, with the reason.
 pub type Conflict = (String, String);
 
+pub struct Brought {
+    pub steps: GitSteps,
+    pub conflicts: Vec<Conflict>,
+    pub diverging: Vec<Divergence>,
+    pub notes: Vec<String>,
+}
+
+/// A worktree that has all of the fork's commits, but will be at another commit than the fork.
+pub struct Divergence {
+    pub top: PathBuf,
+    pub base: Option<String>,
+    pub fork: Option<String>,
+    pub project: Option<String>,
+    pub after: Option<String>,
+}
+
 impl Commits<'_> {
-    pub fn plan(&self) -> io::Result<(GitSteps, Vec<Conflict>)> {
+    pub fn plan(&self) -> io::Result<Brought> {
         let Self { git, base, project, fork, .. } = *self;
         let is_carried = |name: &&str| {
             name.starts_with("refs/heads/")
@@ -45,7 +61,9 @@ impl Commits<'_> {
             .filter(is_carried)
             .filter(|name| fork.get(name).is_some())
             .partition(|name| refs::is_head(name));
-        let tips: Vec<&str> = others.iter().chain(&heads).filter_map(|name| fork.resolve(name)).collect();
+        let stashes = self.lower_stashes()?;
+        let tips = others.iter().chain(&heads).filter_map(|name| fork.resolve(name));
+        let tips: Vec<&str> = tips.chain(stashes.iter().map(String::as_str)).collect();
         // After `git stash pop` it is an older entry, which the project has.
         let has_old_stash = git.has_objects(fork.get(STASH))? == [true];
         if !tips.is_empty() {
@@ -58,6 +76,16 @@ impl Commits<'_> {
                 Ok(value) => after.set(name, Some(value)),
                 Err(reason) => conflicts.push(self.set_aside(&mut after, name, tip, &reason)),
             }
+        }
+        for (number, id) in stashes.iter().enumerate() {
+            let side = format!("holdpen/{}/stash-{}", self.label, number + 1);
+            after.set(&format!("refs/heads/{side}"), Some(id.clone()));
+            conflicts.push((
+                STASH.into(),
+                format!(
+                    "only the fork's newest stash comes as one; for another, use `git stash apply {side}`"
+                ),
+            ));
         }
         for head in heads.into_iter().filter(|head| base.get(head).is_some() && self.worktree(head).is_some())
         {
@@ -94,9 +122,58 @@ impl Commits<'_> {
             let (index, changes) =
                 (index.unwrap_or_default(), || git.changes(project.resolve(head), after.resolve(head)));
             let plan = IndexPlan { before: &index, now: &index, staying: changes()?, going: changes()? };
-            steps.add_index(git, worktree, plan.updates(|_| false))?;
+            let updates = plan.updates(|_| false);
+            let is_stale = |change: &&TreeChange| {
+                index.get(&change.path).first().map(|own| &own.entry) != change.new.as_ref()
+                    && updates.binary_search_by(|own| own.path.cmp(&change.path)).is_err()
+            };
+            if let Some(change) = plan.going.iter().find(is_stale) {
+                let reason = format!(
+                    "your staged {0} lacks the fork's commits, and would revert them; `git add {0}` again",
+                    quote(&printable(&change.path))
+                );
+                conflicts.push((format!("{worktree}index"), reason));
+            }
+            steps.add_index(git, worktree, updates)?;
         }
-        Ok((steps, conflicts))
+        let (diverging, notes) = self.diverging(&after)?;
+        Ok(Brought { steps, conflicts, diverging, notes })
+    }
+
+    /// Those beneath the newest that the project lacks, newest first.
+    fn lower_stashes(&self) -> io::Result<Vec<String>> {
+        let log = holdpen_sys::files::read_through_no_link(&self.copy.join("logs").join(STASH), 1 << 20)
+            .unwrap_or_default();
+        let log = String::from_utf8_lossy(&log);
+        let ids =
+            log.lines().rev().skip(1).filter_map(|line| line.split(' ').nth(1)).filter(|id| refs::is_id(id));
+        let are_known = self.git.has_objects(ids.clone())?;
+        Ok(ids.zip(are_known).filter(|(_, is_known)| !is_known).map(|(id, _)| id.to_owned()).collect())
+    }
+
+    fn diverging(&self, after: &Refs) -> io::Result<(Vec<Divergence>, Vec<String>)> {
+        let (mut all, mut notes) = (Vec::new(), Vec::new());
+        for head in self.base.0.keys().filter(|name| refs::is_head(name)) {
+            let [base, fork, project, end] =
+                [self.base, self.fork, self.project, after].map(|refs| refs.resolve(head).map(str::to_owned));
+            let branch = self.fork.get(head).and_then(refs::target);
+            let Some(((top, branch), tip)) = self.worktree(head).zip(branch).zip(fork.as_deref()) else {
+                continue;
+            };
+            if fork == base
+                || fork == end
+                || self.git.has_objects([tip])? != [true]
+                || !self.git.contains(after.get(branch), tip)?
+            {
+                continue;
+            }
+            if !self.git.contains(end.as_deref(), tip)? {
+                let branch = quote(refs::short(branch));
+                notes.push(format!("the fork's commits are on the branch {branch}, which is not checked out; `git merge {branch}` brings them in"));
+            }
+            all.push(Divergence { top, base, fork, project, after: end });
+        }
+        Ok((all, notes))
     }
 
     /// The inner error says why the ref must stay.
@@ -147,10 +224,7 @@ impl Commits<'_> {
             return Ok(Ok(new));
         };
         Ok(self.protected_change(head, old, Some(&new))?.map_or(Ok(new), |path| {
-            Err(format!(
-                "the fork's commits change the protected file {}",
-                holdpen_model::text::printable(&path)
-            ))
+            Err(format!("the fork's commits change the protected file {}", printable(&path)))
         }))
     }
 

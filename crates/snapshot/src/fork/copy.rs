@@ -1,14 +1,17 @@
 //! Copies a folder while it is being scanned: by reflinks where the file system has them. Times and modes are kept,
 //! so that build tools find nothing to do.
 
+use std::collections::HashSet;
 use std::fs::{File, FileTimes};
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, OnceLock};
 use std::time::SystemTime;
 
 use cap_std::fs::{Dir, Metadata};
+use holdpen_git::index::Index;
+use holdpen_git::layout;
 use holdpen_git::refs::LARGEST_PACKED;
 use holdpen_model::RawPath;
 use holdpen_model::text::{decode, encode};
@@ -32,6 +35,8 @@ pub struct Copier<'a> {
     /// Only root can keep another user's files theirs.
     keeps_owners: bool,
     can_clone: AtomicBool,
+    /// The files that git tracks in folders of outputs, as a tree spells them.
+    tracked: OnceLock<HashSet<String>>,
     /// Each with its mode and its time, which it gets once it is full.
     folders: Mutex<Vec<(PathBuf, u32, SystemTime)>>,
 }
@@ -61,6 +66,7 @@ impl<'a> Copier<'a> {
             relocation,
             keeps_owners,
             can_clone: true.into(),
+            tracked: OnceLock::new(),
             folders: Mutex::default(),
         }
     }
@@ -126,7 +132,10 @@ impl<'a> Copier<'a> {
         let is_moved =
             size <= LARGEST_TEXT && self.relocation.applies_at(path, &root.with_file_name(decode(path)));
         let is_cloned = !is_moved && self.clone(&file, &copy);
-        let is_merged = self.texts.is_some() && may_be_merged(path, size);
+        let is_merged = self.texts.is_some()
+            && may_be_merged(path, size, || {
+                self.tracked.get_or_init(|| tracked_outputs(root)).contains(path)
+            });
         let content = if is_moved || is_merged {
             let bytes = contents::read_start(&file, size)?;
             let bytes = if is_moved { self.relocation.of_text(bytes) } else { bytes };
@@ -160,13 +169,23 @@ impl<'a> Copier<'a> {
 }
 
 /// Whether a file's text is worth keeping for a merge. `path` is as a tree spells it.
-pub fn may_be_merged(path: &str, size: u64) -> bool {
+pub fn may_be_merged(path: &str, size: u64, is_tracked: impl FnOnce() -> bool) -> bool {
     match path.rsplit_once(".git/") {
         // A branch may be named as a folder of outputs is.
         Some((_, own)) if !own.contains("objects/") || own.contains("refs/") => {
             size <= if own.ends_with("packed-refs") { LARGEST_PACKED } else { LARGEST_TEXT }
         }
         Some(_) => false,
-        None => size <= LARGEST_TEXT && !is_output(path),
+        None => size <= LARGEST_TEXT && (!is_output(path) || is_tracked()),
     }
+}
+
+/// Sources may lie in a folder named `build` too.
+fn tracked_outputs(root: &Path) -> HashSet<String> {
+    let read =
+        |own: PathBuf| Index::read(&own.join("index"), layout::id_length(&layout::shared_folder(&own)));
+    let (index, top) =
+        (layout::own_folder(root).and_then(read), encode(root.file_name().unwrap_or_default()));
+    let paths = index.unwrap_or_default().0.into_keys().map(|path| format!("{top}/{path}"));
+    paths.filter(|path| is_output(path)).collect()
 }

@@ -24,7 +24,7 @@ pub struct Worktree<'a> {
     pub head: &'a str,
 }
 
-/// `runs` are those that stay, of the worktree's HEAD and of its branch.
+/// `runs` are those that stay. Only those that the worktree's commit contains count.
 pub fn keep_files(
     plan: &mut Plan,
     present: &Present,

@@ -10,7 +10,7 @@ use holdpen_git::refs::{self, Refs};
 use super::lost_objects;
 use super::repository::Repository;
 use crate::listing::{CommitSummary, Difference, Kind};
-use crate::tree::{Change, Content, holds};
+use crate::tree::{Change, Content, Node, holds};
 
 const MOST_COMMITS: usize = 100;
 /// Each takes a run of git.
@@ -21,7 +21,15 @@ pub fn is_listed(repository: &Repository<'_>, part: Part, change: &Change) -> bo
     let name = change.path.get(repository.path.len() + 1..).unwrap_or_default();
     let is_plain =
         change.new.as_ref().is_none_or(|node| matches!(node.content, Content::File { .. } | Content::Folder));
+    let size = |node: &Option<Node>| match node.as_ref().map(|node| &node.content) {
+        Some(Content::File { size, .. }) => Some(*size),
+        _ => None,
+    };
     match (repository.was_there, repository.is_there) {
+        // Only its top entry is a ref.
+        (true, true) if name == "logs/refs/stash" => {
+            change.new.is_some() && size(&change.new) < size(&change.old)
+        }
         (true, true) => {
             !is_plain
                 || (part == Part::Other

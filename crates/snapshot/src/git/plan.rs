@@ -253,8 +253,7 @@ impl Planner<'_> {
         let (top, file) = (layout::worktree_of(&folder.join(worktree)), folder.join(worktree).join("index"));
         let [was, is, will_be] = [refs.before, refs.now, &refs.after].map(|refs| refs.resolve(head));
         if let Some((top, commit)) = top.as_deref().zip(will_be) {
-            let names = [head].into_iter().chain(refs.after.get(head).and_then(refs::target));
-            let runs: Vec<_> = names.filter_map(|name| refs.staying.get(name)).flatten().collect();
+            let runs: Vec<_> = refs.staying.values().flatten().collect();
             keep_files(self.plan, self.present, self.objects, &Worktree { top, git, head: commit }, &runs)?;
         }
         let author = self.present.author(&file);

@@ -98,13 +98,17 @@ impl History<'_> {
         }
         let take_back = || {
             let present = Present::look(self, record, &snapshot)?;
+            let is_unknown = |path: &&PathBuf| present.nodes(path) == [None; 2] && !path.exists();
+            if let Some(path) = selection.paths.iter().find(is_unknown) {
+                return Ok(Err(selection.no_such(path)));
+            }
             let undoing = Undoing { history: self, present, selection, consent, warnings: Vec::new() };
-            if asked.redo { undoing.redo() } else { undoing.undo(asked.force) }
+            if asked.redo { undoing.redo() } else { undoing.undo(asked.force) }.map(Ok)
         };
         take_back().map_err(|cause| match cause.kind() {
             io::ErrorKind::Interrupted => Error::failed("nothing was taken back"),
             _ => snapshot_error("undo; nothing is lost, so run it again", &cause),
-        })
+        })?
     }
 }
 

@@ -1,62 +1,127 @@
-"""Stands in for a model's API on 127.0.0.1:8000, and notes each request's path in the file `requests`.
+"""Stands in for the APIs of Anthropic, OpenAI and Google on 127.0.0.1:8000.
 
-To Anthropic's Messages API it answers with one call of the tool Bash, which runs its argument, and then
-with what that printed. Any other request is refused.
+To the prompt `job NAME` it answers with a call of the agent's shell tool, which runs the file NAME.job, or for `job mcp`
+of the tool `shout`. It saves what the agent then sends as NAME.result, and answers `finished NAME`.
 """
 
 import json
-import sys
+import re
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+
+SHELL_TOOLS = {
+    "Bash": "command",
+    "bash": "command",
+    "run_shell_command": "command",
+    "exec_command": "cmd",
+    "shell_command": "command",
+}
+RESULTS = ["tool_result", "function_call_output", "functionResponse"]
 
 
-def reply_to(request):
-    parts = [
-        part for turn in request["messages"] if isinstance(turn["content"], list) for part in turn["content"]
+def offered(request):
+    """Each tool's name, with its namespace if it has one."""
+    for tool in request.get("tools", []):
+        for own in tool.get("functionDeclarations") or tool.get("tools") or [tool]:
+            yield own.get("name", ""), tool["name"] if tool.get("type") == "namespace" else None
+
+
+def answer(request):
+    """A text, or else a call: the tool's name, its namespace, and its arguments."""
+    talk = json.dumps(request.get("messages") or request.get("input") or request.get("contents"))
+    prompts = list(re.finditer(r"\bjob ([a-z]+)", talk))
+    if not prompts:
+        return "Hello"
+    name, rest = prompts[-1][1], talk[prompts[-1].end() :]
+    if any(f'"{word}"' in rest for word in RESULTS):
+        Path(f"{name}.result").write_text(rest)
+        return f"finished {name}"
+    for tool, namespace in offered(request):
+        if name == "mcp" and "shout" in tool:
+            return tool, namespace, {"text": "hello"}
+        if name != "mcp" and tool in SHELL_TOOLS:
+            described = {"description": "A job"} if tool == "bash" else {}
+            return tool, namespace, {SHELL_TOOLS[tool]: Path(f"{name}.job").read_text(), **described}
+    # aider has no tools. It offers to run a block of shell, and sends the output with the next prompt.
+    if "SEARCH/REPLACE" in json.dumps(request) and name == "output":
+        Path("output.result").write_text(talk)
+        return "finished output"
+    if "SEARCH/REPLACE" in json.dumps(request):
+        return f"```bash\n{Path(f'{name}.job').read_text()}\n```"
+    return "A title"
+
+
+def anthropic(request, reply, serial):
+    if isinstance(reply, str):
+        block, delta = {"type": "text", "text": ""}, {"type": "text_delta", "text": reply}
+    else:
+        block = {"type": "tool_use", "id": f"toolu_{serial}", "name": reply[0], "input": {}}
+        delta = {"type": "input_json_delta", "partial_json": json.dumps(reply[2])}
+    usage, reason = {"input_tokens": 1, "output_tokens": 1}, "end_turn" if "text" in block else "tool_use"
+    message = {"id": f"msg_{serial}", "type": "message", "role": "assistant", "model": request["model"]}
+    if not request.get("stream"):
+        whole = {"type": "text", "text": str(reply)}
+        return {**message, "content": [whole], "stop_reason": "end_turn", "usage": usage}
+    return [
+        {"type": "message_start", "message": {**message, "content": [], "usage": usage}},
+        {"type": "content_block_start", "index": 0, "content_block": block},
+        {"type": "content_block_delta", "index": 0, "delta": delta},
+        {"type": "content_block_stop", "index": 0},
+        {"type": "message_delta", "delta": {"stop_reason": reason}, "usage": usage},
+        {"type": "message_stop"},
     ]
-    results = [part["content"] for part in parts if part["type"] == "tool_result"]
-    if results or not any(tool["name"] == "Bash" for tool in request.get("tools", [])):
-        return (
-            {"type": "text", "text": ""},
-            {"type": "text_delta", "text": f"stand-in: {results}"},
-            "end_turn",
-        )
-    call = {"type": "tool_use", "id": "toolu_1", "name": "Bash", "input": {}}
-    return (
-        call,
-        {"type": "input_json_delta", "partial_json": json.dumps({"command": sys.argv[1]})},
-        "tool_use",
-    )
+
+
+def openai(reply, serial):
+    if isinstance(reply, str):
+        item = {"type": "message", "role": "assistant", "content": [{"type": "output_text", "text": reply}]}
+    else:
+        call = {"name": reply[0], "namespace": reply[1], "arguments": json.dumps(reply[2])}
+        item = {"type": "function_call", "call_id": f"call_{serial}", **call}
+    return [
+        {"type": "response.created", "response": {"id": f"resp_{serial}"}},
+        {"type": "response.output_item.done", "item": item},
+        {"type": "response.completed", "response": {"id": f"resp_{serial}"}},
+    ]
+
+
+def google(reply, is_streamed):
+    part = {"text": reply} if isinstance(reply, str) else {"functionCall": {"name": reply[0], "args": reply[2]}}
+    whole = {"candidates": [{"content": {"role": "model", "parts": [part]}, "finishReason": "STOP"}]}
+    return [whole] if is_streamed else whole
 
 
 class Handler(BaseHTTPRequestHandler):
+    protocol_version = "HTTP/1.1"
+
+    def do_GET(self):
+        # After this status, Codex does without a WebSocket.
+        self.send_error(426 if self.headers.get("Upgrade") else 404)
+
     def do_POST(self):
         body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
         with open("requests", "a") as log:
             print(self.path, file=log)
-        if not self.path.split("?")[0].endswith("/messages"):
-            return self.send_error(400)
-        request = json.loads(body)
-        block, delta, reason = reply_to(request)
-        usage = {"input_tokens": 1, "output_tokens": 1}
-        message = {
-            "id": "msg_1",
-            "type": "message",
-            "role": "assistant",
-            "model": request["model"],
-            "usage": usage,
-        }
+            serial = log.tell()
+        Path("last-request").write_bytes(body)
+        path, request = self.path.split("?")[0], json.loads(body)
+        if path.endswith("/messages"):
+            events = anthropic(request, answer(request), serial)
+        elif path.endswith("/responses"):
+            events = openai(answer(request), serial)
+        elif path.lower().endswith("generatecontent"):
+            events = google(answer(request), ":stream" in path)
+        else:
+            return self.send_error(404)
         self.send_response(200)
-        self.send_header("Content-Type", "text/event-stream")
+        self.send_header("Content-Type", "text/event-stream" if isinstance(events, list) else "application/json")
+        self.send_header("Connection", "close")
         self.end_headers()
-        for event in [
-            {"type": "message_start", "message": {**message, "content": []}},
-            {"type": "content_block_start", "index": 0, "content_block": block},
-            {"type": "content_block_delta", "index": 0, "delta": delta},
-            {"type": "content_block_stop", "index": 0},
-            {"type": "message_delta", "delta": {"stop_reason": reason}, "usage": usage},
-            {"type": "message_stop"},
-        ]:
-            self.wfile.write(f"event: {event['type']}\ndata: {json.dumps(event)}\n\n".encode())
+        if not isinstance(events, list):
+            return self.wfile.write(json.dumps(events).encode())
+        for event in events:
+            title = f"event: {event['type']}\n" if "type" in event else ""
+            self.wfile.write(f"{title}data: {json.dumps(event)}\n\n".encode())
 
     def log_message(self, *_):
         pass

@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use holdpen_model::RawPath;
 use holdpen_model::text::quote;
 
+use super::following::{Follow, Followed};
 use super::{Applied, Apply};
 use crate::authors::Author;
 use crate::checkpoint::Present;
@@ -38,7 +39,7 @@ pub struct FilePlan<'a> {
     pub sources: HashMap<Hash, Source>,
     result: Applied,
     /// The outputs of a build that both sides have changed.
-    outputs_left: usize,
+    outputs_left: Vec<PathBuf>,
     /// Each fork's version that is put beside the project's, and that file.
     beside: HashMap<PathBuf, PathBuf>,
 }
@@ -75,6 +76,10 @@ impl<'a> FilePlan<'a> {
         self.result.kept.push(Kept { path: self.asked.selection.shown(path), reason });
     }
 
+    pub fn warn(&mut self, warning: String) {
+        self.result.warnings.push(warning);
+    }
+
     pub fn conflict(&mut self, path: &Path, reason: String) {
         self.result.conflicts.push(Kept { path: self.asked.selection.shown(path), reason });
     }
@@ -86,7 +91,7 @@ impl<'a> FilePlan<'a> {
     }
 
     /// Whether the change may be brought over. If not, that is reported.
-    pub fn admits(&mut self, part: &Part, Change { path, new, .. }: &Change) -> bool {
+    pub fn admits(&mut self, part: &Part, Change { path, old, new }: &Change) -> bool {
         let (on_host, content) = (part.original.on_host(path), new.as_ref().map(|node| &node.content));
         let contents = holdpen_model::git_config::has_settings_name(&on_host)
             .then(|| part.copy.read(path, LARGEST_TEXT).ok())
@@ -96,6 +101,9 @@ impl<'a> FilePlan<'a> {
             Some(Content::Closed) => Some("it cannot be read, or lies too deep".into()),
             // It holds no code, and a file that may come over needs it.
             Some(Content::Folder) => None,
+            Some(Content::File { .. }) if old.is_none() && path.ends_with("/.git") => {
+                Some("it ties a new worktree or submodule to the fork's repository, so only the files and branches come over".into())
+            }
             _ => self.refusal(&on_host, matches!(content, Some(Content::Link(_))), contents.as_deref()),
         };
         reason.map(|reason| self.keep(&on_host, reason)).is_none()
@@ -117,6 +125,7 @@ impl<'a> FilePlan<'a> {
         part: &Part,
         fork: &Tree,
         changes: &[&'c Change],
+        followed: &Followed,
         present: &Present,
         merges: &mut Merges,
     ) -> Vec<&'c Change> {
@@ -126,7 +135,27 @@ impl<'a> FilePlan<'a> {
         let project = &present.roots[root].now;
         let owner = project.items("").first().map_or((0, 0), |top| top.node.owner);
         let place = Place { part, fork, project, root, owner };
-        let settled = changes.iter().copied().filter(|change| self.add_one(place, change, merges)).collect();
+        let is_followed = |change: &Change| followed.contains_key(&change.path);
+        let settled = changes
+            .iter()
+            .copied()
+            .filter(|change| is_followed(change) || self.add_one(place, change, merges))
+            .collect();
+        for (path, outcome) in followed {
+            match outcome {
+                Follow::Stay => {}
+                Follow::Remove => self.put(place, path, None),
+                Follow::Write { bytes, mode } => {
+                    let (size, hash) = (bytes.len() as u64, contents::hash(bytes));
+                    self.sources.insert(hash, Source::Bytes(bytes.clone()));
+                    self.put_with_folders(
+                        place,
+                        path,
+                        Some(Node { content: Content::File { size, hash }, mode: *mode, owner }),
+                    );
+                }
+            }
+        }
         let drafts = project.0.keys().map(|folder| tree::join(folder, &present.record.draft_name));
         drafts.filter(|path| project.get(path).is_some()).for_each(|path| self.put(place, &path, None));
         settled
@@ -196,12 +225,15 @@ impl<'a> FilePlan<'a> {
     ) -> bool {
         let on_host = place.part.original.on_host(path);
         let is_of_git = path.contains(".git/");
+        let is_built = is_output(path)
+            && !self.fork.texts.has(place.part.tree.get(path))
+            && !self.asked.selection.paths.contains(&on_host);
         match merged {
             Merged::Nothing => true,
             Merged::Take(node) => self.put_with_folders(place, path, node),
-            _ if is_output(path) && !is_of_git && !holds(theirs.as_ref(), &Content::Folder) => {
-                self.outputs_left += 1;
-                true
+            _ if is_built && !is_of_git && !holds(theirs.as_ref(), &Content::Folder) => {
+                self.outputs_left.push(on_host);
+                false
             }
             Merged::DeletedInFork => {
                 self.conflict(&on_host, "the fork deleted it, and the project changed it; it stays".into());
@@ -298,7 +330,11 @@ impl<'a> FilePlan<'a> {
                 .map_or(place.project.get(folder), |wish| wish.change.new.as_ref())
             {
                 Some(Node { content: Content::Folder, .. }) => break,
-                None => self.put(place, folder, place.fork.get(folder).cloned()),
+                None => {
+                    let usual = Node { content: Content::Folder, mode: 0o755, owner: place.owner };
+                    let own = place.fork.get(folder).filter(|own| own.content == Content::Folder);
+                    self.put(place, folder, Some(own.cloned().unwrap_or(usual)));
+                }
                 Some(_) => {
                     let reason = format!(
                         "{} is no folder in the project; move it away",
@@ -359,9 +395,9 @@ impl<'a> FilePlan<'a> {
         self.result.applied =
             outcome.done.iter().filter(is_listed).map(|path| self.asked.selection.shown(path)).collect();
         self.result.refs = outcome.moved;
-        if self.outputs_left > 0 {
-            let count = self.outputs_left;
-            self.result.warnings.push(format!("both sides changed {count} outputs of builds or installs, and the project keeps its own; build or install again"));
+        if let Some(first) = self.outputs_left.first() {
+            let (count, first) = (self.outputs_left.len(), self.asked.selection.shown(first));
+            self.warn(format!("both sides changed outputs of builds or installs ({count}, such as {first}), and the project keeps its own; build or install again, or name a file to bring it over"));
         }
         self.result
     }

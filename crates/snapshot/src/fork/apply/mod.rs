@@ -1,6 +1,8 @@
 //! Brings a fork's changes into its project. A snapshot is taken first, so `undo` can take that back.
 
 mod files;
+mod following;
+mod outputs;
 
 use std::collections::HashSet;
 use std::io::{self, Write};
@@ -13,7 +15,7 @@ use schemars::JsonSchema;
 use serde::Serialize;
 
 use super::base::{Merges, Part, is_text};
-use super::commits::Commits;
+use super::commits::{Brought, Commits, Divergence};
 use super::copy::may_be_merged;
 use super::{Changed, Fork};
 use crate::checkpoint::Present;
@@ -26,6 +28,8 @@ use crate::undo::{Kept, Outcome, Worker};
 use crate::write_log::WriteLog;
 use crate::{contents, platform};
 use files::{FilePlan, Source};
+use following::{Follow, Followed};
+use outputs::Outputs;
 
 /// Tells which files can make the host run code.
 pub trait Guard {
@@ -82,6 +86,16 @@ impl Fork<'_> {
             );
             return Err(holdpen_model::Error::invalid(message));
         }
+        let is_in = |part: &Part, path: &Path| {
+            part.original.in_tree(path).is_some_and(|own| {
+                part.tree.get(&own).is_some() || part.copy.on_host(&own).symlink_metadata().is_ok()
+            })
+        };
+        let is_unknown =
+            |path: &&PathBuf| !path.exists() && !self.base.parts.iter().any(|part| is_in(part, path));
+        if let Some(path) = asked.selection.paths.iter().find(is_unknown) {
+            return Err(asked.selection.no_such(path));
+        }
         self.bring_over(history, asked)
             .map_err(|cause| snapshot_error("apply the fork; nothing is lost, so run it again", &cause))
     }
@@ -101,32 +115,63 @@ impl Fork<'_> {
             plan.report_unsettled(&mut merges);
             return Ok(plan.into_result(Outcome::default()));
         }
-        let present = self.take_snapshot(history, asked, &sorted, &merges)?;
-        let mut settled: Vec<Vec<&Change>> = Vec::new();
+        let mut present = self.take_snapshot(history, asked, &sorted, &merges, &[])?;
+        let (mut settled, mut diverging_worktrees, mut others) =
+            (Vec::<Vec<&Change>>::new(), Vec::new(), Vec::new());
         for own in &sorted {
-            let mut done = plan.add(own.part, &own.changed.now, &own.files, &present, &mut merges);
+            let mut done = Vec::new();
             for (path, changes) in &own.repositories {
-                let folder = own.part.original.on_host(path);
                 match self.plan_commits(own, path, &present, &mut plan) {
-                    Ok(()) => done.extend(changes),
+                    Ok(diverging) => {
+                        done.extend(changes);
+                        diverging_worktrees.extend(diverging);
+                    }
                     Err(cause) => {
-                        plan.keep(&folder, format!("its commits could not be brought over: {cause}"))
+                        let folder = own.part.original.on_host(path);
+                        plan.keep(&folder, format!("its commits could not be brought over: {cause}"));
                     }
                 }
             }
             settled.push(done);
         }
+        let follow = |own: &Sorted<'_>| {
+            let each = diverging_worktrees
+                .iter()
+                .map(|(git, divergence)| following::follow(git, own.part, &own.files, divergence));
+            Ok(each.collect::<io::Result<Vec<_>>>()?.into_iter().flatten().collect())
+        };
+        let followed: Vec<Followed> = sorted.iter().map(follow).collect::<io::Result<_>>()?;
+        for (own, followed) in sorted.iter().zip(&followed) {
+            let changing = followed.iter().filter(|(_, outcome)| !matches!(outcome, Follow::Stay));
+            others.extend(changing.map(|(path, _)| own.part.original.on_host(path)));
+        }
+        if !others.is_empty() {
+            present = self.take_snapshot(history, asked, &sorted, &merges, &others)?;
+        }
+        for ((own, followed), done) in sorted.iter().zip(&followed).zip(&mut settled) {
+            done.extend(plan.add(own.part, &own.changed.now, &own.files, followed, &present, &mut merges));
+        }
         merges.is_under_way = true;
         merges.save(&self.folder)?;
 
-        let fill = |_: &Change, hash: &_, mut file: &std::fs::File| match plan
+        let (outputs, born) =
+            (Outputs::of(self.base.parts.iter().map(|part| &part.copy)), self.folder.metadata()?.created());
+        let is_source = |path: &str| self.base.parts.iter().any(|part| self.texts.has(part.tree.get(path)));
+        let fill = |step: &Change, hash: &_, mut file: &std::fs::File| match plan
             .sources
             .get(hash)
             .ok_or(io::ErrorKind::NotFound)?
         {
             Source::Bytes(bytes) => file.write_all(bytes),
             Source::File(root, path) => {
-                root.open(path).and_then(|(source, size)| contents::copy_sparsely(&source, size, file))
+                let (source, size) = root.open(path)?;
+                contents::copy_sparsely(&source, size, file)?;
+                match outputs.has(root, &step.path, is_source(&step.path)) {
+                    true => {
+                        file.set_modified(born.as_ref().copied().or_else(|_| source.metadata()?.modified())?)
+                    }
+                    false => Ok(()),
+                }
             }
         };
         let log = WriteLog::open(&history.log_file(&present.record))?;
@@ -199,13 +244,14 @@ impl Fork<'_> {
         Sorted { part, changed, files, repositories }
     }
 
-    /// An interrupted run has taken it already.
+    /// An interrupted run has taken it already. `others` are files that will change, although the fork has not changed them.
     fn take_snapshot(
         &self,
         history: &History<'_>,
         asked: &Apply<'_>,
         sorted: &[Sorted<'_>],
         merges: &Merges,
+        others: &[PathBuf],
     ) -> io::Result<Present> {
         let record = history.record_or_new().map_err(io::Error::other)?;
         if let Some(snapshot) =
@@ -217,6 +263,7 @@ impl Fork<'_> {
         let files: HashSet<PathBuf> = sorted
             .iter()
             .flat_map(|own| own.files.iter().map(|change| own.part.original.on_host(&change.path)))
+            .chain(others.iter().cloned())
             .collect();
         let folders: Vec<PathBuf> = sorted
             .iter()
@@ -243,7 +290,7 @@ impl Fork<'_> {
         path: &str,
         present: &Present,
         plan: &mut FilePlan<'_>,
-    ) -> io::Result<()> {
+    ) -> io::Result<Vec<(Git, Divergence)>> {
         let (part, read_before) = (own.part, |hash: &_, most| self.texts.read(hash, most));
         let all = Repository::all(Versions {
             root: &part.copy,
@@ -276,7 +323,7 @@ impl Fork<'_> {
             .ok_or_else(|| by_hand("git is missing, or cannot read the project"))?;
         let (asked, copy) = (plan.asked, &repository.folder);
         let is_protected = |path: &Path| plan.objection(path, true, None).is_some();
-        let (steps, conflicts) = Commits {
+        let Brought { steps, conflicts, diverging, notes } = Commits {
             git: &git,
             folder: &folder,
             copy,
@@ -290,15 +337,16 @@ impl Fork<'_> {
         .plan()?;
         plan.steps.git.extend((!steps.is_empty()).then_some(steps));
         conflicts.into_iter().for_each(|(name, reason)| plan.conflict(&folder.join(name), reason));
-        Ok(())
+        notes.into_iter().for_each(|note| plan.warn(note));
+        Ok(diverging.into_iter().map(|own| (git.clone(), own)).collect())
     }
 
     /// What has been brought over is the base from now on.
     fn advance(&mut self, settled: &[Vec<Change>]) -> io::Result<()> {
         for (Part { copy, tree, .. }, changes) in self.base.parts.iter_mut().zip(settled) {
-            for Change { path, new, .. } in changes {
+            for Change { path, old, new } in changes {
                 if let Some(&Content::File { size, hash }) = new.as_ref().map(|node| &node.content)
-                    && (may_be_merged(path, size)
+                    && (may_be_merged(path, size, || self.texts.has(old.as_ref()))
                         || self.base.relocation.applies_at(path, &copy.on_host(path)))
                     && let Some(text) = copy
                         .read(path, size)
