@@ -60,7 +60,7 @@ need_test_tools() {
   need_rust
   python=$(/usr/bin/python3 -c 'import sys; print("%d.%d" % sys.version_info[:2])' 2>/dev/null) ||
     { need_packages python3 && need_test_tools && return; }
-  need_packages chromium git iproute2 ntfs-3g openssh-client openssl procps python3-venv sqlite3 strace "libpython$python-testsuite"
+  need_packages chromium git iproute2 ntfs-3g openssh-client openssl procps python3-venv sqlite3 strace tmux "libpython$python-testsuite"
   command -v npm >/dev/null || need_packages nodejs npm
   command -v javac >/dev/null || need_packages default-jdk-headless
 }

@@ -8,6 +8,7 @@ mod kubernetes;
 mod log;
 mod network;
 mod quotas;
+mod report;
 mod scene;
 mod server;
 mod snapshots;
@@ -20,7 +21,7 @@ use scene::Scene;
 
 type Benchmark = fn(&Scene) -> Result<()>;
 
-const ALL: [(&str, Benchmark); 12] = [
+const ALL: [(&str, Benchmark); 13] = [
     ("soak", soak::measure),
     ("kubernetes", kubernetes::measure),
     ("snapshots", snapshots::measure),
@@ -30,6 +31,7 @@ const ALL: [(&str, Benchmark); 12] = [
     ("monitor", table::measure_monitor),
     ("server", server::measure),
     ("log", log::measure),
+    ("report", report::measure),
     ("network", network::measure),
     ("quotas", quotas::measure),
     ("build", quotas::measure_build),

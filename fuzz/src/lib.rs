@@ -56,10 +56,10 @@ pub fn policy(bytes: &[u8]) {
             assert_eq!(serde_json::from_str::<Policy>(&stored).expect("it is read back"), policy);
         }
     }
-    if bytes.starts_with(b"{") {
+    if bytes.starts_with(b"{") || bytes.contains(&b'=') {
         let file = tempfile::NamedTempFile::new().expect("a file");
         std::fs::write(&file, bytes).expect("its contents");
-        if let Ok(draft) = holdpen_manager::drafts::import_srt(file.path(), &folders()) {
+        if let Ok(draft) = holdpen_manager::drafts::import(file.path(), &folders()) {
             let written = draft.to_toml();
             Layer::from_file("a.toml".as_ref(), written.as_bytes()).expect(&written);
         }

@@ -7,8 +7,9 @@ use std::time::Duration;
 pub const DNS_STUB: SocketAddr = SocketAddr::new(IpAddr::V4(Ipv4Addr::new(127, 0, 0, 53)), 53);
 
 /// The DNS stub gives each allowed name an address of this range, so that a `connect` tells which name was meant.
-/// RFC 2544 keeps 198.18.0.0/15 off the Internet, and programs do not shun it as they do loopback.
-pub const STAND_INS: Range = Range { first: Ipv4Addr::new(198, 18, 0, 1), size: 1 << 17 };
+/// Programs such as Gemini CLI refuse every range that IANA has set aside. 44.128.0.0/16 is none of those, and yet no
+/// server has it: amateur radio keeps it for tests, and does not route it.
+pub const STAND_INS: Range = Range { first: Ipv4Addr::new(44, 128, 0, 1), size: 1 << 16 };
 
 /// Only a program that floods its own loopback makes a connection within it take longer.
 pub const LOOPBACK_TIME: Duration = Duration::from_secs(5);

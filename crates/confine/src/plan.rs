@@ -14,8 +14,6 @@ pub struct Plan {
     pub(crate) rules: Vec<Rule>,
     /// Without mounts: the paths that the broker must not let a command move, remove or replace.
     pub(crate) pins: Vec<RawPath>,
-    /// Whether approvals may add mounts while the command runs.
-    pub(crate) may_widen: bool,
 }
 
 #[derive(Debug, Serialize, Deserialize)]

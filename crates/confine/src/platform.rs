@@ -89,6 +89,11 @@ impl Platform {
             || (self.capabilities.landlock_judges_sockets() && !self.paths.owns_workspace())
     }
 
+    /// Whether a running command can gain a path. A running container can gain no mount.
+    pub fn gains_paths(&self) -> bool {
+        !self.capabilities.owns_machine
+    }
+
     /// Whether the broker must make every `openat2`. Its flags lie in memory, where the filter cannot test them.
     pub(crate) fn brokers_openat2(&self) -> bool {
         self.identity.started_by_root || !self.capabilities.walls_truncation()

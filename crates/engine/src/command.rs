@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 
 use holdpen_model::command::{FAILED_BY_HOLDPEN, TIMED_OUT};
 use holdpen_model::link::{Control, EventSink, Exit, Launch, Process, Progress, Streams};
+use holdpen_model::policy::Policy;
 use holdpen_model::{Context, Error, OrLog, RawString, Result};
 use holdpen_sys::channel::Channel;
 use holdpen_sys::wait;
@@ -179,6 +180,10 @@ impl Process for EngineCommand {
                 self.finish(Exit { code, signal: Some(signal), timed_out, ..Exit::default() })
             }
         }
+    }
+
+    fn allow(&self, policy: &Policy) -> Vec<String> {
+        self.watch.allow(policy)
     }
 
     fn control(&self, control: Control) {

@@ -17,7 +17,7 @@ use crate::making::Making;
 use crate::{Manager, forks};
 
 /// The endings of the notes that lie beside a private home folder.
-pub(crate) const NOTES: [&str; 3] = ["points", "links", "packages"];
+pub(crate) const NOTES: [&str; 4] = ["points", "links", "packages", "copies"];
 
 /// What a clean-up did.
 #[derive(Clone, Debug, Default, Serialize)]

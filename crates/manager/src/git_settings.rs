@@ -10,11 +10,11 @@ use holdpen_backends::Tool;
 use holdpen_model::backend::{Backend, Machine, WorkspaceKind};
 use holdpen_model::command::Caller;
 use holdpen_model::git_config::{self, carried};
-use holdpen_model::policy::{Denial, SYSTEM_FOLDERS};
-use holdpen_model::rules::{Access, FileRules, credential};
+use holdpen_model::rules::credential;
 use holdpen_model::{OrLog, RawPath};
 use holdpen_sys::files::read_regular;
 
+use crate::denials::is_denied;
 use crate::{HostEnvironment, Sandbox};
 
 const BEGIN: &str = "# holdpen keeps the next lines\n";
@@ -149,17 +149,7 @@ fn ask_git(sandbox: &Sandbox, host_env: &HostEnvironment) -> io::Result<Settings
 
 /// Of a file that the policy denies, only the name and the e-mail come along, without which git cannot commit.
 fn may_carry(sandbox: &Sandbox, file: &Path, key: &str) -> bool {
-    let covers = |denial: &Denial| match denial {
-        Denial::Path(path) => file.starts_with(path) && !SYSTEM_FOLDERS.iter().any(|folder| path == *folder),
-        Denial::Glob(glob) => {
-            let mut rules = FileRules::default();
-            rules.deny_globs(glob.base.as_deref(), std::slice::from_ref(glob)).is_err()
-                || rules.is_closed(Access::Read, file)
-        }
-    };
-    key == "user.name"
-        || key == "user.email"
-        || !sandbox.policy.permissions.file_system.denied.iter().any(covers)
+    key == "user.name" || key == "user.email" || !is_denied(&sandbox.policy, file)
 }
 
 /// The public half of the ssh key that signs, as git takes it without a file.

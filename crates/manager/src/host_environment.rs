@@ -127,6 +127,15 @@ impl HostEnvironment {
         own.into_iter().flatten().chain(self.paths_in("PATH").filter(move |_| is_here))
     }
 
+    /// The user's shell, where the host's programs run.
+    pub fn shell_job(&self, sandbox: &Sandbox) -> Job {
+        let own = self.variable("SHELL").filter(|_| sandbox.backend().machine() == Machine::Host);
+        let of_the_image =
+            ["/bin/sh", "-c", "[ -x /bin/bash ] && exec /bin/bash; exec /bin/sh"].map(OsString::from);
+        let argv = own.map_or(of_the_image.into(), |shell| vec![shell.into()]);
+        Job { argv, programs: own.map(PathBuf::from).into_iter().collect(), ..Job::default() }
+    }
+
     /// What the paths of a policy start from.
     pub(crate) fn folders_under(&self, backend: Backend) -> Folders {
         let current = if backend.workspace_kind() == WorkspaceKind::Pod {

@@ -12,11 +12,14 @@
 //! gain fields and an enum variants, so build them with `..Default::default()`, and match with a `_` arm.
 #![warn(missing_docs)]
 
+mod activity;
 mod behaviour;
+mod changing;
 mod cleanup;
 mod copy;
 #[doc(hidden)]
 pub mod daemon;
+mod denials;
 #[doc(hidden)]
 pub mod doctor;
 #[doc(hidden)]
@@ -40,6 +43,8 @@ mod repository;
 mod requests;
 mod run;
 mod run_fork;
+#[doc(hidden)]
+pub mod saved;
 mod script;
 mod snapshots;
 mod sources;
@@ -50,6 +55,10 @@ use std::path::Path;
 
 use holdpen_store::Store;
 
+pub use activity::{Activity, ChangedPath, HostReached, RaisedAlert, RanCommand, Refused};
+pub use changing::Change;
+#[doc(hidden)]
+pub use changing::Changed;
 pub use cleanup::Cleaned;
 pub use copy::Direction;
 pub use execution::{Execution, Finished, Stream};
@@ -71,7 +80,6 @@ pub use holdpen_snapshot::{Tally, Warning};
 #[doc(hidden)]
 pub use holdpen_store::{Exported, Filter, Keep, StateHome, Verification, verify_export};
 pub use host_environment::Job;
-pub use lifecycle::Change;
 pub use sources::Sources;
 pub use why::{Answer, Authority};
 #[doc(hidden)]

@@ -1,6 +1,5 @@
 //! Makes, changes and ends stored sandboxes.
 
-use std::borrow::Cow;
 use std::fs;
 use std::io::{ErrorKind, Write};
 
@@ -30,15 +29,6 @@ pub(crate) fn check_name(name: &str) -> Result<()> {
         true => Err(Error::invalid(format!("give the sandbox a name of 1 to {LONGEST_NAME} bytes"))),
         false => Ok(()),
     }
-}
-
-/// What is done with the rules of a [`Sources`].
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Change {
-    /// They are added.
-    Allow,
-    /// They are taken away.
-    Revoke,
 }
 
 impl Manager {
@@ -129,38 +119,6 @@ impl Manager {
         Ok(Layout { python: python.as_ref().map(Python::folder) })
     }
 
-    /// Takes effect at once. A running command that has lost a path or a system call is ended.
-    pub fn change(&self, id: &str, change: Change, sources: Sources) -> Result<Sandbox> {
-        self.edit(id, |sandbox| {
-            let (mut policy, folders) =
-                (sandbox.policy.clone(), self.host_env.folders_under(sandbox.backend()));
-            self.host_env.recall_profile_hosts(&mut policy);
-            let mut builder = PolicyBuilder::from_stored(policy, self.values(id)?, folders);
-            match change {
-                Change::Allow => sources.allow(&mut builder, &self.host_env)?,
-                Change::Revoke => sources.revoke(&mut builder, &self.host_env)?,
-            }
-            let values;
-            (sandbox.policy, values) = builder.finish()?;
-            holdpen_backends::check_rules(&sandbox.policy)?;
-            reserve_ports(sandbox)?;
-            if sandbox.one_off { Ok(()) } else { self.save_values(id, &values) }
-        })
-    }
-
-    /// Mends a sandbox of 0.1.0 in which a profile's host wins over the user's denial of it.
-    pub(crate) fn with_profiles_known<'a>(&self, sandbox: &'a Sandbox) -> Result<Cow<'a, Sandbox>> {
-        let mut policy = sandbox.policy.clone();
-        if policy.permissions.network.denied.is_empty() || sandbox.status == Status::Destroyed {
-            return Ok(Cow::Borrowed(sandbox));
-        }
-        self.host_env.recall_profile_hosts(&mut policy);
-        match policy.settings.profile_hosts == sandbox.policy.settings.profile_hosts {
-            true => Ok(Cow::Borrowed(sandbox)),
-            false => self.change(&sandbox.id, Change::Allow, Sources::default()).map(Cow::Owned),
-        }
-    }
-
     /// Takes effect at once. `reset` zeroes the lifetime counters and the peaks.
     #[doc(hidden)]
     pub fn set_quota(&self, id: &str, changes: &QuotaLayer, reset: bool) -> Result<Sandbox> {
@@ -184,6 +142,7 @@ impl Manager {
             }
             Ok(())
         })
+        .map(|(sandbox, _)| sandbox)
     }
 
     /// For what the host puts into the workspace. Otherwise deleting it inside would earn credit.
@@ -207,8 +166,12 @@ impl Manager {
         }
     }
 
-    /// Saves and logs a change, and then tells the supervisor.
-    fn edit(&self, id: &str, change: impl FnOnce(&mut Sandbox) -> Result<()>) -> Result<Sandbox> {
+    /// Saves and logs a change, and then tells the supervisor. Also returns the grants that a running command lacks.
+    pub(crate) fn edit(
+        &self,
+        id: &str,
+        change: impl FnOnce(&mut Sandbox) -> Result<()>,
+    ) -> Result<(Sandbox, Vec<String>)> {
         let sandbox = self.store.write(|writer| {
             let old = writer.sandbox(id)?;
             old.check_not_destroyed()?;
@@ -225,8 +188,8 @@ impl Manager {
             }
             writer.update(&new).map(|()| new)
         })?;
-        Client::connect(self.home(), id)?.map(Client::reload).transpose()?;
-        Ok(sandbox)
+        let lacking = Client::connect(self.home(), id)?.map(Client::reload).transpose()?;
+        Ok((sandbox, lacking.unwrap_or_default()))
     }
 
     /// Ends it even if it is busy, and keeps its log. Returns the bytes that its folders held.

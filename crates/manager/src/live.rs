@@ -18,6 +18,7 @@ use holdpen_store::Lease;
 use holdpen_supervisor::client::{Attached, Client};
 use sha2::{Digest, Sha256};
 
+use crate::profiles::private_home;
 use crate::{Job, Manager, daemon, git_settings};
 
 /// How long a supervisor gets to stop by itself, and then to die.
@@ -40,15 +41,29 @@ impl Manager {
         if sandbox.backend().workspace_kind() == WorkspaceKind::Pod {
             self.send_programs(sandbox, &mut job)?;
         }
+        let home_store = self.home().paths(sandbox).home_store;
+        if sandbox.one_off {
+            return self.exec_beside(sandbox, job, detached);
+        }
         let client = self.wake(sandbox)?;
         let mut invocation = self.host_env.invocation(sandbox, &self.values(&sandbox.id)?, job);
-        git_settings::bring(
-            &mut invocation.caller,
-            &self.home().paths(sandbox).home_store,
-            sandbox,
-            &self.host_env,
-        );
+        git_settings::bring(&mut invocation.caller, &home_store, sandbox, &self.host_env);
+        invocation.caller.warnings.extend(private_home::furnish(&home_store, sandbox));
         client.start(invocation, detached)
+    }
+
+    /// A second command for a `run`, whose supervisor gives it the variables of the first.
+    fn exec_beside(&self, run: &Sandbox, job: Job, detached: bool) -> Result<(Attached, Streams)> {
+        if detached {
+            return Err(Error::invalid(
+                "a `run` keeps no output, so it has no --detach; use another terminal",
+            ));
+        }
+        let client = Client::connect(self.home(), &run.id)?;
+        let client = client.ok_or_else(|| Error::failed("its `run` has just ended; start another"))?;
+        let mut run = run.clone();
+        run.policy.permissions.env.clear();
+        client.start(self.host_env.invocation(&run, &Default::default(), job), false)
     }
 
     /// Who works on the sandbox's files.

@@ -16,6 +16,7 @@ use holdpen_supervisor::{Prepared, SocketServer, SupervisedCommand, Supervisor, 
 
 use crate::making::Making;
 use crate::placement::place;
+use crate::profiles::private_home;
 use crate::repository::Repository;
 use crate::{
     Backend, HostEnvironment, Isolation, Job, Snapshot, Sources, forks, git_settings, run_fork, snapshots,
@@ -98,8 +99,9 @@ impl RunPlan {
 impl OneOff {
     /// The namespaces take longest, so they are begun first, unless a limit may need a cgroup before them.
     pub fn head_start(sources: &Sources) -> Option<Result<Init>> {
-        let sets_no_limit =
-            sources.file.is_none() && sources.quota_json.is_none() && sources.flags.quota.0.is_empty();
+        let has_files =
+            sources.file.is_some() || !sources.saved.is_empty() || !sources.flags.profiles.is_empty();
+        let sets_no_limit = !has_files && sources.quota_json.is_none() && sources.flags.quota.0.is_empty();
         let wants_namespaces = sources.backend.unwrap_or(Backend::OF_THIS_HOST) == Backend::Native
             && sources.isolation != Some(Isolation::Landlock);
         (sets_no_limit && wants_namespaces).then(|| Init::early(".".as_ref()))
@@ -109,8 +111,9 @@ impl OneOff {
     pub fn prepare(plan: RunPlan, mut job: Job, init: Option<Result<Init>>) -> Result<Self> {
         let RunPlan { home, host_env, mut sandbox, values, relocation, mut half_made } = plan;
         let (home, backend) = (&home, sandbox.backend());
-        if job.argv.is_empty() {
-            job.argv = host_env.program_of(&sandbox.policy.settings.profiles)?;
+        // As in `run --profile claude-code -- --continue`.
+        if job.argv.first().is_none_or(|word| word.as_encoded_bytes().starts_with(b"-")) {
+            job.argv.splice(..0, host_env.program_of(&sandbox.policy.settings.profiles)?);
         }
         if sandbox.policy.settings.fork.is_some() {
             job.argv.iter_mut().for_each(|word| *word = relocation.apply(&word));
@@ -130,6 +133,7 @@ impl OneOff {
         job.programs.extend(job.argv.first().and_then(|name| host_env.program_to_lend(&sandbox, name)));
         let mut invocation = host_env.invocation(&sandbox, &values, job);
         git_settings::bring(&mut invocation.caller, &paths.home_store, &sandbox, &host_env);
+        invocation.caller.warnings.extend(private_home::furnish(&paths.home_store, &sandbox));
         let prepared = Prepared::first(&*engine, &sandbox.policy, invocation.clone());
         let store = Store::open(home);
         // Only now, so that init has had its time while we had other work.
@@ -186,6 +190,11 @@ impl OneOff {
         self.supervisor.tracker().end(&snapshots::tell_progress, &snapshots::aside(&self.sandbox))
     }
 
+    /// Once the command has finished: gives the host a login that was made inside. Returns warnings.
+    pub fn hand_over(&self) -> Vec<String> {
+        private_home::hand_over(&self.home.paths(&self.sandbox).home_store, &self.sandbox)
+    }
+
     /// Starts to write the log and to answer other callers. A command that has ended needs neither.
     pub fn serve(&self) -> Result<()> {
         let (server, supervisor) = (Arc::clone(&self.server), Arc::clone(&self.supervisor));
@@ -208,7 +217,7 @@ impl OneOff {
     }
 }
 
-fn policy(sources: Sources, host_env: &HostEnvironment) -> Result<(Policy, EnvValues)> {
+pub(crate) fn policy(sources: Sources, host_env: &HostEnvironment) -> Result<(Policy, EnvValues)> {
     let backend = sources.backend.unwrap_or(Backend::OF_THIS_HOST);
     let folders = &host_env.folders_under(backend);
     let mut builder = PolicyBuilder::new(Defaults::Run, &folders.current, folders.clone());

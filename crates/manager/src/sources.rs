@@ -10,10 +10,13 @@ use holdpen_model::text::show;
 use holdpen_model::{Error, RawPath, Result};
 
 use crate::HostEnvironment;
+use crate::saved::SavedPolicies;
 
 /// The rules for a sandbox, as `docs/policy.md` gives them. Later fields win.
 #[derive(Clone, Debug, Default)]
 pub struct Sources {
+    #[doc(hidden)]
+    pub saved: SavedPolicies,
     /// A policy file, in TOML or JSON.
     pub file: Option<PathBuf>,
     /// Where the result will be written, so that no command may forge it.
@@ -64,13 +67,21 @@ impl Sources {
     /// For a new sandbox: a list in a file or in JSON replaces the default one.
     pub(crate) fn build(self, builder: &mut PolicyBuilder, host_env: &HostEnvironment) -> Result<()> {
         builder.policy.settings.placement = self.placement(&host_env.folders.current)?;
-        let documents = self.begin(builder, host_env)?;
-        for layer in documents {
-            let profiles = layer.profiles.clone();
-            builder.replace(layer)?;
-            // A file's lists do not take away what its own profiles bring.
-            profiles.iter().try_for_each(|name| host_env.add_profile(builder, name))?;
+        if builder.policy.settings.placement.backend == Backend::None && !self.saved.is_empty() {
+            return Err(Error::invalid(
+                "the backend none can uphold no rule of your saved policy; add --no-saved-policy, or choose another backend",
+            ));
         }
+        self.saved.lay(builder, host_env)?;
+        for layer in self.begin(builder, host_env)? {
+            builder.replace(layer.clone())?;
+            // A file's lists do not take away what its own profiles bring, but its other values win over theirs.
+            if !layer.profiles.is_empty() {
+                layer.profiles.iter().try_for_each(|name| host_env.add_profile(builder, name))?;
+                builder.add(layer)?;
+            }
+        }
+        self.saved.restore_denials(builder)?;
         builder.policy.settings.snapshot = self.snapshot.unwrap_or(builder.policy.settings.snapshot);
         builder.add(self.flags).map(|()| protect_own_settings(builder, host_env))
     }
@@ -161,7 +172,9 @@ fn protect_own_settings(builder: &mut PolicyBuilder, host_env: &HostEnvironment)
     let grants: Vec<PathBuf> =
         grants.flat_map(|grant| grant.canonicalize().into_iter().chain([grant.0.clone()])).collect();
     let own = crate::daemon::names_of_program(host_env);
-    for path in [host_env.own_settings()].into_iter().chain(own).map(RawPath) {
+    // It may be a link into a repository of dotfiles.
+    let own_policy = Some(host_env.own_policy()).filter(|file| file.is_symlink());
+    for path in [host_env.own_settings()].into_iter().chain(own_policy).chain(own).map(RawPath) {
         let nearest =
             path.ancestors().find_map(|up| Some(up.canonicalize().ok()?.join(path.strip_prefix(up).ok()?)));
         let is_in_reach =
@@ -187,7 +200,7 @@ fn read_file(path: &Path) -> Result<Layer> {
     Layer::from_file(path, &bytes).map_err(|error| {
         match Format::text_of(&bytes).is_ok_and(|text| text.contains("\"allowedDomains\"")) {
             true => {
-                Error::invalid("it looks like srt's settings; turn it into a policy with `holdpen import`")
+                Error::invalid("it looks like the settings of srt or Claude Code; turn it into a policy with `holdpen import`")
             }
             false => error,
         }

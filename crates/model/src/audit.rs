@@ -88,6 +88,9 @@ pub struct Details {
     pub mode: Option<String>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub argv: Vec<String>,
+    /// For a program's start: the process that has made its process.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub parent: Option<u32>,
     /// The path lies outside the grants, but the host lacks it too.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub missing: bool,

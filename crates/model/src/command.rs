@@ -138,3 +138,17 @@ pub struct CommandRecord {
     #[serde(skip)]
     pub result: Option<CommandResult>,
 }
+
+impl Invocation {
+    /// For a command that starts beside the first of a `run`. It gets that one's values of the variables that are
+    /// `passed`, and trusts no file that the first may have made.
+    pub fn take_after(&mut self, first: &Self, passed: &[String]) {
+        self.caller.untouched_before = first.caller.untouched_before;
+        for (name, value) in first.env.iter().filter(|(name, _)| passed.contains(name)) {
+            if !self.secret_names.contains(name) {
+                self.env.insert(name.clone(), value.clone());
+                self.secret_names.push(name.clone());
+            }
+        }
+    }
+}

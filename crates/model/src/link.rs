@@ -135,6 +135,11 @@ pub trait Process: Send + Sync {
     fn next(&self) -> Progress;
 
     fn control(&self, control: Control);
+
+    /// Gives it the paths that its sandbox's policy has gained. Returns what it cannot have, each with the reason.
+    fn allow(&self, _policy: &Policy) -> Vec<String> {
+        Vec::new()
+    }
 }
 
 /// Records a command's events, and decides what may leave the sandbox.

@@ -1,6 +1,6 @@
 //! A sandbox as results and notifications show it.
 
-use holdpen_manager::{Manager, Sandbox, WorkspaceFolders};
+use holdpen_manager::{Changed, Manager, Sandbox, WorkspaceFolders};
 
 use crate::macros::results;
 
@@ -13,6 +13,9 @@ results! {
         /// Of the backend `docker`, from `sandbox:create` and `sandbox:info`.
         #[serde(skip_serializing_if = "Option::is_none")]
         container_id: Option<String>,
+        /// From `sandbox:allow` and `sandbox:revoke`: what of the change a running command does not get.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        warnings: Option<Vec<String>>,
         #[serde(flatten)]
         folders: WorkspaceFolders,
     }
@@ -23,11 +26,19 @@ impl Workspace {
         Self { container_id: manager.container_id(&sandbox), ..Self::new(sandbox) }
     }
 
+    pub fn changed(Changed { sandbox, unapplied, warnings }: Changed) -> Self {
+        Self {
+            warnings: Some([unapplied, warnings].concat()).filter(|all| !all.is_empty()),
+            ..Self::new(sandbox)
+        }
+    }
+
     pub fn new(sandbox: Sandbox) -> Self {
         Self {
             session_id: sandbox.name.clone(),
             sandbox_type: sandbox.backend().word(),
             container_id: None,
+            warnings: None,
             folders: WorkspaceFolders::of(&sandbox.root_path),
             sandbox,
         }

@@ -114,6 +114,30 @@ impl Store {
         }
     }
 
+    /// Hands over the action, the target and the details of a sandbox's entries, oldest first. It copies nothing, so it
+    /// suits a quick pass over a whole log.
+    pub fn scan(
+        &self,
+        sandbox_id: &str,
+        actions: &[Action],
+        mut each: impl FnMut(Action, &str, &str),
+    ) -> Result<()> {
+        let words: Vec<String> = actions.iter().map(|action| format!("'{action}'")).collect();
+        let query = format!(
+            "SELECT action, target, details FROM sandbox_audit WHERE sandbox_id = ? AND action IN ({}) ORDER BY sequence",
+            words.join(",")
+        );
+        let mut query = self.connection.prepare(&query).in_store(self)?;
+        let mut rows = query.query([sandbox_id]).in_store(self)?;
+        while let Some(row) = rows.next().in_store(self)? {
+            let text = |column| str::from_utf8(bytes(row, column)).unwrap_or_default();
+            if let Some(action) = actions.iter().find(|action| action.word().as_bytes() == bytes(row, 0)) {
+                each(*action, text(1), text(2));
+            }
+        }
+        Ok(())
+    }
+
     /// For a filter with a limit.
     pub fn entries(&self, mut filter: Filter) -> Result<Vec<Entry>> {
         let mut entries = Vec::new();

@@ -114,6 +114,9 @@ impl StateHome {
             // A command runs as its workspace's owner, and root's copy of another user's project may be root's.
             let has_other_owner = fork.is_some() && disk::owner(&workspace) != disk::owner(&sandbox.origin);
             let project = if has_other_owner { project + "-root" } else { project };
+            // It holds copies of the agent's settings, which are no business of other commands.
+            let agents = sandbox.policy.settings.agent.profiles.iter();
+            let project = agents.fold(project, |name, agent| format!("{name}-{agent}"));
             return SandboxPaths {
                 workspace,
                 state,

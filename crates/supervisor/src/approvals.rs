@@ -13,7 +13,7 @@ use holdpen_model::text::encode;
 use holdpen_model::{OrLog, Result};
 use holdpen_store::{ANSWER_GLANCE, Question};
 
-use crate::command::CommandState;
+use crate::command::{CommandState, FIRST};
 use crate::events::CommandEvents;
 use crate::sandbox::SandboxState;
 
@@ -30,8 +30,8 @@ impl Approvals {
         let permissions = &command.policy.permissions;
         let argv: Vec<String> = command.invocation.argv.iter().map(encode).collect();
         // The command of a `run` needs no approval itself, since a person has just typed it.
-        let itself =
-            Some(Approval::of_command(&argv)).filter(|own| !sandbox.one_off && permissions.holds(own));
+        let itself = Some(Approval::of_command(&argv))
+            .filter(|own| !(sandbox.one_off && command.id == FIRST) && permissions.holds(own));
         let mut needed = itself.into_iter().chain(permissions.to_install(&argv));
         let mut refusal = needed
             .find(|wanted| !self.ask(wanted, "a command is about to start", is_wanted))?

@@ -78,8 +78,14 @@ impl Client {
         }
     }
 
-    pub fn reload(self) -> Result<()> {
-        self.ask(&CallerRequest::Reload)
+    /// Returns each new grant that a running command cannot have, with the reason.
+    pub fn reload(self) -> Result<Vec<String>> {
+        match self.exchange(&CallerRequest::Reload) {
+            Some(Reply::Reloaded(lacking)) => Ok(lacking),
+            Some(Reply::Failed(error)) => Err(error),
+            Some(_) => Ok(vec!["a new path, since an older holdpen has started it".into()]),
+            None => Ok(Vec::new()),
+        }
     }
 
     /// Has the present figures saved, and returns what holds each limit.

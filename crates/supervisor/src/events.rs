@@ -26,7 +26,7 @@ impl CommandEvents {
             guard.observe(&event);
         }
         sandbox.tracker.observe(&event);
-        let alert = behaviour.score(&command.scene, &mut event);
+        let alert = behaviour.score(&command.scene.read(), &mut event);
         event.details.replaced = None;
         sandbox.secrets.read().hide_in(&mut event);
         if let Some(refusal) = event.details.refusal.as_deref().filter(|_| !event.details.probe) {

@@ -52,7 +52,7 @@ impl GitGuard {
     /// Before a command starts, and after an approval: notes the repository at the top of each writable grant.
     pub fn cover(&self, command: &CommandState) -> Result<()> {
         let (permissions, approved) =
-            (&command.policy.permissions, command.answers.lock().approved().to_vec());
+            (command.widest_policy().permissions, command.answers.lock().approved().to_vec());
         let approved = approved
             .iter()
             .filter(|given| given.kind == PermissionType::FileWrite)

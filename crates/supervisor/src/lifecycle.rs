@@ -11,13 +11,16 @@ use holdpen_model::rules::Refusal;
 use holdpen_model::{Error, ErrorCode, OrLog, Result};
 use holdpen_sys::signals::{SIGHUP, SIGINT, SIGQUIT, SIGTERM};
 
-use crate::command::CommandState;
+use crate::command::{CommandState, FIRST};
 use crate::handle::{AlertListener, CommandHandle, Update};
 use crate::prepared::Prepared;
 use crate::result;
 use crate::sandbox::SandboxState;
 use crate::services::Services;
 use crate::sink::CommandSink;
+
+/// How long to wait for the results of ended commands to be saved.
+pub(crate) const LAST_WRITES: Duration = Duration::from_secs(3);
 
 pub struct SupervisedCommand {
     pub(crate) state: Arc<CommandState>,
@@ -71,7 +74,7 @@ impl SupervisedCommand {
         let sandbox = &self.services.sandbox;
         log::debug!("command {} of sandbox {} starts", self.state.id, sandbox.id);
         let meanwhile = || {
-            if sandbox.one_off {
+            if sandbox.one_off && self.state.id == FIRST {
                 let store = sandbox.recorder.store();
                 store.rehearse_ending(&sandbox.id);
                 // Every other holdpen command repairs too, and does report a failure.
@@ -124,6 +127,12 @@ impl SupervisedCommand {
     /// Ends what must not outlive the command, and takes the last reading. Returns whether any process stays.
     fn wind_up(&self, exit: &Exit) -> bool {
         let Services { sandbox, quotas, .. } = &self.services;
+        if sandbox.one_off && self.state.id == FIRST {
+            for other in sandbox.commands.all().iter().filter(|other| other.id != FIRST) {
+                other.end("the `run` beside which it ran has ended");
+            }
+            sandbox.commands.await_all_removed(|id| *id != FIRST, LAST_WRITES);
+        }
         if exit.leaves_processes {
             quotas.take_reading(None);
             sandbox.check_git(true);

@@ -17,9 +17,9 @@ pub struct Prepared {
 }
 
 impl Prepared {
-    /// The one command of a one-off sandbox. Its wall is built while the store is opened.
+    /// The first command of a one-off sandbox. Its wall is built while the store is opened.
     pub fn first(engine: &dyn Engine, policy: &Policy, invocation: Invocation) -> Result<Self> {
-        Self::new(engine, 1, policy.clone(), invocation)
+        Self::new(engine, crate::command::FIRST, policy.clone(), invocation)
     }
 
     pub(crate) fn new(

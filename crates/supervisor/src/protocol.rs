@@ -62,10 +62,16 @@ pub enum CallerRequest {
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Reply {
     Done,
+    /// With each new grant that a running command cannot have, and why.
+    Reloaded(Vec<String>),
     Holders(BTreeMap<QuotaKind, Holder>),
     Flushed(Option<Running>),
     Failed(Error),
-    Started { command: u64, streams: [bool; 4], warnings: Vec<String> },
+    Started {
+        command: u64,
+        streams: [bool; 4],
+        warnings: Vec<String>,
+    },
     Update(Update),
     Alert(holdpen_monitor::Alert),
 }

@@ -8,7 +8,7 @@ use holdpen_model::policy::Host;
 use holdpen_model::rules::{Cause, Operation, Refusal, Verdict};
 use holdpen_model::time::Timestamp;
 
-use crate::command::{CommandState, Overrun, Tally};
+use crate::command::{CommandState, FIRST, Overrun, Tally};
 use crate::services::Services;
 
 /// `duration` is in milliseconds, and `cpu_time_before` is the sandbox's CPU time when the command started.
@@ -88,14 +88,14 @@ fn servers_of_the_host(tried: &[u16]) -> Vec<Refusal> {
     tried.iter().filter(|port| served.contains(port)).filter_map(refusal).collect()
 }
 
-/// A one-off sandbox is marked as destroyed in the same transaction.
+/// With its first command, a one-off sandbox is marked as destroyed in the same transaction.
 pub fn save(services: &Services, line: &str, result: &CommandResult, leaves_processes: bool) -> Result<()> {
     let status = if leaves_processes { CommandStatus::Background } else { CommandStatus::Exited };
     services.sandbox.recorder.commit(|writer| {
         writer.end_command(line, result, status)?;
         let mut sandbox = services.quotas.balance(writer)?;
         sandbox.last_accessed_at = Timestamp::now();
-        if sandbox.one_off {
+        if sandbox.one_off && result.command_id == FIRST {
             writer.mark_destroyed(&mut sandbox, "its command ended")
         } else {
             writer.update(&sandbox)

@@ -135,7 +135,9 @@ impl SocketServer {
                 event.details.host_file = host_file;
                 behaviour.observe_file_method(&caller, *event)?;
             }
-            Some(CallerRequest::Reload) => supervisor.reload()?,
+            Some(CallerRequest::Reload) => {
+                return channel.send(&Reply::Reloaded(supervisor.reload()?)).cannot("reply");
+            }
             Some(CallerRequest::Kill { command, signal }) => {
                 if let Some(command) = sandbox.commands.get(command) {
                     send_control(sandbox, &command, signal.map_or(Control::Kill, Control::SignalGroup));

@@ -3,12 +3,11 @@
 use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::time::Duration;
 
 use holdpen_model::audit::{Action, Details, Event};
 use holdpen_model::command::Invocation;
 use holdpen_model::link::Engine;
-use holdpen_model::policy::{Approval, QuotaKind};
+use holdpen_model::policy::{Approval, Policy, QuotaKind};
 use holdpen_model::sandbox::{Port, Sandbox};
 use holdpen_model::time::Timestamp;
 use holdpen_model::{Error, OrLog, Result};
@@ -16,15 +15,13 @@ use holdpen_snapshot::{Running, Tracker, Tracking};
 use holdpen_store::Store;
 use parking_lot::{Mutex, RwLock};
 
-use crate::lifecycle::SupervisedCommand;
+use crate::command::{CommandState, FIRST};
+use crate::lifecycle::{LAST_WRITES, SupervisedCommand};
 use crate::network::Published;
 use crate::prepared::Prepared;
 use crate::quotas::check_room;
 use crate::sandbox::SandboxState;
 use crate::services::Services;
-
-/// How long to wait for the results of ended commands to be saved.
-const LAST_WRITES: Duration = Duration::from_secs(3);
 
 pub struct Supervisor {
     pub(crate) services: Services,
@@ -38,7 +35,7 @@ pub struct Supervisor {
 impl Supervisor {
     /// The caller holds the sandbox's lease.
     pub fn new(sandbox: &Sandbox, store: Store, engine: Box<dyn Engine>) -> Result<Arc<Self>> {
-        let last_command_id = if sandbox.one_off { 0 } else { store.last_command_id(&sandbox.id)? };
+        let last_command_id = if sandbox.one_off { FIRST } else { store.last_command_id(&sandbox.id)? };
         let state = SandboxState::new(sandbox, store, engine)?;
         let supervisor = Arc::new(Self {
             services: Services::new(state, sandbox.policy.settings.on_alert.clone()),
@@ -123,15 +120,15 @@ impl Supervisor {
     }
 
     /// Records a command under the policy as it is stored now.
-    pub(crate) fn enrol(&self, invocation: Invocation, detached: bool) -> Result<Arc<SupervisedCommand>> {
-        if self.sandbox().one_off {
-            return Err(Error::invalid(
-                "a sandbox of `run` holds only its one command; use `holdpen create`",
-            ));
-        }
+    pub(crate) fn enrol(&self, mut invocation: Invocation, detached: bool) -> Result<Arc<SupervisedCommand>> {
         let _shared = self.gate.read();
         let sandbox = self.sandbox().stored()?;
         sandbox.check_active()?;
+        if sandbox.one_off {
+            let first = self.sandbox().commands.get(FIRST).filter(|first| !first.is_finished());
+            let first = first.ok_or_else(|| Error::failed("its `run` has just ended; start another"))?;
+            invocation.take_after(&first.invocation, &sandbox.policy.permissions.env);
+        }
         let id = self.last_command_id.fetch_add(1, Ordering::Relaxed) + 1;
         let prepared = Prepared::new(&*self.sandbox().engine, id, sandbox.policy, invocation)?;
         let line = self.learn_secrets(&prepared.invocation);
@@ -172,7 +169,8 @@ impl Supervisor {
     }
 
     /// Applies a changed policy. A running command's wall cannot shrink, so a command that has lost a right is ended.
-    pub(crate) fn reload(&self) -> Result<()> {
+    /// Returns each new grant that a running command cannot have.
+    pub(crate) fn reload(&self) -> Result<Vec<String>> {
         let _alone = self.gate.write();
         let sandbox = self.services.quotas.save()?;
         let (opened, policy) = (self.open_network(&sandbox), sandbox.policy);
@@ -187,7 +185,7 @@ impl Supervisor {
                 !policy.permissions.is_approved(given)
                     && !self.sandbox().stored().is_ok_and(|now| now.policy.permissions.is_approved(given))
             };
-            policy.is_narrower_than(&command.policy, resolve) || lasting.iter().any(is_revoked)
+            policy.is_narrower_than(&command.widest_policy(), resolve) || lasting.iter().any(is_revoked)
         });
         for command in &too_wide {
             command.end("a permission that it had was revoked");
@@ -195,8 +193,23 @@ impl Supervisor {
         self.sandbox()
             .commands
             .await_all_removed(|id| too_wide.iter().any(|command| command.id == *id), LAST_WRITES);
+        let mut lacking = Vec::new();
+        for command in self.sandbox().commands.all().iter().filter(|command| !command.is_ending()) {
+            lacking.extend(self.widen(command, &policy)?);
+        }
+        lacking.dedup();
         // This comes last, so that calls which a suspension held go on under the new rules.
-        self.services.behaviour.reload().and(opened)
+        self.services.behaviour.reload().and(opened).map(|()| lacking)
+    }
+
+    fn widen(&self, command: &CommandState, policy: &Policy) -> Result<Vec<String>> {
+        // A new grant may hold a repository, whose settings must be noted before the command can write them.
+        if command.gain(policy)
+            && let Some(guard) = &self.sandbox().git_guard
+        {
+            guard.cover(command)?;
+        }
+        Ok(command.process.allow(policy))
     }
 
     pub fn with_store<T>(&self, work: impl FnOnce(&Store) -> T) -> T {

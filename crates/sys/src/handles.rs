@@ -57,6 +57,18 @@ mod this_host {
         folder.symlink_contents(target, name)
     }
 
+    /// It follows no link.
+    pub fn set_owner(folder: &Dir, name: &Path, (user, group): (u32, u32)) -> io::Result<()> {
+        use rustix::fs::{AtFlags, Gid, Uid, chownat};
+        Ok(chownat(
+            folder,
+            name,
+            Some(Uid::from_raw(user)),
+            Some(Gid::from_raw(group)),
+            AtFlags::SYMLINK_NOFOLLOW,
+        )?)
+    }
+
     pub fn bytes_taken(facts: &Metadata) -> i64 {
         facts.blocks().cast_signed() * 512
     }
@@ -81,6 +93,10 @@ mod this_host {
     /// It needs Developer Mode, and a relative target.
     pub fn make_link(folder: &Dir, target: &Path, name: &str) -> io::Result<()> {
         cap_fs_ext::DirExt::symlink(folder, target, name)
+    }
+
+    pub fn set_owner(_folder: &Dir, _name: &Path, _owner: (u32, u32)) -> io::Result<()> {
+        Ok(())
     }
 
     pub fn bytes_taken(facts: &Metadata) -> i64 {

@@ -35,6 +35,7 @@ pub struct CallingThread {
     pub actor: Actor,
     /// Its `/proc/PID/fd`.
     descriptors: OnceCell<Result<OwnedFd>>,
+    namespace: Option<Rc<OwnedFd>>,
 }
 
 /// The threads that have made calls lately. Looking one up costs more than judging a call.
@@ -43,7 +44,7 @@ pub struct ThreadCache {
     known: HashMap<u32, Rc<CallingThread>>,
     since: Instant,
     /// The sandbox's PID namespace, which no command can leave.
-    namespace: Option<OwnedFd>,
+    namespace: Option<Rc<OwnedFd>>,
 }
 
 impl ThreadCache {
@@ -58,7 +59,9 @@ impl ThreadCache {
         }
         if self.namespace.is_none() {
             self.namespace =
-                rustix::fs::open(format!("/proc/{thread}/ns/pid"), OFlags::CLOEXEC, Mode::empty()).ok();
+                rustix::fs::open(format!("/proc/{thread}/ns/pid"), OFlags::CLOEXEC, Mode::empty())
+                    .ok()
+                    .map(Rc::new);
         }
         Rc::clone(
             self.known.entry(thread).or_insert_with(|| {
@@ -74,7 +77,7 @@ impl ThreadCache {
 }
 
 impl CallingThread {
-    fn new(thread: u32, identity: Identity, namespace: Option<&OwnedFd>) -> Self {
+    fn new(thread: u32, identity: Identity, namespace: Option<&Rc<OwnedFd>>) -> Self {
         let quickly = namespace.and_then(|namespace| process_id_within(namespace.as_fd(), thread).ok());
         let pid = quickly.or_else(|| process_ids(thread).pop()).unwrap_or(0);
         let program = identity
@@ -82,7 +85,13 @@ impl CallingThread {
             .map(encode)
             .unwrap_or_default()
             .into();
-        Self { thread, identity, actor: Actor { pid, program }, descriptors: OnceCell::new() }
+        Self {
+            thread,
+            identity,
+            actor: Actor { pid, program },
+            descriptors: OnceCell::new(),
+            namespace: namespace.cloned(),
+        }
     }
 
     pub fn identity(&self) -> Identity {
@@ -189,9 +198,13 @@ impl CallingThread {
         if descriptor < 0 {
             return Err(Errno::BADF);
         }
+        pidfd_getfd(self.process()?, descriptor, PidfdGetfdFlags::empty())
+    }
+
+    /// A pidfd.
+    pub fn process(&self) -> Result<OwnedFd> {
         let process = process_ids(self.thread).first().and_then(|id| Pid::from_raw(id.cast_signed()));
-        let process = pidfd_open(process.ok_or(Errno::SRCH)?, PidfdFlags::empty())?;
-        pidfd_getfd(process, descriptor, PidfdGetfdFlags::empty())
+        pidfd_open(process.ok_or(Errno::SRCH)?, PidfdFlags::empty())
     }
 
     /// Its process and the ancestors of that, each as its id on the host and its start time.
@@ -205,10 +218,28 @@ impl CallingThread {
         })
     }
 
-    /// Whether its command line holds this word.
+    /// Whether its command line holds this word, and not just as a part of a longer one.
     pub fn was_started_with(&self, word: &[u8]) -> bool {
         let line = std::fs::read(format!("/proc/{}/cmdline", self.thread)).unwrap_or_default();
-        !word.is_empty() && line.windows(word.len()).any(|window| window == word)
+        let is_of_a_name = |byte: Option<&u8>| {
+            byte.is_some_and(|byte| byte.is_ascii_alphanumeric() || b"-_.".contains(byte))
+        };
+        let is_whole = |start: usize| {
+            !is_of_a_name(line[..start].last())
+                && !line.get(start + word.len()).is_some_and(u8::is_ascii_alphanumeric)
+        };
+        !word.is_empty()
+            && line.windows(word.len()).enumerate().any(|(start, own)| own == word && is_whole(start))
+    }
+
+    /// The parent of its process, by the id that the sandbox sees.
+    pub fn parent(&self) -> Option<u32> {
+        let parent = descendants::stat(self.thread)?.parent;
+        match &self.namespace {
+            Some(namespace) => process_id_within(namespace.as_fd(), parent).ok(),
+            None => None,
+        }
+        .or_else(|| process_ids(parent).pop())
     }
 }
 

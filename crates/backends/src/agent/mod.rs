@@ -128,6 +128,10 @@ impl Agent {
                 wire.reply(number, &prepared.map(|process| process.warnings()));
             }
             EngineRequest::Start { command, streams } => self.run(number, command, streams),
+            EngineRequest::Allow { command, policy } => {
+                let process = self.commands.lock().get(&command).cloned();
+                wire.reply(number, &process.map(|process| process.allow(&policy)).unwrap_or_default());
+            }
             EngineRequest::SetLimits(limits) => wire.reply(number, &engine.set_limits(limits)),
             EngineRequest::AwaitReading => wire.reply(number, &engine.await_reading()),
             EngineRequest::Measure { is_empty } => wire.reply(number, &engine.measure(is_empty)),

@@ -1,5 +1,6 @@
 //! One sandbox's container. It holds nothing that the host lacks, so one that no longer fits is replaced.
 
+use std::collections::BTreeSet;
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -42,7 +43,10 @@ pub struct Container {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 struct ContainerSpec {
     mounts: Vec<Mount>,
-    packages: std::collections::BTreeSet<String>,
+    packages: BTreeSet<String>,
+    /// The packages of its agents. An image that the user has chosen must bring its own.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    agents: BTreeSet<String>,
 }
 
 fn memory_flags(limit: Option<u64>) -> [String; 4] {
@@ -84,6 +88,7 @@ impl Container {
     fn run(&self, spec: &ContainerSpec, how: &[&str]) -> Result<Vec<String>> {
         let image =
             self.docker.with_packages(&self.docker.image(self.image.as_deref())?, &spec.packages, None)?;
+        let image = self.docker.with_agents(&image, &spec.agents)?;
         let labels = [
             format!("{LABEL}={}", self.sandbox_id),
             format!("{SPEC_LABEL}={}", serde_json::to_string(spec).cannot("write JSON")?),
@@ -132,8 +137,10 @@ impl Launcher for Container {
     fn suits(&self, policy: &mut Policy, invocation: &mut Invocation, is_busy: bool) -> Result<bool> {
         let mut mounts = mounts::plan(policy, &self.paths, invocation)?;
         mounts.push(Mount::new(&self.engine, ENGINE.as_ref(), false));
-        let (needed, mut present) =
-            (ContainerSpec { mounts, packages: Packages::of(&self.paths).read()? }, self.wanted.lock());
+        let agents =
+            policy.settings.agent.packages.iter().filter(|_| self.image.is_none()).cloned().collect();
+        let needed = ContainerSpec { mounts, packages: Packages::of(&self.paths).read()?, agents };
+        let mut present = self.wanted.lock();
         if !is_busy {
             return Ok(std::mem::replace(&mut *present, needed.clone()) == needed);
         }

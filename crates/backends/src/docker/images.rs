@@ -10,10 +10,11 @@ use sha2::{Digest, Sha256};
 
 use super::Docker;
 
-const DEFAULT: &str = "holdpen-default:1";
-const DEFAULT_BASE: &str = "debian:bookworm-slim";
-const DEFAULT_PACKAGES: [&str; 8] =
-    ["ca-certificates", "curl", "git", "nodejs", "npm", "python3", "python3-pip", "python3-venv"];
+const DEFAULT: &str = "holdpen-default:2";
+/// Debian's own Node is too old for the agents.
+const DEFAULT_BASE: &str = "node:22-bookworm-slim";
+const DEFAULT_PACKAGES: [&str; 6] =
+    ["ca-certificates", "curl", "git", "python3", "python3-pip", "python3-venv"];
 
 /// The packages are its arguments, and never part of its text.
 const INSTALL: &str = r#"if command -v apt-get >/dev/null; then
@@ -24,6 +25,18 @@ else
   manager=$(command -v dnf || command -v microdnf || command -v yum) || { echo "the image has no package manager" >&2; exit 1; }
   "$manager" install -y "$@"
 fi"#;
+
+/// Its arguments are the `package`s of profiles. Each of PyPI's gets an environment of its own.
+const INSTALL_AGENTS: &str = r#"set -e; count=0
+for package; do
+  case $package in
+    npm:*) npm install --global --prefix /usr/local --no-audit --no-fund -- "${package#npm:}" ;;
+    pip:*) count=$((count + 1)); own=/opt/holdpen-$count
+      python3 -m venv $own && $own/bin/pip install --no-cache-dir -- "${package#pip:}"
+      for program in $own/bin/*; do command -v "${program##*/}" >/dev/null || ln -s "$program" /usr/local/bin; done ;;
+    *) echo "write the profile's package as npm:NAME or pip:NAME"; exit 1 ;;
+  esac
+done"#;
 
 /// Hears each line that a slow step prints, and can end the step by returning `false`.
 pub type Progress<'a> = &'a dyn Fn(&str) -> bool;
@@ -45,7 +58,7 @@ impl Docker {
         }
         let Some(name) = named else {
             crate::tell("building the default image, once; this takes a few minutes");
-            return self.build(&self.image(Some(DEFAULT_BASE))?, &DEFAULT_PACKAGES, DEFAULT, &tell);
+            return self.build(&self.image(Some(DEFAULT_BASE))?, INSTALL, &DEFAULT_PACKAGES, DEFAULT, &tell);
         };
         let pulled = self.follow(&["pull", name], &tell);
         self.id_of(name).ok_or_else(|| {
@@ -63,19 +76,45 @@ impl Docker {
         packages: &BTreeSet<String>,
         progress: Option<Progress<'_>>,
     ) -> Result<String> {
+        self.derived(base, INSTALL, "packages", packages, progress.unwrap_or(&tell))
+    }
+
+    /// The id of the image with these agents added.
+    pub(super) fn with_agents(&self, base: &str, packages: &BTreeSet<String>) -> Result<String> {
+        self.derived(base, INSTALL_AGENTS, "agents", packages, &tell)
+    }
+
+    fn derived(
+        &self,
+        base: &str,
+        script: &str,
+        kind: &str,
+        packages: &BTreeSet<String>,
+        progress: Progress<'_>,
+    ) -> Result<String> {
         if packages.is_empty() {
             return Ok(base.into());
         }
         let names: Vec<&str> = packages.iter().map(String::as_str).collect();
         let tag = format!(
-            "holdpen-packages:{}",
+            "holdpen-{kind}:{}",
             hex::encode(&Sha256::digest(format!("{base} {}", names.join(" ")))[..12])
         );
-        self.id_of(&tag).map_or_else(|| self.build(base, &names, &tag, progress.unwrap_or(&tell)), Ok)
+        self.id_of(&tag).map(Ok).unwrap_or_else(|| {
+            progress(&format!("adding {} to the image, once", names.join(" ")));
+            self.build(base, script, &names, &tag, progress)
+        })
     }
 
     /// It runs as root, with Docker's usual network, and sees nothing of the host.
-    fn build(&self, base: &str, packages: &[&str], tag: &str, progress: Progress<'_>) -> Result<String> {
+    fn build(
+        &self,
+        base: &str,
+        script: &str,
+        packages: &[&str],
+        tag: &str,
+        progress: Progress<'_>,
+    ) -> Result<String> {
         let start = [
             "create",
             "--label",
@@ -86,7 +125,7 @@ impl Docker {
             "/bin/sh",
             base,
             "-c",
-            INSTALL,
+            script,
             "sh",
         ];
         let container = self.ask([&start, packages].concat())?;

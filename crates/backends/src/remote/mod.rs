@@ -24,7 +24,7 @@ use link::Link;
 use process::RemoteProcess;
 
 pub struct RemoteEngine {
-    launcher: Box<dyn Launcher>,
+    launcher: Arc<dyn Launcher>,
     setup: Setup,
     /// Held while a command is given its engine, which can take seconds.
     connecting: Mutex<()>,
@@ -62,7 +62,7 @@ impl RemoteEngine {
         {
             path.0 = launcher.translate(path)?;
         }
-        Ok(Self { launcher, setup, connecting: Mutex::default(), state: Mutex::default() })
+        Ok(Self { launcher: launcher.into(), setup, connecting: Mutex::default(), state: Mutex::default() })
     }
 
     fn link(&self) -> Option<Arc<Link>> {
@@ -86,12 +86,13 @@ impl RemoteEngine {
         };
         // An engine that was lost a moment ago may still look alive. Nothing has run, so another can try.
         if let Some(link) = self.link().filter(|_| suits)
-            && let Some(prepared) = RemoteProcess::prepare(&link, launch.command_id, &request)
+            && let Some(prepared) = RemoteProcess::prepare(&link, &self.launcher, launch.command_id, &request)
         {
             return prepared;
         }
         let link = self.renew()?;
-        RemoteProcess::prepare(&link, launch.command_id, &request).unwrap_or_else(|| Err(link.loss()))
+        RemoteProcess::prepare(&link, &self.launcher, launch.command_id, &request)
+            .unwrap_or_else(|| Err(link.loss()))
     }
 
     /// The caller has its turn at connecting.

@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 
 use holdpen_model::command::FAILED_BY_HOLDPEN;
 use holdpen_model::link::{Control, EventSink, Exit, Process, Progress, Streams};
+use holdpen_model::policy::Policy;
 use holdpen_model::{Context, OrLog, Result};
 use holdpen_sys::local;
 use parking_lot::Mutex;
@@ -14,6 +15,7 @@ use rustix::fd::OwnedFd;
 
 use super::link::{Link, Reports};
 use super::reports;
+use crate::launcher::Launcher;
 use crate::wire::messages::EngineRequest;
 use crate::wire::{WireStream, spawn};
 
@@ -23,6 +25,7 @@ const LAST_WORDS: Duration = Duration::from_secs(1);
 
 pub struct RemoteProcess {
     link: Arc<Link>,
+    launcher: Arc<dyn Launcher>,
     id: u64,
     warnings: Vec<String>,
     /// Until the start.
@@ -35,12 +38,18 @@ pub struct RemoteProcess {
 
 impl RemoteProcess {
     /// `None` if the engine has gone.
-    pub fn prepare(link: &Arc<Link>, id: u64, request: &EngineRequest) -> Option<Result<Arc<dyn Process>>> {
+    pub fn prepare(
+        link: &Arc<Link>,
+        launcher: &Arc<dyn Launcher>,
+        id: u64,
+        request: &EngineRequest,
+    ) -> Option<Result<Arc<dyn Process>>> {
         let prepared: Result<Vec<String>> = link.wire.call(request)?;
         Some(prepared.map(|warnings| {
             let (sender, progress) = mpsc::channel();
             Arc::new(Self {
                 link: Arc::clone(link),
+                launcher: Arc::clone(launcher),
                 id,
                 warnings,
                 unheard: Mutex::new(Some((link.enrol(id), sender))),
@@ -123,6 +132,16 @@ impl Process for RemoteProcess {
             self.link.forget(self.id);
         }
         update
+    }
+
+    fn allow(&self, policy: &Policy) -> Vec<String> {
+        let mut policy = Box::new(policy.clone());
+        match policy.map_paths(&|path| self.launcher.translate(path)) {
+            Ok(()) => {
+                self.link.wire.call(&EngineRequest::Allow { command: self.id, policy }).unwrap_or_default()
+            }
+            Err(error) => vec![format!("the new paths: {}", error.message)],
+        }
     }
 
     fn control(&self, control: Control) {

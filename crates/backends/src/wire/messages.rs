@@ -52,6 +52,10 @@ pub enum EngineRequest {
         command: u64,
         control: Control,
     },
+    Allow {
+        command: u64,
+        policy: Box<Policy>,
+    },
     Forget {
         command: u64,
     },

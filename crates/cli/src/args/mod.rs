@@ -8,7 +8,7 @@ mod snapshots;
 use std::ffi::OsString;
 use std::path::PathBuf;
 
-use clap::{ArgGroup, Args, Parser, Subcommand};
+use clap::{ArgGroup, Args, Parser, Subcommand, ValueEnum};
 use holdpen_model::units::Unit;
 
 pub use audit::{AuditArgs, AuditCommand, AuditFormat, AuditQuery};
@@ -36,7 +36,7 @@ pub enum CliCommand {
     Run(Box<RunArgs>),
     /// Make a sandbox that lasts, with a workspace of its own
     Create(Box<CreateArgs>),
-    /// Run a command in a sandbox
+    /// Run a command, or open a shell, in a sandbox or beside a running `run`
     Exec(Box<ExecArgs>),
     /// List a sandbox's commands
     Ps(Id),
@@ -66,13 +66,13 @@ pub enum CliCommand {
         /// Only those with this status
         #[arg(long, value_parser = ["active", "suspended", "destroyed", "all"])]
         status: Option<String>,
-        /// Also the one-off sandboxes of `run`
+        /// Also the one-off sandboxes of `run`; without it, only the table has those that are running
         #[arg(long)]
         runs: bool,
     },
     /// Show a sandbox's policy, its runtime and its protected files
     Info(Id),
-    /// Add rules to a sandbox's policy
+    /// Add rules to a sandbox's policy; paths and hosts reach its running commands
     Allow(Box<ChangeArgs>),
     /// Take rules out of a sandbox's policy
     Revoke(Box<ChangeArgs>),
@@ -92,8 +92,16 @@ pub enum CliCommand {
     Apply(ApplyArgs),
     /// Run a command that you trust, and write the policy that it needs
     Learn(Box<LearnArgs>),
-    /// Turn the settings of Anthropic's sandbox-runtime (srt) into a policy
+    /// Turn the sandbox settings of srt, Claude Code or Codex into a policy
     Import(ImportArgs),
+    /// Read this project's holdpen.toml, and have `run` use it
+    Trust {
+        /// Do not ask
+        #[arg(short, long)]
+        yes: bool,
+    },
+    /// Have `run` leave out this project's holdpen.toml again
+    Untrust,
     /// Show a sandbox's use against its limits, or change them
     Quota(Box<QuotaCommand>),
     /// End a sandbox's processes, and keep its files
@@ -119,6 +127,13 @@ pub enum CliCommand {
         /// Do not ask about a fork's changes that have not been applied
         #[arg(short, long)]
         yes: bool,
+    },
+    /// Sum up what a sandbox ran, changed and reached, and what it was refused
+    Report {
+        id: String,
+        /// Markdown suits the summary of a CI job
+        #[arg(long, value_enum, default_value = "text")]
+        format: ReportFormat,
     },
     /// Show, export, verify or prune the log
     Audit(AuditArgs),
@@ -179,6 +194,13 @@ pub enum CliCommand {
     /// Write the man pages
     #[command(hide = true)]
     Manual { folder: PathBuf },
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+pub enum ReportFormat {
+    Text,
+    Markdown,
+    Json,
 }
 
 #[derive(Subcommand)]
@@ -242,7 +264,7 @@ pub struct CommandId {
 #[derive(Args, Default)]
 pub struct RunArgs {
     /// The program and its arguments; by default that of an agent's profile
-    #[arg(required_unless_present_any = ["profile", "policy"], trailing_var_arg = true)]
+    #[arg(trailing_var_arg = true)]
     pub argv: Vec<OsString>,
     /// Also write the result to this file, as JSON without the streams
     #[arg(long, value_name = "FILE")]
@@ -250,6 +272,9 @@ pub struct RunArgs {
     /// Work on a private copy of the project, which stays untouched until `holdpen apply`
     #[arg(long)]
     pub fork: bool,
+    /// Leave out the project's holdpen.toml and your own ~/.config/holdpen/policy.toml
+    #[arg(long)]
+    pub no_saved_policy: bool,
     #[command(flatten)]
     pub policy: PolicyArgs,
 }
@@ -284,7 +309,7 @@ pub struct ChangeArgs {
 }
 
 #[derive(Args)]
-#[command(group = ArgGroup::new("what").required(true).args(["line", "argv", "code", "file"]))]
+#[command(group = ArgGroup::new("what").args(["line", "argv", "code", "file"]))]
 pub struct ExecArgs {
     pub id: String,
     /// A shell line, in quotes
@@ -308,7 +333,7 @@ pub struct ExecArgs {
     #[arg(long, value_name = "DURATION", value_parser = policy::limit(Unit::Milliseconds))]
     pub timeout: Option<Limit>,
     /// Print the command's number, and leave it running
-    #[arg(short, long)]
+    #[arg(short, long, requires = "what")]
     pub detach: bool,
 }
 

@@ -89,6 +89,9 @@ pub struct PolicyArgs {
     /// How long to wait for an answer; 60s by default
     #[arg(long, value_name = "DURATION", value_parser = super::duration)]
     ask_timeout: Option<u64>,
+    /// Tell a refused program why, on its own standard error; the profiles of agents imply it
+    #[arg(long)]
+    explain: bool,
     /// What to log: full, changes (no reads) or off (only the lifecycle)
     #[arg(long, value_name = "LEVEL")]
     audit: Option<AuditLevel>,
@@ -197,6 +200,7 @@ impl PolicyArgs {
             gpu: self.gpu.then_some(true),
             devices: paths(&self.device),
             ask: ask.map(|types| types.map_or(Ask::Outside(true), Ask::Types)),
+            explain: self.explain.then_some(true),
             audit: self.audit,
             monitor: self.monitor,
             thresholds: (!self.threshold.is_empty())

@@ -78,12 +78,15 @@ pub struct Destination {
 #[derive(Args)]
 #[command(group = ArgGroup::new("what").required(true).args(["argv", "from"]))]
 pub struct LearnArgs {
-    /// The program and its arguments; you must trust it
-    #[arg(trailing_var_arg = true, requires = "output")]
+    /// The program and its arguments; you must trust it. Without --output, what it needs is added to holdpen.toml
+    #[arg(trailing_var_arg = true)]
     pub argv: Vec<OsString>,
     /// Propose additions from this sandbox's refusals, and run nothing
     #[arg(long, value_name = "ID", conflicts_with_all = ["profile", "policy", "allow_read", "allow_write", "allowed_hosts"])]
     pub from: Option<String>,
+    /// Add those to the project's holdpen.toml, in place of printing them
+    #[arg(long, conflicts_with = "output")]
+    pub save: bool,
     #[command(flatten)]
     pub to: Destination,
     #[command(flatten)]
@@ -92,7 +95,7 @@ pub struct LearnArgs {
 
 #[derive(Args)]
 pub struct ImportArgs {
-    /// By default ~/.srt-settings.json
+    /// srt's settings, Claude Code's settings.json or Codex's config.toml; by default ~/.srt-settings.json
     pub file: Option<PathBuf>,
     #[command(flatten)]
     pub to: Destination,

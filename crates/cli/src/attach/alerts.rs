@@ -15,23 +15,28 @@ use parking_lot::Mutex;
 use super::question::{self, GLANCE};
 use crate::print::say;
 
+const MOST_REPEATED: usize = 10;
+
 pub struct Alerts {
     sandbox_id: String,
     one_off: bool,
     command: Weak<dyn CommandHandle>,
     has_ended: AtomicBool,
     asking: Mutex<Option<JoinHandle<()>>>,
+    /// Those that a full-screen program has drawn over.
+    hidden: Mutex<Vec<String>>,
 }
 
 impl Alerts {
     pub fn follow(sandbox: &Sandbox, command: &Arc<dyn CommandHandle>) -> Arc<Self> {
-        let (has_ended, asking) = Default::default();
+        let (has_ended, asking, hidden) = Default::default();
         let alerts = Arc::new(Self {
             sandbox_id: sandbox.id.clone(),
             one_off: sandbox.one_off,
             command: Arc::downgrade(command),
             has_ended,
             asking,
+            hidden,
         });
         let own = Arc::clone(&alerts);
         command.on_alert(Box::new(move |alert| own.hear(alert)));
@@ -44,10 +49,19 @@ impl Alerts {
         self.asking.lock().take().map(JoinHandle::join);
     }
 
+    /// For when the command has left the screen.
+    pub fn repeat_hidden(&self) {
+        self.hidden.lock().drain(..).for_each(|message| say(&format!("alert: {message}")));
+    }
+
     fn hear(self: &Arc<Self>, alert: &Alert) {
         let terminal = alert.suspended.then(question::find_terminal).flatten();
         if !terminal.as_ref().is_some_and(question::is_in_front) {
             say(&format!("alert: {}", alert.message));
+            let mut hidden = self.hidden.lock();
+            if super::screen::is_drawn_on() && hidden.len() < MOST_REPEATED {
+                hidden.push(alert.message.clone());
+            }
             if alert.suspended && (terminal.is_some() || !self.one_off) {
                 say(&format!("the sandbox is suspended until `holdpen resume {:.8}`", self.sandbox_id));
             }

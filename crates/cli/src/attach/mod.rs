@@ -6,6 +6,7 @@ mod input;
 mod output;
 mod prompt;
 mod question;
+mod screen;
 mod signals;
 mod terminal;
 
@@ -131,6 +132,7 @@ impl Attachment {
         terminal.iter().for_each(|terminal| terminal.restore());
 
         let (result, leaves_processes) = finished?;
+        self.alerts.iter().for_each(|alerts| alerts.repeat_hidden());
         if leaves_processes {
             command.hand_back(Streams {
                 input: None,

@@ -39,6 +39,9 @@ pub fn relay(source: OwnedFd, sink: Sink, ended: Option<BorrowedFd<'_>>) -> (Cap
             Sink::Capture => captured.push(&buffer),
             Sink::Stream(stream) => {
                 let _turn = is_terminal.then(|| super::TERMINAL.lock());
+                if is_terminal {
+                    super::screen::observe(&buffer);
+                }
                 // Closing the source gives the command the broken pipe that we got.
                 if let Err(cause) = stdio::write_all(stream, &buffer) {
                     captured.is_cut = cause.kind() != std::io::ErrorKind::BrokenPipe;

@@ -6,7 +6,10 @@ use std::io;
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender, TryRecvError};
 use std::thread::JoinHandle;
 
+use holdpen_manager::drafts::PolicyDraft;
+use holdpen_manager::saved::ProjectFile;
 use holdpen_manager::{Decision, Manager, Request, RequestStatus};
+use holdpen_model::policy::Folders;
 use holdpen_model::text::printable;
 use holdpen_model::{Context, OrLog, Result};
 use holdpen_sys::tty;
@@ -23,6 +26,8 @@ pub struct Prompter {
 struct Desk {
     manager: Manager,
     terminal: Option<File>,
+    /// Where "always" is saved.
+    project: Option<ProjectFile>,
     alive: Receiver<()>,
 }
 
@@ -31,10 +36,10 @@ impl Prompter {
         Ok(format!("{:016x}", u64::from_ne_bytes(holdpen_sys::random().cannot("draw a random number")?)))
     }
 
-    pub fn start(ticket: String) -> Result<Self> {
+    pub fn start(ticket: String, project: Option<ProjectFile>) -> Result<Self> {
         let terminal = question::find_terminal();
         let (alive, heard) = mpsc::channel();
-        let desk = Desk { manager: Manager::open()?, terminal, alive: heard };
+        let desk = Desk { manager: Manager::open()?, terminal, project, alive: heard };
         let drawn = Self::ticket()?[..4].to_uppercase();
         let mark = question::MARK.get_or_init(|| drawn);
         if let Some(terminal) = &desk.terminal {
@@ -84,15 +89,15 @@ impl Desk {
     }
 
     /// `None` if it was settled elsewhere meanwhile.
-    fn prompt(
-        &self,
-        terminal: &File,
-        Request { id, approval, reason, .. }: &Request,
-    ) -> io::Result<Option<Decision>> {
+    fn prompt(&self, terminal: &File, request: &Request) -> io::Result<Option<Decision>> {
+        let (Request { id, approval, reason, .. }, rule) = (request, self.rule_for(request));
         let kind = approval.kind;
         let (target, reason) =
             (printable(&approval.target), printable(reason.as_deref().unwrap_or_default()));
-        let text = format!("{kind} {target}\n  {reason}\n  Allow it? [y]es, [o]nce for this command, [N]o: ");
+        let always = if rule.is_some() { "[a]lways for this project, " } else { "" };
+        let text = format!(
+            "{kind} {target}\n  {reason}\n  Allow it? [y]es, [o]nce for this command, {always}[N]o: "
+        );
         let settled = || {
             let status = self
                 .manager
@@ -102,10 +107,25 @@ impl Desk {
             (status != RequestStatus::Pending || self.alive.try_recv() == Err(TryRecvError::Disconnected))
                 .then(|| status.to_string())
         };
-        Ok(question::ask(terminal, &text, &settled)?.map(|line| match line.as_str() {
-            "y" | "yes" => Decision::Approve,
-            "o" | "once" => Decision::ApproveOnce,
+        Ok(question::ask(terminal, &text, &settled)?.map(|line| match (line.as_str(), rule) {
+            ("y" | "yes", _) => Decision::Approve,
+            ("o" | "once", _) => Decision::ApproveOnce,
+            ("a" | "always", Some((file, rule))) => {
+                rule.add_to(file).unwrap_or_else(|error| say(&error.message));
+                Decision::Approve
+            }
             _ => Decision::Deny("a person denied it".into()),
         }))
+    }
+
+    /// `None` where no rule would spare the next run this question, or none can be saved.
+    fn rule_for(
+        &self,
+        Request { sandbox_id, approval, .. }: &Request,
+    ) -> Option<(&ProjectFile, PolicyDraft)> {
+        let file = self.project.as_ref().filter(|file| file.trusted_text().is_ok())?;
+        let is_always_held = self.manager.sandbox_by_id(sandbox_id).ok()?.policy.permissions.holds(approval);
+        let folders = Folders { current: file.folder().into(), ..self.manager.host_env.folders.clone() };
+        Some((file, PolicyDraft::of_approval(approval, &folders).filter(|_| !is_always_held)?))
     }
 }

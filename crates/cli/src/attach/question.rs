@@ -9,12 +9,15 @@ use std::time::{Duration, Instant};
 use holdpen_model::OrLog;
 use holdpen_sys::tty;
 
+use super::screen;
+
 pub const GLANCE: Duration = Duration::from_millis(40);
 /// Keys that were meant for the command, and the terminal's replies to it, arrive within this time.
 const QUIET: Duration = Duration::from_millis(300);
-/// Ends any escape sequence that the command left open, and undoes what could hide or disguise our text:
-/// colours, character sets, a frozen screen, and lines that do not wrap.
-const PLAIN: &str = "\x18\x1b\\\x1b[0m\x0f\x1b(B\x1b[?2026l\x1b[?7h\x1b[?25h\r\n\x1b[J";
+/// Ends any escape sequence that the command left open.
+const END_SEQUENCE: &str = "\x18\x1b\\";
+/// Undoes what could hide or disguise our text: colours, character sets, a frozen screen, and lines that do not wrap.
+const PLAIN: &str = "\x1b[0m\x0f\x1b(B\x1b[?2026l\x1b[?7h\x1b[?25h\r\n\x1b[J";
 
 /// Under `--ask`, every real prompt shows it. The command cannot read the screen, so it cannot copy it.
 pub static MARK: OnceLock<String> = OnceLock::new();
@@ -41,7 +44,10 @@ pub fn confirm(text: &str) -> bool {
 /// Returns the line in lower case, or `None` once `settled` says how the question was settled elsewhere.
 pub fn ask(terminal: &File, text: &str, settled: &dyn Fn() -> Option<String>) -> io::Result<Option<String>> {
     let _turn = super::TERMINAL.lock();
-    tty::with_lines(terminal, QUIET, || converse(terminal, text, settled))?
+    // First, so that what the terminal still reports is dropped with the early keys.
+    tty::show(terminal, &format!("{END_SEQUENCE}{}", screen::borrow().take))?;
+    let line = tty::with_lines(terminal, QUIET, || converse(terminal, text, settled));
+    tty::show(terminal, &screen::borrow().give_back).and(line)?
 }
 
 fn converse(terminal: &File, text: &str, settled: &dyn Fn() -> Option<String>) -> io::Result<Option<String>> {

@@ -114,6 +114,7 @@ impl Joined {
     /// Returns what the command must be sent, where its terminal is not on this machine.
     pub fn resize(&self) -> Option<Control> {
         let (rows, columns) = tty::size(self.outer.screen)?;
+        super::screen::resize((rows, columns));
         (!tty::copy_size(self.outer.screen, self.inner())).then_some(Control::Resize { rows, columns })
     }
 

@@ -42,7 +42,7 @@ pub fn wait(manager: &Manager, of: &CommandId, printer: Printer) -> Result<i32> 
     let id = manager.find(&of.id)?.id;
     let result = manager.wait(&id, of.command)?;
     let [output, errors] = if printer.json { collect(manager, &id, of.command)? } else { Default::default() };
-    outcome::conclude(&Outcome { result, output, errors }, 0, printer)
+    outcome::conclude(&Outcome { result, output, errors }, false, 0, printer)
 }
 
 pub fn logs(manager: &Manager, of: &CommandId, follow: bool, printer: Printer) -> Result<i32> {

@@ -2,41 +2,72 @@
 
 use std::io::Write;
 
-use holdpen_manager::drafts::{Learner, PolicyDraft, import_srt};
+use holdpen_manager::drafts::{self, Learner, PolicyDraft};
+use holdpen_manager::saved::ProjectFile;
 use holdpen_manager::{HostEnvironment, Manager};
 use holdpen_model::text::{encode, show};
 use holdpen_model::{Context, Error, Result};
 use serde_json::json;
 
-use super::{execute, outcome};
+use super::execute::{OneRun, run_once};
+use super::{outcome, trust};
 use crate::args::{Destination, ImportArgs, LearnArgs};
+use crate::attach::confirm;
 use crate::print::{Printer, say, warn};
 
-pub fn learn(LearnArgs { argv, from, to, policy }: LearnArgs, printer: Printer) -> Result<i32> {
+pub fn learn(LearnArgs { argv, from, save, to, policy }: LearnArgs, printer: Printer) -> Result<i32> {
     to.check()?;
-    if let Some(id) = from {
+    let project = (save || (from.is_none() && to.output.is_none())).then(trust::project_file).transpose()?;
+    project.as_ref().map(ProjectFile::trusted_text).transpose()?;
+    let deliver = |draft: &PolicyDraft| match &project {
+        Some(file) => add_to(file, draft, from.is_some(), printer),
+        None => to.deliver(draft, printer),
+    };
+    if let Some(id) = &from {
         let manager = Manager::open()?;
-        return to.deliver(&manager.learn_from(&manager.find(&id)?)?, printer);
+        return deliver(&manager.learn_from(&manager.find(id)?, project.as_ref())?);
     }
     let (mut sources, mut learner) = (policy.sources()?, None);
     Learner::adjust(&mut sources)?;
     let mut start = |ticket: String| Learner::start(ticket).map(|started| learner = Some(started));
-    let (sandbox, ran, said) = execute::run_once(sources, argv, None, false, printer, Some(&mut start))?;
-    let status = if printer.json { ran.result.exit_code } else { outcome::conclude(&ran, said, printer)? };
-    let mut draft =
-        learner.ok_or_else(|| Error::failed("nothing was learnt"))?.finish(&Manager::open()?, &sandbox)?;
+    // A file of its own must hold all that the command needs.
+    let one = OneRun { sources, argv, report: None, forks: false, uses_saved_policy: project.is_some() };
+    let (sandbox, ran, said) = run_once(one, printer, Some(&mut start))?;
+    let status =
+        if printer.json { ran.result.exit_code } else { outcome::conclude(&ran, false, said, printer)? };
+    let learner = learner.ok_or_else(|| Error::failed("nothing was learnt"))?;
+    let mut draft = learner.finish(&Manager::open()?, &sandbox, project.as_ref())?;
     draft.notes.extend(
         (status != 0)
             .then(|| format!("The command failed with status {status}, so it may need more than this.")),
     );
-    to.deliver(&draft, printer).map(|_| i32::from(status != 0))
+    deliver(&draft).map(|_| i32::from(status != 0))
+}
+
+/// It `asks` first where the rules come from a command that nobody has vouched for.
+fn add_to(file: &ProjectFile, draft: &PolicyDraft, asks: bool, printer: Printer) -> Result<i32> {
+    let (text, name) = (draft.to_toml(), show(&file.path));
+    if draft.is_empty() {
+        draft.notes.iter().for_each(|note| warn(note));
+        say(&format!("there is nothing to add to {name}"));
+    } else {
+        text.lines()
+            .filter(|line| !line.is_empty() && !printer.json)
+            .for_each(|line| say(&format!("  {line}")));
+        if asks && !printer.json && !confirm(&format!("Add this to {name}?")) {
+            return Err(Error::failed("nothing was added"));
+        }
+        draft.add_to(file)?;
+        say(&format!("added that to {name}, which `holdpen run` uses from now on"));
+    }
+    printer.result(&json!({ "policy": text, "file": encode(&file.path), "notes": draft.notes }), String::new)
 }
 
 pub fn import(ImportArgs { file, to }: ImportArgs, printer: Printer) -> Result<i32> {
     to.check()?;
     let folders = HostEnvironment::of_this_process()?.folders;
     to.deliver(
-        &import_srt(&file.unwrap_or_else(|| folders.home.join(".srt-settings.json")), &folders)?,
+        &drafts::import(&file.unwrap_or_else(|| folders.home.join(".srt-settings.json")), &folders)?,
         printer,
     )
 }
@@ -71,7 +102,10 @@ impl Destination {
                 .and_then(|()| Ok(new.persist(file)?))
                 .cannot(format_args!("write {}", show(file)))?;
             draft.notes.iter().for_each(|note| warn(note));
-            say(&format!("wrote {0}; read it, and use it with --policy {0}", show(file)));
+            match file.ends_with("holdpen.toml") {
+                true => say(&format!("wrote {}; to read and trust it: holdpen trust", show(file))),
+                false => say(&format!("wrote {0}; read it, and use it with --policy {0}", show(file))),
+            }
         }
         let result =
             json!({ "policy": text, "file": self.output.as_ref().map(encode), "notes": draft.notes });

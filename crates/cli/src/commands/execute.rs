@@ -14,7 +14,7 @@ use holdpen_model::{Context, Result, line};
 use holdpen_supervisor::CommandHandle;
 use serde_json::json;
 
-use super::{forks, outcome, sandboxes, snapshots};
+use super::{forks, outcome, sandboxes, snapshots, trust};
 use crate::args::{ExecArgs, RunArgs, env_rules};
 use crate::attach::{Alerts, Attachment, Outcome, Prompter};
 use crate::print::{self, Printer};
@@ -23,27 +23,35 @@ use crate::print::{self, Printer};
 const BRIEF: Duration = Duration::from_millis(4);
 
 pub fn run(args: RunArgs, printer: Printer) -> Result<i32> {
-    let (_, outcome, said) =
-        run_once(args.policy.sources()?, args.argv, args.report, args.fork, printer, None)?;
-    outcome::conclude(&outcome, said, printer)
+    let RunArgs { argv, report, fork: forks, no_saved_policy, policy } = args;
+    let one = OneRun { sources: policy.sources()?, argv, report, forks, uses_saved_policy: !no_saved_policy };
+    let (sandbox, outcome, said) = run_once(one, printer, None)?;
+    outcome::conclude(&outcome, sandbox.policy.permissions.explain, said, printer)
+}
+
+pub struct OneRun {
+    pub sources: Sources,
+    pub argv: Vec<OsString>,
+    pub report: Option<PathBuf>,
+    pub forks: bool,
+    pub uses_saved_policy: bool,
 }
 
 /// With `answer`, the command's requests go to that, by their ticket, and not to a person. Also returns how
 /// many of the result's warnings have been said.
 pub fn run_once(
-    sources: Sources,
-    argv: Vec<OsString>,
-    report: Option<PathBuf>,
-    forks: bool,
+    OneRun { sources, argv, report, forks, uses_saved_policy }: OneRun,
     printer: Printer,
     mut answer: Option<&mut dyn FnMut(String) -> Result<()>>,
 ) -> Result<(Sandbox, Outcome, usize)> {
-    let sources = Sources { report: report.clone(), ..sources };
+    let home = StateHome::from_environment()?;
+    let saved = if uses_saved_policy { trust::saved_policies(&home)? } else { Default::default() };
+    let sources = Sources { report: report.clone(), saved, ..sources };
     let init = if forks { None } else { OneOff::head_start(&sources) };
     // Made first, so that the wall can protect it.
     let report = report.map(|path| File::create(&path).cannot(format_args!("write {}", show(&path))));
     let report = report.transpose()?;
-    let plan = RunPlan::new(StateHome::from_environment()?, sources)?;
+    let plan = RunPlan::new(home, sources)?;
     let plan = if forks { plan.forked()? } else { plan };
     let (mut attachment, wiring) = Attachment::prepare(printer.json)?;
     let ticket = Prompter::ticket()?;
@@ -61,7 +69,10 @@ pub fn run_once(
         run.serve()?;
         match &mut answer {
             Some(answer) => answer(ticket.clone())?,
-            None => attachment.prompter = Some(Prompter::start(ticket.clone())?),
+            None => {
+                let project = uses_saved_policy.then(trust::project_file).transpose()?;
+                attachment.prompter = Some(Prompter::start(ticket.clone(), project)?);
+            }
         }
         attachment.interruptibly(|| run.command.await_approvals(&|| true))
     };
@@ -87,6 +98,7 @@ pub fn run_once(
         Ok(_) => {}
         Err(error) => print::warn(&error.message),
     }
+    run.hand_over().iter().for_each(|warning| print::warn(warning));
     run.finish();
     if forks && !printer.json {
         forks::tell_changes(&sandbox).unwrap_or_else(|error| print::warn(&error.message));
@@ -114,6 +126,7 @@ pub fn exec(manager: &Manager, args: ExecArgs, printer: Printer) -> Result<i32> 
         (Some(text), ..) => Job { argv: line::arguments(&text), ..Job::default() },
         (_, Some(code), _) => manager.host_env.code_job(&sandbox, &code)?,
         (.., Some(file)) => manager.host_env.file_job(&file)?,
+        _ if args.argv.is_empty() => manager.host_env.shell_job(&sandbox),
         _ => Job { argv: args.argv, ..Job::default() },
     };
     let env =
@@ -128,13 +141,18 @@ pub fn exec(manager: &Manager, args: ExecArgs, printer: Printer) -> Result<i32> 
     let (mut attachment, wiring) = Attachment::prepare(printer.json)?;
     let ticket = Prompter::ticket()?;
     attachment.prompter =
-        sandbox.policy.permissions.ask.is_on().then(|| Prompter::start(ticket.clone())).transpose()?;
+        sandbox.policy.permissions.ask.is_on().then(|| Prompter::start(ticket.clone(), None)).transpose()?;
     let job = Job { wiring, ticket: Some(ticket), ..job };
     let (command, streams) = attachment.interruptibly(|| manager.exec(&sandbox, job, false))?;
     let said = say_warnings(&command, printer);
     let command = Arc::new(command) as Arc<dyn CommandHandle>;
     attachment.alerts = Some(Alerts::follow(&sandbox, &command));
-    outcome::conclude(&attachment.follow(command, streams)?, said, printer)
+    outcome::conclude(
+        &attachment.follow(command, streams)?,
+        sandbox.policy.permissions.explain,
+        said,
+        printer,
+    )
 }
 
 /// Returns how many of the result's warnings its user will already have seen.

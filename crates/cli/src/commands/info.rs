@@ -30,7 +30,8 @@ struct Detailed<'a> {
 }
 
 pub fn list(manager: &Manager, status: Option<Status>, runs: bool, printer: Printer) -> Result<i32> {
-    let mut sandboxes = manager.list_measured(runs)?;
+    let mut sandboxes = manager.list_measured(runs || !printer.json)?;
+    sandboxes.retain(|sandbox| runs || !sandbox.one_off || sandbox.status != Status::Destroyed);
     sandboxes.retain(|sandbox| status.is_none_or(|status| sandbox.status == status));
 
     printer.result(&sandboxes, || {
@@ -142,6 +143,7 @@ fn describe(detailed: &Detailed<'_>) -> String {
         ("gpu", each(permissions.gpu.then_some(true).as_slice())),
         ("devices", each(&permissions.devices)),
         ("ask", ask),
+        ("explain", each(permissions.explain.then_some(true).as_slice())),
         (
             "approved",
             permissions.approved.iter().map(|given| format!("{} {}", given.kind, given.target)).collect(),
@@ -193,12 +195,21 @@ pub fn profiles(name: Option<&str>, printer: Printer) -> Result<i32> {
         let profile = host_env.profile(name)?;
         let paths =
             |label, paths: &[RawPath]| (label, paths.iter().map(RawPath::to_string).collect::<Vec<_>>());
+        let rules = |table: &serde_json::Value| {
+            table.as_object().into_iter().flatten().map(|(key, value)| format!("{key} = {value}")).collect()
+        };
         let parts = [
             ("runs", profile.program.first().map(|_| profile.program.join(" ")).into_iter().collect()),
             ("hosts", profile.hosts.iter().map(ToString::to_string).collect()),
             paths("reads", &profile.read),
             paths("writes", &profile.write),
+            paths("keeps", &profile.keep),
+            paths("copies", &profile.copy),
             paths("protects", &profile.protect),
+            ("follows", profile.endpoints.clone()),
+            ("includes", profile.profiles.clone()),
+            ("permissions", rules(&profile.permissions.text)),
+            ("quota", rules(&profile.quota.text)),
             (
                 "variables",
                 profile.env.iter().map(|rule| rule.split('=').next().unwrap_or_default().into()).collect(),

@@ -12,10 +12,12 @@ mod machine;
 mod monitor;
 mod outcome;
 mod quota;
+mod report;
 mod requests;
 mod sandboxes;
 mod servers;
 mod snapshots;
+mod trust;
 
 use clap::CommandFactory;
 use holdpen_manager::{Change, Decision, Manager};
@@ -54,6 +56,9 @@ pub fn dispatch(command: CliCommand, printer: Printer) -> Result<i32> {
         CliCommand::Undo(args) => snapshots::undo(&manager()?, args, printer),
         CliCommand::Learn(args) => drafts::learn(*args, printer),
         CliCommand::Import(args) => drafts::import(args, printer),
+        CliCommand::Trust { yes } => trust::trust(yes, printer),
+        CliCommand::Untrust => trust::untrust(printer),
+        CliCommand::Report { id, format } => report::report(&manager()?, &id, format, printer),
         CliCommand::Quota(args) => quota::quota(&manager()?, &args, printer),
         CliCommand::Stop(of) => sandboxes::stop(&manager()?, &of.id, printer),
         CliCommand::Monitor { id, follow } => monitor::monitor(&manager()?, &id, follow, printer),

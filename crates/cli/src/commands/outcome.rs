@@ -12,14 +12,14 @@ use crate::print::{Printer, say, warn};
 const MOST_SHOWN: usize = 5;
 
 /// Returns our exit status. The first `warnings_said` warnings came before the command's output.
-pub fn conclude(outcome: &Outcome, warnings_said: usize, printer: Printer) -> Result<i32> {
+pub fn conclude(outcome: &Outcome, explains: bool, warnings_said: usize, printer: Printer) -> Result<i32> {
     let Outcome { result, output, errors } = outcome;
     let truncated = output.is_cut || errors.is_cut;
     if printer.json {
         return printer.result(&Finished::new(result.clone(), output, errors), String::new);
     }
     result.warnings.iter().skip(warnings_said).for_each(|warning| warn(warning));
-    explain_refusals(result);
+    explain_refusals(result, explains);
     if result.timed_out {
         say("the command timed out; give it longer with --timeout");
     }
@@ -30,17 +30,16 @@ pub fn conclude(outcome: &Outcome, warnings_said: usize, printer: Printer) -> Re
     Ok(if truncated && result.exit_code == 0 { FAILED_BY_HOLDPEN } else { result.exit_code })
 }
 
-fn explain_refusals(result: &CommandResult) {
-    // `git checkout` succeeds although it could not write a protected file.
-    let matters = |refusal: &&Refusal| result.exit_code != 0 || refusal.is_of_a_visible_file();
+fn explain_refusals(result: &CommandResult, explains: bool) {
+    // `git checkout` succeeds although it could not write a protected file, and an agent whatever it was refused.
+    let matters = |refusal: &&Refusal| explains || result.exit_code != 0 || refusal.is_of_a_visible_file();
     let mut refusals: Vec<&Refusal> = result.denials.iter().filter(matters).collect();
     refusals.dedup_by(|one, other| one.hint == other.hint && one.has_flag());
     // The last ones are the likeliest cause.
     let (earlier, last) = refusals.split_at(refusals.len().saturating_sub(MOST_SHOWN));
-    for Refusal { message, target, reason, hint, .. } in last {
-        let target = if message.ends_with(target.as_str()) { String::new() } else { format!(": {target}") };
-        say(&format!("{message}{target} ({reason})"));
-        say(&format!("  to allow it: {hint}"));
+    for refusal in last {
+        say(&refusal.summary());
+        say(&format!("  to allow it: {}", refusal.hint));
     }
     if !earlier.is_empty() {
         let id = result.sandbox_id.get(..8).unwrap_or_default();

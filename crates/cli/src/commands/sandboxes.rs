@@ -4,7 +4,7 @@ use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use holdpen_manager::{Change, Direction, Manager};
+use holdpen_manager::{Change, Changed, Direction, Manager};
 
 use holdpen_model::sandbox::{Sandbox, Status};
 use holdpen_model::text::{decode, encode, printable};
@@ -48,9 +48,23 @@ pub fn create(manager: &Manager, args: CreateArgs, printer: Printer) -> Result<i
 }
 
 pub fn change(manager: &Manager, args: ChangeArgs, change: Change, printer: Printer) -> Result<i32> {
-    let sandbox = manager.change(&manager.find_usable(&args.id)?.id, change, args.policy.sources()?)?;
+    let id = manager.find_usable(&args.id)?.id;
+    let Changed { sandbox, unapplied, warnings } =
+        manager.change_in_detail(&id, change, args.policy.sources()?)?;
     warn_of_policy(manager, &sandbox)?;
-    report(manager, &sandbox.id, "Changed", printer)
+    warnings.iter().for_each(|warning| warn(warning));
+    if unapplied.is_empty() {
+        return report(manager, &id, "Changed", printer);
+    }
+    // A `run` has no next command that would get it.
+    if sandbox.one_off {
+        return Err(Error::failed(format!(
+            "{}; start `holdpen run` again with it",
+            unapplied.join(", and ")
+        )));
+    }
+    unapplied.iter().for_each(|part| warn(part));
+    report(manager, &id, "Changed the next commands of", printer)
 }
 
 pub fn stop(manager: &Manager, id: &str, printer: Printer) -> Result<i32> {

@@ -1,7 +1,8 @@
 //! The prompt at the terminal of `run` and `exec`.
 
 use crate::support::person::{PROMPT, Person};
-use crate::support::{SECRET, python};
+use crate::support::tmux::Tmux;
+use crate::support::{SECRET, eventually, python};
 
 const QUESTION: &str = "[N]o: ";
 
@@ -20,6 +21,36 @@ cases! {
         person.types("holdpen exec box -- expr 40 + 2\r").sees(QUESTION);
         w.answer("approve", "command:execute expr 40 + 2");
         assert!(person.sees(PROMPT).contains("42"));
+    }
+
+    fn a_prompt_is_readable_over_a_full_screen_program_whose_screen_comes_back(w) {
+        for (start, is_alternate) in [(r"\033[?1049h", "1"), ("", "0")] {
+            let draw = r"\033[H\033[2J\033[?1000h\033[?2004h\033[?25l\033[1;31mtitle 界\033[0m\033[40;9H\033[44mstatus\033[0m\033[2;20r\033[7;5H";
+            w.write("draw", format!("rm -f go; stty raw -echo; printf '{start}{draw}'; until [ -e go ]; do sleep 0.02; done; cat $1 >got; head -c1"));
+            let terminal = Tmux::new(w, "");
+            let state = || terminal.ask("display -p '#{alternate_on} #{mouse_standard_flag} #{cursor_flag} #{cursor_x},#{cursor_y} #{scroll_region_lower}'");
+            let picture = || terminal.ask("capture-pane -p -e").lines().map(|line| line.trim_end().to_owned()).collect::<Vec<_>>();
+            terminal.enters("holdpen run --ask -- sh draw $OUT/secret").sees("status");
+            let before = (picture(), state());
+            assert_eq!(before.1.trim(), format!("{is_alternate} 1 0 4,6 19"));
+            w.write("go", "");
+            assert!(!terminal.sees("[N]o:").contains("status") && state().starts_with("1 0 1"));
+            terminal.enters("y").sees("status");
+            eventually("it was read", || w.has("got") && w.read("got") == SECRET);
+            assert_eq!((picture(), state()), before);
+            w.sh("rm got").ok();
+        }
+    }
+
+    fn starting_an_agent_and_saving_a_granted_file_ask_nothing(w) {
+        w.sh("mkdir -p ~/.claude/cache && echo {} | tee ~/.claude.json ~/.claude/.credentials.json >~/notes && touch ~/.claude/cache/a").ok();
+        let save = "for file in ~/.claude.json ~/.claude/.credentials.json ~/notes; do echo new >$file.tmp.1 && mv $file.tmp.1 $file; done";
+        let script = format!("ls ~/.claude/cache; mkdir -p ~/.claude/debug; stat ~/.ssh ~/.npmrc; {save}; cat ~/notes");
+        w.run("--profile claude-code --allow-write ~/notes --ask --ask-timeout 1s", &script).prints("new").lacks("holdpen approve");
+        assert_eq!([w.read("../notes"), w.read("../.claude/.credentials.json"), w.read("../.claude.json")], ["new", "new", "{}"]);
+        let script = format!("mkdir -p {0}; echo >{0}/made; ls {0}", w.home.display());
+        w.run("--ask --ask-timeout 1s", &script);
+        assert!(w.targets("last --action approval").iter().all(|target| !target.ends_with("/home")));
     }
 
     fn the_command_can_neither_answer_nor_draw_over_a_prompt(w) {

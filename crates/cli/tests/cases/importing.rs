@@ -1,4 +1,4 @@
-//! `import`: srt's settings become a policy that allows no more than they did.
+//! `import`: another sandbox's settings become a policy that allows no more than they did.
 
 use serde_json::json;
 
@@ -34,8 +34,60 @@ cases! {
         w.run("--policy srt.json", "true").exits(125).says("holdpen import");
     }
 
-    fn a_file_that_is_not_srts_is_refused_with_the_cause(w) {
-        for (text, words) in [("", "not valid JSON"), ("{}", "neither"), (r#"{"network": {"allowedDomains": "a.test"}}"#, "must be a list"), ("[1]", "srt's settings")] {
+    fn no_grant_reopens_what_a_denial_covers(w) {
+        w.sh("mkdir keys && for file in .env a.env keys/one; do cp $OUT/secret $file; done && echo plain >plain").ok();
+        let files = json!({ "allowRead": ["."], "allowWrite": [".", "a.env"], "denyRead": ["**/*.env", "keys"], "denyWrite": [".env", "keys/one", "plain"] });
+        w.write("srt.json", json!({ "filesystem": files }).to_string());
+        w.sh("holdpen import srt.json -o policy.toml").ok();
+        w.run("--policy policy.toml", "cat .env a.env keys/one plain; touch new; ! echo >plain").prints("plain");
+    }
+
+    fn claude_codes_settings_are_read(w) {
+        w.sh("mkdir -p .claude src/deep ~/cache && cp $OUT/secret src/deep/.env && cp $OUT/secret key && cp $OUT/secret token && echo one >locked").ok();
+        let sandbox = json!({ "enabled": true, "excludedCommands": ["docker"], "network": { "allowedDomains": ["a.test"] }, "filesystem": { "allowWrite": ["~/cache"], "denyRead": ["./key"] } });
+        let permissions = json!({ "allow": ["WebFetch(domain:b.test)"], "deny": ["Read(.env)", "Read(/token)", "Edit(./locked)", "Bash(curl:*)"] });
+        w.write(".claude/settings.json", json!({ "model": "any", "sandbox": sandbox, "permissions": permissions }).to_string());
+        w.sh("holdpen import .claude/settings.json -o holdpen.toml && holdpen trust").ok().says("excludedCommands").says("Bash(curl:*)");
+        w.run("", "cat key token src/deep/.env locked; touch new ~/cache/a && ! echo >locked").prints("one");
+        for (host, allowed) in [("a.test", true), ("b.test", true), ("api.anthropic.com", false)] {
+            assert_eq!(w.sh(&format!("holdpen why last network:access {host}:443 --json")).json()["allowed"], allowed);
+        }
+    }
+
+    fn codexs_settings_are_read(w) {
+        w.with_repository();
+        w.sh("mkdir ~/cache && cp $OUT/secret src/a.env").ok();
+        let import = |text: &str| {
+            w.write("../config.toml", text);
+            w.sh("holdpen import ../config.toml -o ../policy.toml --force")
+        };
+        let reaches = |host: &str| w.sh(&format!("holdpen why last network:access {host}:443 --json")).json()["allowed"] == true;
+        import("model = 'any'").ok().says("read-only");
+        w.run("--policy ../policy.toml", "cat src/a && ! touch new").prints("one");
+        import("sandbox_mode = 'workspace-write'\n[sandbox_workspace_write]\nwritable_roots = ['~/cache']").ok();
+        w.run("--policy ../policy.toml", "touch new ~/cache/a && ! touch .git/new").ok();
+        assert!(!reaches("a.test"));
+        import(
+            "default_permissions = 'own'\n[permissions.base]\nextends = ':workspace'\nfilesystem.':workspace_roots' = { '**/*.env' = 'deny', src = 'read' }\n\
+             [permissions.own]\nextends = 'base'\nnetwork = { enabled = true, domains = { '**.a.test' = 'allow', 'bad.a.test' = 'deny' } }",
+        )
+        .ok();
+        w.run("--policy ../policy.toml", "cat src/a src/a.env; touch newer && ! touch src/new").prints("one");
+        assert!(reaches("a.test") && reaches("b.a.test") && !reaches("bad.a.test") && !reaches("b.test"));
+        import("default_permissions = 'own'\npermissions.own.extends = 'own'").exits(1).says("extends itself");
+    }
+
+    fn any_other_file_is_refused_with_the_cause(w) {
+        for (text, words) in [
+            ("", "it is empty"),
+            ("{}", "no format that holdpen knows"),
+            ("[1]", "no format that holdpen knows"),
+            ("{\n// mine\n}", "cannot hold a comment"),
+            (r#"{"meta": {"name": "x"}, "filesystem": {"read": ["~/library"]}}"#, "no format that holdpen knows"),
+            (r#"{"network": {"allowedDomains": "a.test"}}"#, "must be a list"),
+            (r#"{"network": {"allowedDomains": ["*"], "deniedDomains": ["no host"]}}"#, "closes something"),
+            (r#"{"filesystem": {"allowWrite": ["."]}, "command": {"deny": ["git push"]}}"#, "closes something"),
+        ] {
             w.write("srt.json", text);
             w.sh("holdpen import srt.json -o policy.toml").exits(1).says(words);
         }

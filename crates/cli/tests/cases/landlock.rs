@@ -106,7 +106,7 @@ cases! {
                 s.sendto(b"id\1\0\0\1\0\0\0\0\0\0\3{name}\4test\0\0\1\0\1", server); select.select([s], [], [])
                 answer, *_, sender = receive(512); assert sender == server
                 print(socket.inet_ntoa(answer[-4:]) if answer[3] & 15 == 0 else "unknown")"#));
-        w.run(&format!("{LANDLOCK} --allowed-hosts api.test"), &ask("api")).prints("198.18.0.2\n198.18.0.2");
+        w.run(&format!("{LANDLOCK} --allowed-hosts api.test"), &ask("api")).prints("44.128.0.2\n44.128.0.2");
         w.run(&format!("{LANDLOCK} --allowed-hosts api.test"), &ask("www")).prints("unknown\nunknown");
         assert!(w.targets("last --denied").contains(&"www.test".into()));
     }

@@ -4,6 +4,7 @@
 #[macro_use]
 mod support;
 
+mod agent_files;
 mod agents;
 mod approval_prompt;
 mod approval_types;
@@ -20,6 +21,7 @@ mod corpus_of_losses;
 mod cpython;
 mod diagnostics;
 mod docker;
+mod explaining;
 mod faults;
 mod files;
 mod forks;
@@ -52,9 +54,11 @@ mod races;
 mod refusals;
 mod registries;
 mod releases;
+mod report;
 mod rpc_files;
 mod rpc_server;
 mod sampling;
+mod saved_policy;
 mod sdks;
 mod snapshots;
 mod split_folders;
@@ -66,4 +70,5 @@ mod toolchains;
 mod undo_git;
 mod undo_together;
 mod wall_property;
+mod widening;
 mod work;

@@ -48,6 +48,21 @@ cases! {
         w.run("--profile mine", "true").exits(125).says("mine.toml").says("did you mean `read`");
     }
 
+    fn a_profile_holds_every_key_and_includes_others(w) {
+        w.sh("mkdir -p ~/.config/holdpen/profiles ~/data && cp $OUT/secret ~/data && cp $OUT/secret .env").ok();
+        w.write("../.config/holdpen/profiles/base.toml", "profiles = ['npm']\npermissions.fileSystem = { read = ['~/data'], denied = ['.env'] }");
+        w.write("../.config/holdpen/profiles/mine.toml", "profiles = ['base']\nprogram = ['echo', 'own']\nquota.processes = 50\npermissions.audit = 'changes'");
+        w.run("--profile mine", "cat ~/data/secret && ! cat .env").prints(SECRET);
+        w.sh("holdpen run --profile mine -- -more").prints("own -more");
+        w.write("policy.toml", "profiles = ['mine']\nquota.processes = 60");
+        let made = w.sh("holdpen create box --policy policy.toml --json").ok().json();
+        assert_eq!((&made["quota"]["processes"], &made["permissions"]["audit"]), (&60.into(), &"changes".into()));
+        w.sh("holdpen why box network:access registry.npmjs.org:443 && holdpen profiles mine").ok().says("allowed").says("processes = 50");
+        w.sh("holdpen revoke box --profile mine && holdpen info box").ok().lacks("npmjs").lacks("/data");
+        w.write("../.config/holdpen/profiles/base.toml", "profiles = ['mine']");
+        w.run("--profile mine", "true").exits(125).says("includes itself");
+    }
+
     fn a_files_own_profile_survives_its_lists(w) {
         w.write("policy.toml", "profiles = ['npm']\npermissions.network.allowed = ['api.test']");
         w.sh("holdpen create box --policy policy.toml && holdpen info box").ok().says("registry.npmjs.org").says("api.test");

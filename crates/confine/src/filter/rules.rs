@@ -22,9 +22,12 @@ pub struct SyscallFilter {
 impl SyscallFilter {
     pub fn new(policy: &ResolvedPolicy, limits_storage: bool) -> Self {
         let (permissions, capabilities) = (policy.permissions(), policy.capabilities());
-        // The broker must hide what mounts would, a `stat` may be what a person is asked about, and the host may
+        // The broker must hide what mounts would, a `stat` may be what a person is asked or told about, and the host may
         // replace a single file.
-        let traps_queries = !capabilities.has_mounts || permissions.may_widen() || policy.has_single_files();
+        let traps_queries = !capabilities.has_mounts
+            || permissions.may_widen()
+            || permissions.explain
+            || policy.has_single_files();
         // The state folder may be reached by another spelling, which only the watch refuses.
         let guards_reads = policy.has_denials || policy.files().ignores_case(&policy.platform().paths.state);
         Self {

@@ -24,18 +24,17 @@ impl HomeLinks {
     pub fn claim(policy: &ResolvedPolicy) -> io::Result<Self> {
         let platform = policy.platform();
         let Some(private) = &platform.private else { return Ok(Self(None)) };
-        // The user's git settings are put into the stored home folder, which a command of another user does not get.
-        for name in [".gitconfig", ".gitconfig-host"]
-            .into_iter()
-            .filter(|_| private.home != platform.paths.home_store.0)
-        {
+        // The user's settings are put into the stored home folder, which a command of another user does not get.
+        let of_the_agent = policy.agent.copies.iter().map(|copy| &*copy.place);
+        let names = [".gitconfig", ".gitconfig-host"].map(Path::new).into_iter().chain(of_the_agent);
+        for name in names.filter(|_| private.home != platform.paths.home_store.0) {
             if let Ok(settings) =
-                holdpen_sys::files::read_regular(&platform.paths.home_store.join(name), 1 << 20)
+                holdpen_sys::files::read_through_no_link(&platform.paths.home_store.join(name), 64 << 20)
             {
                 platform
                     .identity
                     .acting(|| Ok(write_new(&private.home.join(name), &settings)))?
-                    .or_log("copy the git settings");
+                    .or_log("copy settings");
             }
         }
         let has_list = !platform.capabilities.owns_machine;
@@ -59,9 +58,10 @@ impl LiveWall for HomeLinks {
     }
 }
 
-/// A command may have left a link there. What it has set in its own `.gitconfig` stays.
+/// A command may have left a link there. What it has set in its own copy stays.
 fn write_new(file: &Path, text: &[u8]) -> io::Result<()> {
-    if !file.ends_with(".gitconfig") {
+    file.parent().map(std::fs::create_dir_all).transpose()?;
+    if file.ends_with(".gitconfig-host") {
         allow_missing(std::fs::remove_file(file))?;
     }
     File::create_new(file)?.write_all(text)
@@ -74,7 +74,8 @@ fn link(policy: &ResolvedPolicy, home: &Path) -> io::Result<()> {
     if policy.provides(&policy.home.join(PNPM_SETTINGS)) {
         maker.point(PNPM_STORE.as_ref(), true).or_log("make pnpm's store");
     }
-    for (name, target) in links(policy) {
+    let of_the_agent = policy.agent.links.iter().map(|link| (&*link.place, &*link.host));
+    for (name, target) in links(policy).into_iter().chain(of_the_agent) {
         // A command that has spoilt its own home folder still has the real paths.
         maker.link(name, target).or_log("link a grant into the home folder");
     }

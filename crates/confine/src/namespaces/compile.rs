@@ -14,8 +14,8 @@ use crate::policy::{Node, ResolvedPolicy};
 /// `remounted` is a path that a running command has read-only. To become writable it needs a mount of its own.
 pub fn compile(policy: &ResolvedPolicy, remounted: Option<&Path>) -> Plan {
     let mounts = mounts(policy, remounted);
-    let may_widen = policy.permissions().may_widen();
-    Plan { rules: rules(policy, &mounts, may_widen), mounts, may_widen, pins: Vec::new() }
+    let may_widen = policy.permissions().may_widen() || policy.permissions().explain;
+    Plan { rules: rules(policy, &mounts, may_widen), mounts, pins: Vec::new() }
 }
 
 fn mounts(policy: &ResolvedPolicy, remounted: Option<&Path>) -> Vec<Mount> {

@@ -1,15 +1,16 @@
-//! Works out which mounts a running command gains by an approval.
+//! Works out which mounts a running command gains by an approval, or by `holdpen allow`.
 
 use std::collections::{BTreeSet, HashSet};
 use std::io;
 use std::path::{Path, PathBuf};
 
-use holdpen_model::{Context, RawPath, Result};
+use holdpen_model::rules::Zone;
+use holdpen_model::{Context, Error, RawPath, Result};
 
 use super::compile::compile;
 use crate::confinement::{LiveWall, Widening};
 use crate::mount_points::{OF_MOUNTS, PointList};
-use crate::plan::{Base, MountUpdate, Plan, Source};
+use crate::plan::{Base, MountUpdate, Plan, Right, Source};
 use crate::policy::ResolvedPolicy;
 
 /// A host path, and whether it is writable.
@@ -18,12 +19,20 @@ type HostMount = (PathBuf, bool);
 pub struct LiveMounts {
     mounted: HashSet<HostMount>,
     points: PointList,
+    /// Where the Landlock layer, which cannot grow, lets a new mount be written.
+    writable: Vec<RawPath>,
 }
 
 impl LiveMounts {
     pub fn claim(policy: &ResolvedPolicy, plan: &Plan) -> io::Result<Self> {
         Ok(Self {
-            mounted: host_mounts(plan).filter(|_| plan.may_widen).map(|(_, mount)| mount).collect(),
+            mounted: host_mounts(plan).map(|(_, mount)| mount).collect(),
+            writable: plan
+                .rules
+                .iter()
+                .filter(|rule| rule.right == Right::Device)
+                .map(|rule| rule.path.clone())
+                .collect(),
             points: PointList::claim(&policy.platform().paths, OF_MOUNTS, &points_in_stores(plan))?,
         })
     }
@@ -32,6 +41,14 @@ impl LiveMounts {
 impl LiveWall for LiveMounts {
     fn widen(&mut self, widening: &Widening<'_>, apply: &dyn Fn(MountUpdate) -> Result<()>) -> Result<()> {
         let Widening { policy, path, deleted } = *widening;
+        if deleted.is_none()
+            && policy.zone(path) == Zone::Write
+            && !self.writable.iter().any(|top| path.starts_with(top))
+        {
+            return Err(Error::failed(
+                "to gain a writable path outside the home folder, it must have started with --explain or --ask",
+            ));
+        }
         let plan = compile(policy, Some(path).filter(|path| self.mounted.contains(&(path.into(), false))));
         // The outermost new mount that holds the path. It brings along all that are beneath it.
         let top =

@@ -53,13 +53,13 @@ impl Confinement for Namespaces {
     }
 
     fn enter(&self, plan: &Plan) -> Result<Entered> {
-        let namespace = plan.may_widen.then(|| std::fs::File::open(stage::path("proc/self/ns/mnt")));
-        let mount_namespace = namespace.transpose().cannot("open the mount namespace")?.map(Into::into);
+        let namespace =
+            std::fs::File::open(stage::path("proc/self/ns/mnt")).cannot("open the mount namespace")?;
         let root = mounts::enter_new_root(plan, self.identity)?;
         rustix::thread::set_no_new_privs(true)
             .and_then(|()| self.identity.assume())
             .cannot("drop privileges")?;
-        Ok(Entered { root: Some(root), mount_namespace })
+        Ok(Entered { root: Some(root), mount_namespace: Some(namespace.into()) })
     }
 
     fn broker(&self, _policy: &ResolvedPolicy, _plan: &Plan, _init: Pid) -> Box<dyn Broker> {

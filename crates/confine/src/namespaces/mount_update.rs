@@ -11,7 +11,7 @@ use rustix::fs::{self, AtFlags, CWD, FileType};
 use rustix::mount::{self, OpenTreeFlags, UnmountFlags};
 use rustix::thread::{LinkNameSpaceType, UnshareFlags, move_into_link_name_space};
 
-use super::mounts::{NewRoot, attach, point_maker};
+use super::mounts::{INODES_OF_AN_EMPTY, NewRoot, attach, point_maker};
 use crate::plan::{Base, Mount, MountUpdate, Plan, Source};
 
 const COPY: OpenTreeFlags = OpenTreeFlags::OPEN_TREE_CLONE
@@ -73,14 +73,18 @@ fn add(update: &MountUpdate, root: &OwnedFd, mount: &Mount, tree: Option<OwnedFd
     tree.map_or(Ok(()), |tree| attach(&tree, &open(root, relative(&mount.path))?))
 }
 
-/// A writable copy of the sealed tmpfs that holds `path`, and the path within it. Only the root and the folders
-/// straight in it qualify: a command could have renamed a deeper one, and put a read-only grant in its place.
+/// A writable copy of the sealed tmpfs that holds `path`, and the path within it.
 fn unsealed<'a>(plan: &Plan, root: &OwnedFd, path: &'a Path) -> io::Result<(OwnedFd, &'a Path)> {
     let holder = plan.mounts.iter().rfind(|mount| path.starts_with(&mount.path) && path != &*mount.path);
-    let holder =
-        holder.filter(|mount| matches!(mount.source, Source::Empty { .. }) && mount.path.iter().count() <= 2);
-    let top = &*holder.ok_or_else(|| io::Error::other("it lies beneath a closed folder"))?.path;
+    let holder = holder.filter(|mount| matches!(mount.source, Source::Empty { .. }));
+    let closed = || io::Error::other("it lies beneath a closed folder");
+    let top = &*holder.ok_or_else(closed)?.path;
     let copy = mount::open_tree(open(root, &Path::new(".").join(relative(top)))?, "", COPY)?;
+    // A command could have renamed a folder above it, and put a read-only grant in its place.
+    let disk = fs::fstatfs(&copy)?;
+    if disk.f_type != libc::TMPFS_MAGIC || disk.f_files != INODES_OF_AN_EMPTY {
+        return Err(closed());
+    }
     holdpen_sys::mount::make_writable(&copy)?;
     Ok((copy, path.strip_prefix(top).map_err(io::Error::other)?))
 }

@@ -21,6 +21,9 @@ use super::stage;
 use crate::mount_points::{PointMaker, hand_over, make_empty};
 use crate::plan::{Base, Mount, Plan, Source};
 
+/// An odd limit, by which a later update tells such a tmpfs from one of the host's.
+pub const INODES_OF_AN_EMPTY: u64 = 1_000_003;
+
 const READ_ONLY: MountAttrFlags = MountAttrFlags::MOUNT_ATTR_RDONLY;
 const PLAIN: MountAttrFlags = MountAttrFlags::MOUNT_ATTR_NOSUID.union(MountAttrFlags::MOUNT_ATTR_NODEV);
 
@@ -143,6 +146,7 @@ impl NewRoot {
             Source::Empty { listable } => {
                 let context = mount::fsopen("tmpfs", FsOpenFlags::FSOPEN_CLOEXEC)?;
                 mount::fsconfig_set_string(&context, "mode", if *listable { "755" } else { "111" })?;
+                mount::fsconfig_set_string(&context, "nr_inodes", INODES_OF_AN_EMPTY.to_string())?;
                 mount::fsconfig_create(&context)?;
                 Ok(mount::fsmount(&context, FsMountFlags::FSMOUNT_CLOEXEC, PLAIN)?)
             }

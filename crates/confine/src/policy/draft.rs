@@ -23,8 +23,11 @@ pub struct Draft {
 
 impl Draft {
     pub fn new(written: &Policy, platform: &Platform, host: HostFiles) -> Self {
-        let mut policy =
-            ResolvedPolicy { is_strict: written.settings.strict, ..ResolvedPolicy::empty(platform) };
+        let mut policy = ResolvedPolicy {
+            is_strict: written.settings.strict,
+            agent: written.settings.agent.clone(),
+            ..ResolvedPolicy::empty(platform)
+        };
         policy.rules.permissions = written.permissions.clone();
         policy.rules.files = FileRules::ignoring_case_in(host.ignoring_case.iter().map(PathBuf::as_path));
         Self { policy, host, writable: BTreeSet::new() }

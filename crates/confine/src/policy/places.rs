@@ -11,10 +11,12 @@ use crate::platform::SHARED_MEMORY;
 
 impl ResolvedPolicy {
     /// The variables that lead programs to the private folders.
-    pub fn variables(&self) -> Vec<(&'static str, PathBuf)> {
+    pub fn variables(&self) -> Vec<(&str, PathBuf)> {
         let tmp = self.platform.private.as_ref().and_then(|private| private.short_tmp());
         let home = self.own_home().map(|home| ("HOME", home.to_owned()));
-        home.into_iter().chain(tmp.map(|tmp| ("TMPDIR", tmp))).collect()
+        let in_home = |place| self.own_home().unwrap_or(&self.home).join(place).components().collect();
+        let of_the_agent = self.agent.variables.iter().map(|(name, place)| (name.as_str(), in_home(place)));
+        home.into_iter().chain(tmp.map(|tmp| ("TMPDIR", tmp))).chain(of_the_agent).collect()
     }
 
     /// A user who has granted their whole home folder means it to be used.

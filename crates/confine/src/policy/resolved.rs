@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::path::{Path, PathBuf};
 
-use holdpen_model::policy::Permissions;
+use holdpen_model::policy::{Agent, Permissions};
 use holdpen_model::rules::{Access, Cause, FileRules, Operation, Rules, Verdict, Zone};
 use holdpen_model::{RawPath, git_config};
 
@@ -77,6 +77,7 @@ pub struct ResolvedPolicy {
     pub(super) pnpm_store: PathBuf,
     pub(crate) has_denials: bool,
     pub(crate) is_strict: bool,
+    pub(crate) agent: Agent,
     pub(super) grants: BTreeSet<PathBuf>,
     /// The granted files whose folder is not writable.
     pub(super) single_files: BTreeSet<PathBuf>,
@@ -126,9 +127,9 @@ impl ResolvedPolicy {
         is_guarded.then_some(if is_of_the_grant { GitConfig::OfTheGrant } else { GitConfig::Other })
     }
 
-    /// Whether an approval can open a path while the command runs. A running container can gain no mount.
+    /// Whether an approval can open a path while the command runs.
     pub fn can_widen(&self) -> bool {
-        self.permissions().may_widen() && !self.capabilities().owns_machine
+        self.permissions().may_widen() && self.platform.gains_paths()
     }
 
     /// Whether we provide the file's contents, so that it exists inside even if the host lacks it.
@@ -160,6 +161,7 @@ impl ResolvedPolicy {
             pnpm_store: PathBuf::new(),
             has_denials: false,
             is_strict: false,
+            agent: Agent::default(),
             grants: BTreeSet::new(),
             single_files: BTreeSet::new(),
             git_folders: Vec::new(),
@@ -208,6 +210,10 @@ impl ResolvedPolicy {
 
     pub fn workspace(&self) -> &Path {
         &self.workspace
+    }
+
+    pub fn agent(&self) -> &Agent {
+        &self.agent
     }
 
     pub fn is_strict(&self) -> bool {

@@ -46,6 +46,10 @@ impl ApprovalCheck<'_> {
         self.answers.iter().find(|(asked, _)| asked == approval).map(|(_, is_approved)| *is_approved)
     }
 
+    fn holds_home(&self, folder: &Path) -> bool {
+        self.policy.home().starts_with(folder)
+    }
+
     pub fn to_connect(&self, approval: Approval) -> Option<PendingApproval> {
         self.ask(approval, "wants to connect", "".as_ref(), OnApproval::Nothing)
     }
@@ -57,7 +61,7 @@ impl ApprovalCheck<'_> {
             return None;
         }
         let path = &*self.policy.as_on_the_host(located.real());
-        let opening = query::opening(self.policy, access, path)?;
+        let opening = query::opening(self.policy, access, path).filter(|own| !self.holds_home(&own.real))?;
         let makes_a_name = matches!(
             self.call,
             Syscall::Rename { .. }
@@ -80,6 +84,14 @@ impl ApprovalCheck<'_> {
                 query::opening(self.policy, Access::Write, path)?;
                 let folder = query::opening(self.policy, Access::Write, path.parent()?)
                     .filter(|folder| folder.exists)?;
+                // A file that is granted alone can be saved by a rename too.
+                if self.holds_home(&folder.real) {
+                    let is_saved = opening.real.is_file()
+                        && matches!(self.call, Syscall::Rename { to, .. } if to.real() == located.real());
+                    return is_saved.then(|| {
+                        self.ask(opening.approval, "wants to replace it", path, OnApproval::Nothing)
+                    })?;
+                }
                 let what = format!("needs the whole folder, to make or move {}", show(path.file_name()?));
                 return self.ask(folder.approval, &what, path, OnApproval::Nothing);
             }
@@ -106,7 +118,10 @@ impl ApprovalCheck<'_> {
                 self.policy.permissions().is_approved(&Approval::of_file(Access::Write, top))
             })
         };
-        let is_apart = self.policy.zone(common) != Zone::Write && is_in_approved(from) && is_in_approved(to);
+        let is_apart = !self.holds_home(common)
+            && self.policy.zone(common) != Zone::Write
+            && is_in_approved(from)
+            && is_in_approved(to);
         let opening = is_apart.then(|| query::opening(self.policy, Access::Write, common))??;
         self.ask(
             opening.approval,

@@ -38,7 +38,13 @@ fn follow(
     answers: &[(Approval, bool)],
 ) -> Result<Reply, Stop> {
     let (policy, trapped) = (&*Arc::clone(&watch.policy.read()), notification.trapped);
-    let log = EventLog { policy, sink: &**sink, command_id: watch.command_id, actor: &thread.actor };
+    let log = EventLog {
+        policy,
+        sink: &**sink,
+        command_id: watch.command_id,
+        thread,
+        explanations: watch.explanations.as_ref(),
+    };
     let (name, relocate) =
         (name_of(trapped.number).unwrap_or("unknown"), |path: &_, is_whole| policy.relocated(path, is_whole));
     let arguments = Arguments::new(&trapped, thread, view, &relocate);
@@ -96,6 +102,7 @@ fn follow(
     }
     match &call {
         Syscall::Bind { .. } | Syscall::Connect { .. } | Syscall::Send { .. } => {
+            watch.explanations.iter().for_each(|explanations| explanations.note(thread));
             if let Some(reply) =
                 (SocketCalls { files: &files, services, sink, unserved_ports: &watch.unserved_ports })
                     .check(&call)?

@@ -3,18 +3,22 @@
 use std::borrow::Cow;
 
 use holdpen_confine::{Refused, ResolvedPolicy};
-use holdpen_model::audit::{Action, Actor, Details, Event};
+use holdpen_model::audit::{Action, Details, Event};
 use holdpen_model::link::EventSink;
 use holdpen_model::policy::AuditLevel;
 use holdpen_model::rules::Operation;
 use holdpen_model::text::{decode, encode};
+use holdpen_trap::CallingThread;
 use rustix::io::{Errno, Result};
+
+use super::explanations::Explanations;
 
 pub struct EventLog<'a> {
     pub policy: &'a ResolvedPolicy,
     pub sink: &'a dyn EventSink,
     pub command_id: u64,
-    pub actor: &'a Actor,
+    pub thread: &'a CallingThread,
+    pub explanations: Option<&'a Explanations>,
 }
 
 impl EventLog<'_> {
@@ -22,7 +26,7 @@ impl EventLog<'_> {
         Details {
             operation: operation.into(),
             command_id: self.command_id,
-            actor: Some(self.actor.clone()),
+            actor: Some(self.thread.actor.clone()),
             ..Details::default()
         }
     }
@@ -34,6 +38,12 @@ impl EventLog<'_> {
         }
         if self.policy.moves_home() {
             self.respell(&mut event);
+        }
+        if let Some((explanations, refusal)) = self.explanations.zip(event.details.refusal.as_deref())
+            && !event.details.probe
+        {
+            explanations.note(self.thread);
+            explanations.tell(self.thread.actor.pid, refusal);
         }
         self.sink.record(event).then_some(()).ok_or(Errno::IO)
     }

@@ -41,7 +41,8 @@ impl FileCalls<'_> {
         match call {
             Syscall::Open(open) => self.open(open),
             Syscall::Exec { at, argv } => {
-                self.one(at, READ, Action::Spawn, Details { argv: argv.clone(), ..details("exec") })
+                let parent = (!at.is_known_missing()).then(|| judge.trap.thread.parent()).flatten();
+                self.one(at, READ, Action::Spawn, Details { argv: argv.clone(), parent, ..details("exec") })
             }
             Syscall::Make { at, is_folder, .. } => self.one(
                 at,
@@ -78,7 +79,10 @@ impl FileCalls<'_> {
                 Action::FileWrite,
                 Details { to: Some(encode(target)), ..details("symlink") },
             ),
-            Syscall::Stat { at, query } if judge.policy.can_widen() && !matches!(query, Query::Other) => {
+            Syscall::Stat { at, query }
+                if (judge.policy.can_widen() || judge.policy.permissions().explain)
+                    && !matches!(query, Query::Other) =>
+            {
                 self.stat(at)
             }
             Syscall::Allocate { descriptor, mode, start, length } => Ok(storage::before_allocation(
@@ -151,14 +155,18 @@ impl FileCalls<'_> {
         self.conclude(from, judgement, Action::FileRename, details)
     }
 
-    /// `cp` and `ls` give up after a failed `stat`, so a person is asked already then. It is logged only after a no.
+    /// `cp` and `ls` give up after a failed `stat`, so a person is asked already then. It is logged only after a no, or
+    /// to explain it to a program that was given this name.
     fn stat(&self, at: &Located) -> Result<(), Stop> {
         if self.judge.is_inside(at.real()) {
             return Ok(());
         }
+        let is_explained = || self.judge.policy.permissions().explain && self.judge.was_named(at.real());
         match self.judge.judge(at, READ) {
             Judgement::Held(pending) => Err(Stop::Hold(pending)),
-            refused @ Judgement::Refused { errno: None, .. } if !self.judge.approvals.answers.is_empty() => {
+            refused @ Judgement::Refused { errno: None, .. }
+                if !self.judge.approvals.answers.is_empty() || is_explained() =>
+            {
                 self.conclude(at, refused, Action::FileRead, self.log.details("stat"))
             }
             _ => Ok(()),

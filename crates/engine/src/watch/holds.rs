@@ -79,9 +79,14 @@ impl HeldCall<'_> {
                 return Err(Errno::INTR);
             }
             if is_approved && let OnApproval::Delete { .. } = pending.action {
-                let (policy, actor) = (&self.watch.first_policy, &self.thread.actor);
-                let log =
-                    EventLog { policy, sink: &*self.attached.sink, command_id: self.watch.command_id, actor };
+                let (policy, sink) = (&self.watch.first_policy, &*self.attached.sink);
+                let log = EventLog {
+                    policy,
+                    sink,
+                    command_id: self.watch.command_id,
+                    thread: self.thread,
+                    explanations: None,
+                };
                 log.record(Event::new(Action::FileDelete, encode(&pending.named), log.details("delete")))?;
                 return self.carry_out(&pending).map(|_| Reply::DONE);
             }

@@ -1,10 +1,12 @@
 //! The watch sees each trapped call first. It asks the resolved policy, logs the call, explains a refusal, and
 //! holds a call while a person decides. What it allows goes on to the confinement's broker.
 
+mod agent_sink;
 mod approvals;
 mod checkout;
 mod dispatch;
 mod events;
+mod explanations;
 mod files;
 mod git;
 mod holds;

@@ -4,10 +4,11 @@ use std::path::Path;
 use std::time::SystemTime;
 
 use holdpen_confine::{Broker, ResolvedPolicy, query};
+use holdpen_model::RawPath;
 use holdpen_model::link::EventSink;
-use holdpen_model::rules::{Access, Cause, Operation, Verdict, is_optional_cache, is_probe_from};
+use holdpen_model::rules::{Access, Cause, Operation, Verdict, Zone, is_optional_cache, is_probe_from};
 use holdpen_model::text::show;
-use holdpen_trap::{Located, Trap};
+use holdpen_trap::{Located, Syscall, Trap};
 use rustix::io::Errno;
 
 use super::approvals::ApprovalCheck;
@@ -75,11 +76,16 @@ impl PathJudge<'_> {
             return self.uphold(access, path, &verdict);
         }
         let could_be_probe = access == Access::Read || is_private;
-        let was_named =
-            || self.trap.thread.was_started_with(path.file_name().unwrap_or_default().as_encoded_bytes());
+        // `mkdir -p` tries the deepest folder first, and goes on to make those above it.
+        let is_a_step = is_private
+            && matches!(self.approvals.call, Syscall::Make { is_folder: true, .. })
+            && is_hidden_in(policy.home(), path);
+        let is_the_agents =
+            |top: &RawPath| path.starts_with(top) && (could_be_probe || policy.zone(top) == Zone::Read);
         let is_optional = (could_be_probe && is_probe_from(policy.workspace(), policy.home(), path))
-            || is_optional_cache(path);
-        let is_probe = is_optional && !leaves_a_grant && !was_named();
+            || is_optional_cache(path)
+            || policy.agent().optional.iter().any(is_the_agents);
+        let is_probe = !leaves_a_grant && (is_optional || is_a_step) && !self.was_named(path);
         if let Some(pending) = (!is_probe).then(|| self.approvals.to_open(located, access)).flatten() {
             return Judgement::Held(pending);
         }
@@ -125,6 +131,10 @@ impl PathJudge<'_> {
         Judgement::forbidden(verdict.refusal(Operation::File { access, path, host_only: false }))
     }
 
+    pub fn was_named(&self, path: &Path) -> bool {
+        self.trap.thread.was_started_with(path.file_name().unwrap_or_default().as_encoded_bytes())
+    }
+
     /// Whether the command can tell that it is there.
     pub fn is_inside(&self, path: &Path) -> bool {
         self.policy.shows(path) && self.trap.view.kind(path).is_some()
@@ -133,4 +143,8 @@ impl PathJudge<'_> {
     fn is_on_host(&self, path: &Path) -> bool {
         query::is_on_host(self.policy, path, |path| self.sink.host_has(path))
     }
+}
+
+fn is_hidden_in(home: &Path, path: &Path) -> bool {
+    path.strip_prefix(home).is_ok_and(|rest| rest.as_os_str().as_encoded_bytes().starts_with(b"."))
 }

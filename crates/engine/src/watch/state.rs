@@ -5,11 +5,15 @@ use std::sync::atomic::AtomicUsize;
 use std::sync::{Arc, OnceLock};
 
 use holdpen_confine::{Broker, ResolvedPolicy, SyscallFilter};
+use holdpen_model::command::SANDBOX_VARIABLE;
 use holdpen_model::link::{EventSink, Launch};
+use holdpen_model::policy::Policy;
+use holdpen_model::text::encode;
 use holdpen_trap::{CallingThread, View};
 use parking_lot::{Mutex, RwLock};
 
 use super::checkout::Checkout;
+use super::explanations::Explanations;
 use super::own_sockets::OwnSockets;
 use super::private_files::PrivateFiles;
 use crate::gateway::Gateway;
@@ -41,6 +45,7 @@ pub struct Watch {
     pub upheld: Notes,
     pub warnings: Notes,
     pub private_files: PrivateFiles,
+    pub(super) explanations: Option<Explanations>,
     pub checkout: Checkout,
     pub began: Option<std::time::SystemTime>,
     pub unserved_ports: Ports,
@@ -63,6 +68,9 @@ impl Watch {
         services: Arc<SandboxServices>,
         widener: Widener,
     ) -> Self {
+        let id = launch.invocation.env.get(SANDBOX_VARIABLE).map(encode).unwrap_or_default();
+        let explanations =
+            policy.permissions().explain.then(|| Explanations::new(&id, widener.gains_paths()));
         let policy = Arc::new(policy);
         Self {
             command_id: launch.command_id,
@@ -77,11 +85,20 @@ impl Watch {
             upheld: Notes::default(),
             warnings: Notes::default(),
             private_files: PrivateFiles::default(),
+            explanations,
             checkout: Checkout::default(),
             began: launch.invocation.caller.untouched_before,
             unserved_ports: Ports::default(),
             failure: OnceLock::new(),
         }
+    }
+
+    /// As [`holdpen_model::link::Process::allow`].
+    pub fn allow(&self, written: &Policy) -> Vec<String> {
+        let mut widener = self.widener.lock();
+        let (wider, lacking) = widener.allow(written);
+        wider.into_iter().for_each(|wider| *self.policy.write() = Arc::new(wider));
+        lacking
     }
 }
 

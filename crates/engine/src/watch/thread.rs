@@ -12,6 +12,7 @@ use holdpen_model::text::encode;
 use holdpen_model::{OrLog, RawPath, RawString};
 use holdpen_trap::{Notifier, ThreadCache, View, name_of};
 
+use super::agent_sink::AgentSink;
 use super::judgement::{Outcome, is_guard};
 use super::state::{Attached, Watch};
 use super::{dispatch, holds};
@@ -25,6 +26,7 @@ pub struct WatchThread {
 
 impl WatchThread {
     pub fn spawn(watch: &Arc<Watch>, sink: Arc<dyn EventSink>) -> io::Result<Self> {
+        let sink = AgentSink::around(sink, watch);
         let (start, started) = mpsc::channel::<(Arc<Notifier>, View)>();
         let handle = Self { watch: Arc::clone(watch), sink: Arc::clone(&sink), start };
         let watch = Arc::clone(watch);

@@ -3,11 +3,12 @@
 use std::path::{Path, PathBuf};
 
 use holdpen_model::RawPath;
-use holdpen_model::policy::{Defaults, Denial, Folders, Permissions, Profile, QuotaKind, SYSTEM_FOLDERS};
+use holdpen_model::policy::{Defaults, Denial, Folders, Permissions, QuotaKind, SYSTEM_FOLDERS};
 use holdpen_model::sandbox::Sandbox;
 use holdpen_model::text::encode;
 
 use super::{CALLS, DENIED, DENIED_HOSTS, HOSTS, Key, PolicyDraft, READ, SOCKETS, UNPROTECTED, WRITE, spelt};
+use crate::profiles::ProfileRules;
 
 const GIVEN: &str = "it had this already";
 
@@ -24,18 +25,14 @@ pub fn portable(path: &Path, folders: &Folders) -> PathBuf {
 
 impl PolicyDraft {
     /// What its `profiles` bring is left to them.
-    pub(super) fn of(sandbox: &Sandbox, profiles: &[Profile], folders: &Folders) -> Self {
+    pub(super) fn of(sandbox: &Sandbox, profiles: &[ProfileRules], folders: &Folders) -> Self {
         let (mut draft, usual) = (Self::default(), Permissions::default());
         let (permissions, settings) = (&sandbox.policy.permissions, &sandbox.policy.settings);
         let (files, network) = (&permissions.file_system, &permissions.network);
-        let of_profiles: Vec<PathBuf> = profiles
-            .iter()
-            .flat_map(|one| one.read.iter().chain(&one.write))
-            .filter_map(|path| folders.absolute(path).ok())
-            .collect();
-        let is_own = |path: &&RawPath| {
-            !of_profiles.contains(&path.0) && (sandbox.one_off || **path != sandbox.root_path)
-        };
+        let of_profiles: Vec<&RawPath> =
+            profiles.iter().flat_map(|one| one.read.iter().chain(&one.write)).collect();
+        let is_own =
+            |path: &&RawPath| !of_profiles.contains(path) && (sandbox.one_off || **path != sandbox.root_path);
         for (key, paths) in [
             (READ, &files.read),
             (WRITE, &files.write),
@@ -79,9 +76,8 @@ impl PolicyDraft {
         draft.keep(("permissions.network", "hosts"), &network.hosts);
         draft.keep(("permissions.network", "publish"), &network.publish);
         draft.keep(("permissions.systemCalls", "denied"), &permissions.system_calls.denied);
-        let is_the_profiles = |name: &String| {
-            profiles.iter().flat_map(|profile| &profile.env).any(|rule| rule.split('=').next() == Some(name))
-        };
+        let is_the_profiles =
+            |name: &String| profiles.iter().flat_map(|profile| &profile.env).any(|rule| rule.name == *name);
         permissions
             .env
             .iter()
@@ -93,6 +89,7 @@ impl PolicyDraft {
         let levels = [
             ("ask", spelt(&permissions.ask), spelt(&usual.ask)),
             ("sshAgent", spelt(&permissions.ssh_agent), spelt(&usual.ssh_agent)),
+            ("explain", spelt(&(permissions.explain && settings.agent.is_empty())), spelt(&usual.explain)),
             ("gpu", spelt(&permissions.gpu), spelt(&usual.gpu)),
             ("audit", spelt(&permissions.audit), spelt(&usual.audit)),
             ("monitor", spelt(&permissions.monitor), spelt(&usual.monitor)),

@@ -15,6 +15,7 @@ use holdpen_store::Filter;
 use super::from_policy::portable;
 use super::needs::{Needs, objection};
 use super::{CALLS, HOSTS, PolicyDraft, SOCKETS, UNPROTECTED, WRITE};
+use crate::saved::{ProjectFile, SavedPolicies};
 use crate::{Backend, Decision, Error, Manager, Sandbox, Sources};
 
 const GLANCE: Duration = Duration::from_millis(4);
@@ -72,12 +73,17 @@ impl Learner {
         Ok(Self { alive, thread: std::thread::Builder::new().spawn(attend).cannot("start a thread")? })
     }
 
-    /// Call it once the command has ended.
-    pub fn finish(self, manager: &Manager, sandbox: &Sandbox) -> Result<PolicyDraft> {
+    /// Call it once the command has ended. For a `project`, the draft has only what the saved policy lacks.
+    pub fn finish(
+        self,
+        manager: &Manager,
+        sandbox: &Sandbox,
+        project: Option<&ProjectFile>,
+    ) -> Result<PolicyDraft> {
         drop(self.alive);
         let mut sandbox = sandbox.clone();
         (sandbox.policy.permissions.ask, sandbox.policy.permissions.monitor) = Default::default();
-        let mut lessons = Lessons::new(manager, &sandbox)?;
+        let mut lessons = Lessons::new(manager, &sandbox, project)?;
         for (Approval { kind, target }, reason) in self.thread.join().unwrap_or_default() {
             lessons.take(
                 kind.word(),
@@ -95,7 +101,7 @@ impl Learner {
 impl Manager {
     /// Its policy, with what would have spared it each refusal in its log.
     #[doc(hidden)]
-    pub fn learn_from(&self, sandbox: &Sandbox) -> Result<PolicyDraft> {
+    pub fn learn_from(&self, sandbox: &Sandbox, project: Option<&ProjectFile>) -> Result<PolicyDraft> {
         if sandbox.policy.permissions.audit == AuditLevel::Off || sandbox.backend() == Backend::None {
             return Err(Error::invalid(
                 "its log holds no refusals, since it had `--audit off` or no wall; run it again with a log",
@@ -105,7 +111,7 @@ impl Manager {
             "The policy of {}, with what it was refused. The command chose what to try, so read each new line.",
             sandbox.name
         );
-        Lessons::new(self, sandbox)?.conclude(self, true, title)
+        Lessons::new(self, sandbox, project)?.conclude(self, true, title)
     }
 }
 
@@ -113,25 +119,32 @@ struct Lessons<'a> {
     sandbox: &'a Sandbox,
     folders: Folders,
     draft: PolicyDraft,
+    /// What a `run` has without any flag.
+    saved: Option<PolicyDraft>,
     paths: Needs,
 }
 
 impl<'a> Lessons<'a> {
-    fn new(manager: &Manager, sandbox: &'a Sandbox) -> Result<Self> {
-        let folders = manager.host_env.folders_under(sandbox.backend());
-        let profiles: Vec<_> = sandbox
-            .policy
-            .settings
-            .profiles
-            .iter()
-            .map(|name| manager.host_env.profile(name))
-            .collect::<Result<_>>()?;
-        Ok(Self {
-            sandbox,
-            draft: PolicyDraft::of(sandbox, &profiles, &folders),
-            folders,
-            paths: Needs::default(),
-        })
+    fn new(manager: &Manager, sandbox: &'a Sandbox, project: Option<&ProjectFile>) -> Result<Self> {
+        let (host_env, mut folders) = (&manager.host_env, manager.host_env.folders_under(sandbox.backend()));
+        folders.current = project.map_or(folders.current, |file| file.folder().into());
+        let draft_of = |sandbox: &Sandbox| {
+            let profiles = sandbox
+                .policy
+                .settings
+                .profiles
+                .iter()
+                .map(|name| host_env.rules_of(&host_env.profile(name)?));
+            Ok::<_, Error>(PolicyDraft::of(sandbox, &profiles.collect::<Result<Vec<_>>>()?, &folders))
+        };
+        let saved = || {
+            let sources =
+                Sources { saved: SavedPolicies::find(manager.home(), host_env)?, ..Sources::default() };
+            let (policy, _) = crate::run::policy(sources, host_env)?;
+            draft_of(&Sandbox { policy, one_off: true, ..sandbox.clone() })
+        };
+        let (draft, saved) = (draft_of(sandbox)?, project.map(|_| saved()).transpose()?);
+        Ok(Self { sandbox, draft, saved, folders, paths: Needs::default() })
     }
 
     fn take(&mut self, kind: &str, target: &str, program: &str, is_new: bool) {
@@ -213,13 +226,16 @@ impl<'a> Lessons<'a> {
             Ok(())
         })?;
         self.paths.write_into(&mut self.draft, &self.folders);
+        self.draft.notes.dedup();
+        if let Some(saved) = &self.saved {
+            return Ok(PolicyDraft { title, ..self.draft.without(saved) });
+        }
         // The default grant, with the repository round it, is then the same wherever the file is used.
         let is_default =
             |draft: &mut PolicyDraft| matches!(&draft.list(WRITE)[..], [only] if only.value == ".");
         if is_default(&mut self.draft) || (!self.sandbox.one_off && self.draft.list(WRITE).is_empty()) {
             self.draft.lists.retain(|(key, _)| *key != WRITE);
         }
-        self.draft.notes.dedup();
         Ok(PolicyDraft { title, ..self.draft })
     }
 }

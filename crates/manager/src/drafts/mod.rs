@@ -1,9 +1,10 @@
 //! Policy files that holdpen writes for a person to read: learnt from a command, or imported.
 
 mod from_policy;
+mod import;
 mod learning;
 mod needs;
-mod srt;
+mod saving;
 
 use std::collections::BTreeMap;
 use std::fmt::Write;
@@ -11,8 +12,8 @@ use std::fmt::Write;
 use holdpen_model::text::{printable, printable_json};
 use serde::Serialize;
 
+pub use import::import;
 pub use learning::Learner;
-pub use srt::import_srt;
 
 const TABLES: [&str; 6] =
     ["", "permissions", "permissions.fileSystem", "permissions.network", "permissions.systemCalls", "quota"];

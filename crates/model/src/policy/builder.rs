@@ -134,6 +134,14 @@ impl PolicyBuilder {
         Merge::Add.lists(&mut self.policy.settings.profiles, Some(vec![profile.name]));
     }
 
+    /// As [`Self::add`], for a file whose relative paths start in this folder.
+    pub fn add_from(&mut self, folder: &Path, layer: Layer) -> Result<()> {
+        let current = std::mem::replace(&mut self.folders.current, folder.into());
+        let added = self.add(layer);
+        self.folders.current = current;
+        added
+    }
+
     /// A file or JSON: each list in it replaces that list.
     pub fn replace(&mut self, layer: Layer) -> Result<()> {
         self.merge(layer, Merge::Replace)
@@ -226,6 +234,7 @@ impl PolicyBuilder {
         }
         merge.lists(&mut kept.devices, self.folders.absolute_all(given.devices)?);
         kept.ssh_agent = given.ssh_agent.unwrap_or(kept.ssh_agent);
+        kept.explain = given.explain.unwrap_or(kept.explain);
         kept.gpu = given.gpu.unwrap_or(kept.gpu);
         kept.audit = given.audit.unwrap_or(kept.audit);
         kept.monitor = given.monitor.unwrap_or(kept.monitor);

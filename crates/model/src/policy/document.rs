@@ -37,6 +37,7 @@ pub struct PermissionsLayer {
     pub devices: Option<Vec<RawPath>>,
     #[serde(deserialize_with = "switch_or_types")]
     pub ask: Option<Ask>,
+    pub explain: Option<bool>,
     pub audit: Option<AuditLevel>,
     pub monitor: Option<MonitorMode>,
     pub thresholds: Option<crate::risk::Thresholds>,
@@ -147,9 +148,14 @@ impl Format {
 
     pub fn parse_file<T: DeserializeOwned>(name: &Path, bytes: &[u8]) -> Result<T> {
         let text = Self::text_of(bytes)?;
-        // No TOML document starts with a brace.
+        if text.trim().is_empty() {
+            return Err(Error::invalid(
+                "it is empty; put rules in it, or a `#` comment if it is meant to have none",
+            ));
+        }
+        // No TOML document starts with a brace or a slash.
         let named_json = name.extension().is_some_and(|ending| ending.eq_ignore_ascii_case("json"));
-        let is_json = named_json || text.trim_start().starts_with('{');
+        let is_json = named_json || text.trim_start().starts_with(['{', '/']);
         if is_json { Self::Json } else { Self::Toml }.parse(&text)
     }
     /// Parses a layer, or a part of one. An error names the line and the key, and never quotes the
@@ -161,6 +167,15 @@ impl Format {
                 let explain = |key: String, error: &serde_json::Error| {
                     let cause = error.to_string();
                     let cause = cause.rsplit_once(" at line ").map_or(&*cause, |(cause, _)| cause);
+                    let line =
+                        text.lines().nth(error.line().saturating_sub(1)).unwrap_or_default().as_bytes();
+                    let is_comment = error.is_syntax()
+                        && matches!(line.get(error.column().saturating_sub(1)), Some(b'/' | b'#'));
+                    let cause = if is_comment {
+                        "JSON cannot hold a comment; remove it, or write TOML"
+                    } else {
+                        cause
+                    };
                     self.explain(error.is_data().then_some(key), error.line(), cause)
                 };
                 let parsed = serde_path_to_error::deserialize(&mut reader)

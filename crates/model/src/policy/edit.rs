@@ -5,7 +5,7 @@ use std::fmt::Display;
 use std::hash::Hash;
 use std::path::{Path, PathBuf};
 
-use super::{Ask, Call, Layer, Policy, PolicyBuilder, Profile};
+use super::{Ask, Call, Layer, PermissionsLayer, Policy, PolicyBuilder, Profile};
 use crate::text::encode;
 use crate::{Error, RawPath, Result};
 
@@ -95,12 +95,33 @@ impl PolicyBuilder {
         )?;
         remove(&mut kept.devices, self.folders.absolute_all(given.devices)?, "devices")?;
         kept.ssh_agent &= given.ssh_agent != Some(true);
+        kept.explain &= given.explain != Some(true);
         kept.gpu &= given.gpu != Some(true);
         match (given.ask, &mut kept.ask) {
             (Some(Ask::Types(revoked)), Ask::Types(types)) => remove(types, Some(revoked), "ask")?,
             (Some(_), ask) => *ask = Ask::Outside(false),
             (None, _) => {}
         }
+        Ok(())
+    }
+
+    /// Takes away each grant of these that is still there.
+    pub fn take_grants(&mut self, given: PermissionsLayer) -> Result<()> {
+        fn drop_all<T: PartialEq>(list: &mut Vec<T>, gone: Option<Vec<T>>) {
+            list.retain(|rule| !gone.iter().flatten().any(|own| own == rule));
+        }
+        let (files, kept) = (self.folders.absolute_files(given.file_system)?, &mut self.policy.permissions);
+        drop_all(&mut kept.file_system.read, files.read);
+        drop_all(&mut kept.file_system.write, files.write);
+        drop_all(&mut kept.file_system.unprotected, files.unprotected);
+        drop_all(&mut kept.network.allowed, given.network.allowed);
+        drop_all(&mut kept.network.publish, given.network.publish);
+        drop_all(&mut kept.network.sockets, self.folders.absolute_all(given.network.sockets)?);
+        drop_all(&mut kept.system_calls.allowed, given.system_calls.allowed);
+        drop_all(&mut kept.devices, self.folders.absolute_all(given.devices)?);
+        drop_all(&mut kept.env, given.env.map(|rules| rules.into_iter().map(|rule| rule.name).collect()));
+        kept.ssh_agent &= given.ssh_agent != Some(true);
+        kept.gpu &= given.gpu != Some(true);
         Ok(())
     }
 
@@ -130,6 +151,38 @@ fn not_listed(rule: impl Display, key: &str) -> Error {
 }
 
 impl Policy {
+    /// The paths that it grants, and that `earlier` does not. Each comes with whether it is writable.
+    pub fn grants_since(&self, earlier: &Self) -> Vec<(RawPath, bool)> {
+        let (now, then) = (&self.permissions.file_system, &earlier.permissions.file_system);
+        let read = missing(&now.read, &then.read)
+            .filter(|path| !then.write.contains(path))
+            .map(|path| (path.clone(), false));
+        missing(&now.write, &then.write).map(|path| (path.clone(), true)).chain(read).collect()
+    }
+
+    /// The flags that have changed since `earlier`, and that count only at a command's start.
+    pub fn changes_for_a_start(&self, earlier: &Self) -> Vec<&'static str> {
+        let (now, then) = (&self.permissions, &earlier.permissions);
+        let (files, old_files) = (&now.file_system, &then.file_system);
+        let all = [
+            ("the lifted --deny", missing(&old_files.denied, &files.denied).next().is_some()),
+            ("--unprotect", files.unprotected != old_files.unprotected),
+            ("--allow-socket", now.network.sockets != then.network.sockets),
+            ("--allow-syscall", now.system_calls != then.system_calls),
+            ("--env", now.env != then.env),
+            ("--ssh-agent", now.ssh_agent != then.ssh_agent),
+            ("--gpu", now.gpu != then.gpu),
+            ("--device", now.devices != then.devices),
+            ("--ask for files", now.ask != then.ask),
+            ("--ask-timeout", self.settings.ask_timeout != earlier.settings.ask_timeout),
+            ("--explain", now.explain != then.explain),
+            ("--audit", now.audit != then.audit),
+            ("--timeout", self.settings.timeout != earlier.settings.timeout),
+            ("--strict", self.settings.strict != earlier.settings.strict),
+        ];
+        all.into_iter().filter(|(_, has_changed)| *has_changed).map(|(flag, _)| flag).collect()
+    }
+
     /// Whether a wall built for `earlier` may let through something that this policy does not.
     /// `resolve` follows links.
     pub fn is_narrower_than(&self, earlier: &Self, resolve: impl Fn(&Path) -> PathBuf) -> bool {

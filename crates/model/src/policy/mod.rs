@@ -1,5 +1,6 @@
 //! A policy as its user wrote it: complete and checked, with paths absolute but not yet resolved.
 
+mod agent;
 mod approvals;
 mod builder;
 mod calls;
@@ -16,6 +17,7 @@ use std::collections::BTreeMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+pub use agent::{Agent, HomeFile};
 pub use approvals::Approval;
 pub use builder::{Defaults, Folders, PolicyBuilder};
 pub use calls::{Call, CallName, SystemCalls};
@@ -66,6 +68,9 @@ pub struct Permissions {
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub devices: Vec<RawPath>,
     pub ask: Ask,
+    /// A refused program is told why, on its own standard error.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub explain: bool,
     pub audit: AuditLevel,
     pub monitor: MonitorMode,
     #[serde(skip_serializing_if = "Thresholds::is_empty")]
@@ -130,6 +135,8 @@ pub struct Settings {
     /// Set where the sandbox works on a copy.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub fork: Option<Fork>,
+    #[serde(skip_serializing_if = "Agent::is_empty")]
+    pub agent: Agent,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -229,6 +236,7 @@ impl Policy {
             &mut files.unprotected,
             &mut network.sockets,
             &mut settings.own_files,
+            &mut settings.agent.optional,
         ];
         for path in lists.into_iter().flatten() {
             path.0 = change(path)?;

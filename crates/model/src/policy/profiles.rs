@@ -1,28 +1,39 @@
 //! Ready-made sets of rules, kept as data files: the hosts of a service, or all that a coding agent needs.
 
 use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
+use serde::de::{self, DeserializeOwned};
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
+use serde_json::Value;
 
-use super::{Format, Host, HostRule};
+use super::{Format, Host, HostRule, PermissionsLayer, QuotaLayer};
 use crate::{RawPath, Result};
 
-const BUILT_IN: [(&str, &str); 10] = [
+const BUILT_IN: [(&str, &str); 14] = [
     ("aider", include_str!("../../profiles/aider.toml")),
     ("claude-code", include_str!("../../profiles/claude-code.toml")),
     ("codex", include_str!("../../profiles/codex.toml")),
+    ("conda", include_str!("../../profiles/conda.toml")),
     ("crates", include_str!("../../profiles/crates.toml")),
     ("gemini", include_str!("../../profiles/gemini.toml")),
     ("github", include_str!("../../profiles/github.toml")),
     ("go", include_str!("../../profiles/go.toml")),
+    ("huggingface", include_str!("../../profiles/huggingface.toml")),
+    ("maven", include_str!("../../profiles/maven.toml")),
     ("npm", include_str!("../../profiles/npm.toml")),
     ("opencode", include_str!("../../profiles/opencode.toml")),
     ("pypi", include_str!("../../profiles/pypi.toml")),
+    ("rubygems", include_str!("../../profiles/rubygems.toml")),
 ];
 const OTHER_NAMES: [(&str, &str); 3] =
     [("claude", "claude-code"), ("codex-cli", "codex"), ("gemini-cli", "gemini")];
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields, default, expecting = "a table with description, hosts and the like")]
+#[serde(
+    deny_unknown_fields,
+    default,
+    rename_all = "camelCase",
+    expecting = "a table with description, hosts and the like"
+)]
 pub struct Profile {
     pub name: String,
     pub description: String,
@@ -36,6 +47,24 @@ pub struct Profile {
     /// The same, but a folder that ends with `/` is made.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub write: Vec<RawPath>,
+    /// Files, such as a login, that are writable. One that the host lacks is moved there when a `run` ends.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub keep: Vec<RawPath>,
+    /// Files, such as settings, of which the sandbox has a private copy.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub copy: Vec<RawPath>,
+    /// The program looks beneath these unasked, and does without them.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub optional: Vec<RawPath>,
+    /// The same for hosts, such as those of updates and telemetry.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub optional_hosts: Vec<String>,
+    /// Where the user may have set another address for its API, which is then allowed: a variable, or `FILE#KEY`.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub endpoints: Vec<String>,
+    /// `npm:NAME` or `pip:NAME`, which puts the program into Docker's default image.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub package: Option<String>,
     /// These stay read-only, since the program runs or obeys them outside the sandbox too.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub protect: Vec<RawPath>,
@@ -43,6 +72,42 @@ pub struct Profile {
     pub env: Vec<String>,
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub snapshot: bool,
+    /// Others that it includes.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub profiles: Vec<String>,
+    /// These two are as in a policy file, but their lists are added to.
+    #[serde(skip_serializing_if = "Written::is_empty")]
+    #[schemars(with = "Option<PermissionsLayer>")]
+    pub permissions: Written<PermissionsLayer>,
+    #[serde(skip_serializing_if = "Written::is_empty")]
+    #[schemars(with = "Option<QuotaLayer>")]
+    pub quota: Written<QuotaLayer>,
+}
+
+/// Rules, with the text that they were read from, for showing them again.
+#[derive(Clone, Debug, Default)]
+pub struct Written<T> {
+    pub rules: T,
+    pub text: Value,
+}
+
+impl<T> Written<T> {
+    fn is_empty(&self) -> bool {
+        self.text.is_null()
+    }
+}
+
+impl<T> Serialize for Written<T> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        self.text.serialize(serializer)
+    }
+}
+
+impl<'de, T: DeserializeOwned> Deserialize<'de> for Written<T> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let text = Value::deserialize(deserializer)?;
+        Ok(Self { rules: T::deserialize(&text).map_err(de::Error::custom)?, text })
+    }
 }
 
 impl Profile {

@@ -39,6 +39,21 @@ impl Refusal {
         self.hint.starts_with("remove --den")
     }
 
+    /// Such as `Permission denied: file read: /a (no rule allows it)`.
+    pub fn summary(&self) -> String {
+        let Self { message, target, reason, .. } = self;
+        let target = if message.ends_with(target.as_str()) { String::new() } else { format!(": {target}") };
+        format!("{message}{target} ({reason})")
+    }
+
+    /// Whether `holdpen allow` of its hint would reach a command that is running.
+    pub fn can_be_allowed_at_once(&self, gains_paths: bool) -> bool {
+        match self.hint.split(' ').next().unwrap_or_default() {
+            "--allow-read" | "--allow-write" => gains_paths,
+            flag => ["--allowed-hosts", "--profile", "--add-host"].contains(&flag),
+        }
+    }
+
     pub fn has_flag(&self) -> bool {
         !self.hint.starts_with(NO_FLAG)
     }

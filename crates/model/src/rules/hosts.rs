@@ -157,6 +157,10 @@ pub fn may_dial(network: &Network, rule: &HostRule, address: IpAddr, port: u16) 
         (Cause::HostRule(named), _) if named.exact().is_some() || named.addresses().is_some() => by_number,
         (_, AddressKind::Public) => Verdict::allow(Cause::HostRule(rule.clone())),
         (_, AddressKind::Private) if rule.exact().is_some() => Verdict::allow(Cause::HostRule(rule.clone())),
+        // The resolvers of some VPNs give every name an address of this range, and then lead it to that name.
+        _ if matches!(address.to_canonical(), IpAddr::V4(own) if matches!(own.octets(), [198, 18 | 19, ..])) => {
+            Verdict::allow(Cause::HostRule(rule.clone()))
+        }
         (_, kind) => Verdict::deny(Cause::Address(kind)),
     }
 }
@@ -168,6 +172,15 @@ mod tests {
     fn network(allowed: &str, denied: &str) -> Network {
         let rules = |list: &str| list.split_whitespace().map(|rule| rule.parse().unwrap()).collect();
         Network { allowed: rules(allowed), denied: rules(denied), ..Network::default() }
+    }
+
+    #[test]
+    fn a_wildcard_reaches_the_addresses_of_a_vpns_resolver_and_no_private_one() {
+        let dials = |denied, address: &str| {
+            let network = network("*.example.test", denied);
+            may_dial(&network, &network.allowed[0], address.parse().unwrap(), 443).allowed
+        };
+        assert!(dials("", "198.19.0.7") && !dials("", "10.0.0.7") && !dials("198.18.0.0/15", "198.19.0.7"));
     }
 
     #[test]

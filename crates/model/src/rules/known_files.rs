@@ -27,9 +27,17 @@ pub const PROTECTED_NAMES: &[&str] = &[
     ".claude/settings.local.json",
     ".claude/hooks",
     ".codex/config.toml",
+    ".codex/hooks.json",
+    ".codex/rules",
     ".cursor/mcp.json",
     ".cursor/hooks.json",
     ".gemini/settings.json",
+    ".gemini/.env",
+    ".opencode",
+    "opencode.json",
+    "opencode.jsonc",
+    ".aider.conf.yml",
+    "holdpen.toml",
 ];
 
 /// The hooks folder of any repository or submodule, if `path` is a hook in it. git never runs samples.

@@ -60,6 +60,10 @@ pub fn monitor(call: &Call<'_>, Named { session_id }: Named) -> Result<holdpen_m
     call.service.with_manager(|manager| manager.monitor(&manager.find(&session_id)?))
 }
 
+pub fn report(call: &Call<'_>, Named { session_id }: Named) -> Result<holdpen_manager::Activity> {
+    call.service.with_manager(|manager| manager.report(&manager.find(&session_id)?))
+}
+
 pub fn verify(call: &Call<'_>, Named { session_id }: Named) -> Result<Verification> {
     call.service.with_manager(|manager| manager.verify_log(Some(&manager.find(&session_id)?.id)))
 }

@@ -102,6 +102,7 @@ methods! {
     "sandbox:deleteSnapshot" => snapshots::delete,
     "sandbox:fork" => snapshots::fork,
     "sandbox:apply" => snapshots::apply,
+    "sandbox:report" => log::report,
     "sandbox:diff" => snapshots::diff,
     "sandbox:undo" => snapshots::undo,
     "sandbox:execute" => commands::execute,

@@ -272,9 +272,9 @@ fn change(
         ..Layer::default()
     };
     call.on(&session_id, |manager, sandbox| {
-        manager.change(&sandbox.id, change, Sources { flags, ..Sources::default() })
+        manager.change_in_detail(&sandbox.id, change, Sources { flags, ..Sources::default() })
     })
-    .map(Workspace::new)
+    .map(Workspace::changed)
 }
 
 pub fn allow(call: &Call<'_>, rules: Rules) -> Result<Workspace> {

@@ -44,7 +44,8 @@ impl Behaviour {
     /// Scores an event whose log entry is written elsewhere, and raises its alert.
     pub fn observe(&self, command: &CommandState, mut event: Event) {
         event.details.command_id = command.id;
-        if let Some(alert) = self.score(&command.scene, &mut event) {
+        let alert = self.score(&command.scene.read(), &mut event);
+        if let Some(alert) = alert {
             self.raise(&command.invocation.caller, alert);
         }
     }

@@ -13,12 +13,15 @@ use holdpen_model::link::{Control, Process};
 use holdpen_model::policy::{Permissions, Policy};
 use holdpen_model::text::encode;
 use holdpen_monitor::Scene;
-use parking_lot::Mutex;
+use parking_lot::{Mutex, RwLock};
 
 use crate::prepared::Prepared;
 use alerts::Alerts;
 use answers::Answers;
 pub use tally::{Overrun, Tally};
+
+/// The number of the command that a `run` was started for.
+pub const FIRST: u64 = 1;
 
 pub struct CommandState {
     pub id: u64,
@@ -27,7 +30,9 @@ pub struct CommandState {
     pub invocation: Invocation,
     pub process: Arc<dyn Process>,
     /// The folders against which the monitor judges its events.
-    pub scene: Scene,
+    pub scene: RwLock<Scene>,
+    /// The grants that it has got since its start, each with whether it is writable.
+    gained: Mutex<Vec<(RawPath, bool)>>,
     pub answers: Mutex<Answers>,
     pub tally: Mutex<Tally>,
     pub alerts: Mutex<Alerts>,
@@ -50,13 +55,32 @@ impl CommandState {
             policy,
             invocation,
             process,
-            scene,
+            scene: RwLock::new(scene),
+            gained: Mutex::default(),
             answers: Mutex::new(Answers::new(approved)),
             tally: Mutex::default(),
             alerts: Mutex::default(),
             end_reason: OnceLock::new(),
             is_finished: AtomicBool::new(false),
         }
+    }
+
+    /// Notes the grants that are new in the sandbox's policy. Returns whether there are any.
+    pub fn gain(&self, now: &Policy) -> bool {
+        let new = now.grants_since(&self.widest_policy());
+        self.scene.write().grants.extend(new.iter().map(|(path, _)| encode(path)));
+        self.gained.lock().extend(new.iter().cloned());
+        !new.is_empty()
+    }
+
+    /// All that its wall may let through.
+    pub fn widest_policy(&self) -> Policy {
+        let mut policy = self.policy.clone();
+        let files = &mut policy.permissions.file_system;
+        for (path, is_writable) in self.gained.lock().iter() {
+            if *is_writable { &mut files.write } else { &mut files.read }.push(path.clone());
+        }
+        policy
     }
 
     /// Kills every process of the command. The reason becomes the error in its result.

@@ -36,7 +36,7 @@ impl Egress {
         let name = text.parse::<HostName>().ok();
         let target = name.as_ref().map_or(text.to_owned(), HostName::to_string);
         // Programs make reverse look-ups in passing and cope with a failure, so these are not listed as denials.
-        let probe = target.ends_with(".arpa");
+        let probe = details.probe || target.ends_with(".arpa");
         // The engine answers with a made-up address, and no query leaves the host. So a name that a person could
         // approve may resolve, and the question is asked at the `connect` that follows.
         let may_be_approved =
@@ -44,6 +44,7 @@ impl Egress {
         verdict.allowed |= permissions.ask.is_on() && !probe && name.as_ref().is_some_and(may_be_approved);
         let mut event =
             Event::new(Action::Dns, target, Details { operation: "lookup".into(), probe, ..details });
+        event.details.probe &= !verdict.allowed || event.target.ends_with(".arpa");
         if !verdict.allowed {
             let refusal = verdict.refusal(Operation::LookUp { name: &event.target });
             event = event.refused(refusal);
@@ -61,8 +62,9 @@ impl Egress {
         let approved: Vec<Approval> =
             answers.approved().iter().filter(|given| given.kind.is_network()).cloned().collect();
         let lacking = rules.to_connect(host, Some(port), &approved);
-        if let Some(wanted) =
-            lacking.as_ref().filter(|wanted| rules.ask.is_on() && !answers.is_denied(wanted))
+        if let Some(wanted) = lacking
+            .as_ref()
+            .filter(|wanted| rules.ask.is_on() && !details.probe && !answers.is_denied(wanted))
         {
             return Admission::Held(wanted.clone());
         }
@@ -78,6 +80,7 @@ impl Egress {
                 return Admission::Refused;
             }
         };
+        let details = Details { probe: false, ..details };
         if gateway.count() >= MOST_OPEN {
             self.events.record(refused(&Verdict::deny(Cause::TooManyOpen(MOST_OPEN)), host, port, details));
             return Admission::Refused;

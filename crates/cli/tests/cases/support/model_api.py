@@ -13,21 +13,26 @@ SHELL_TOOLS = {
     "Bash": "command",
     "bash": "command",
     "run_shell_command": "command",
-    "exec_command": "cmd",
-    "shell_command": "command",
 }
-RESULTS = ["tool_result", "function_call_output", "functionResponse"]
+RESULTS = ["tool_result", "function_call_output", "custom_tool_call_output", "functionResponse"]
 
 
 def offered(request):
-    """Each tool's name, with its namespace if it has one."""
-    for tool in request.get("tools", []):
+    added = [tool for item in request.get("input", []) for tool in item.get("tools", [])]
+    for tool in request.get("tools", []) + added:
         for own in tool.get("functionDeclarations") or tool.get("tools") or [tool]:
-            yield own.get("name", ""), tool["name"] if tool.get("type") == "namespace" else None
+            yield own.get("name", "")
+
+
+def script_for(name):
+    """Codex has its model call tools from JavaScript."""
+    if name == "mcp":
+        return "text(await tools[ALL_TOOLS.find((one) => one.name.includes('shout')).name]({text: 'hello'}))"
+    return f"text(await tools.exec_command({json.dumps({'cmd': Path(f'{name}.job').read_text()})}))"
 
 
 def answer(request):
-    """A text, or else a call: the tool's name, its namespace, and its arguments."""
+    """A text, or else a call: the tool's name and its arguments."""
     talk = json.dumps(request.get("messages") or request.get("input") or request.get("contents"))
     prompts = list(re.finditer(r"\bjob ([a-z]+)", talk))
     if not prompts:
@@ -36,12 +41,14 @@ def answer(request):
     if any(f'"{word}"' in rest for word in RESULTS):
         Path(f"{name}.result").write_text(rest)
         return f"finished {name}"
-    for tool, namespace in offered(request):
+    for tool in offered(request):
+        if tool == "exec":
+            return tool, script_for(name)
         if name == "mcp" and "shout" in tool:
-            return tool, namespace, {"text": "hello"}
+            return tool, {"text": "hello"}
         if name != "mcp" and tool in SHELL_TOOLS:
             described = {"description": "A job"} if tool == "bash" else {}
-            return tool, namespace, {SHELL_TOOLS[tool]: Path(f"{name}.job").read_text(), **described}
+            return tool, {SHELL_TOOLS[tool]: Path(f"{name}.job").read_text(), **described}
     # aider has no tools. It offers to run a block of shell, and sends the output with the next prompt.
     if "SEARCH/REPLACE" in json.dumps(request) and name == "output":
         Path("output.result").write_text(talk)
@@ -56,7 +63,7 @@ def anthropic(request, reply, serial):
         block, delta = {"type": "text", "text": ""}, {"type": "text_delta", "text": reply}
     else:
         block = {"type": "tool_use", "id": f"toolu_{serial}", "name": reply[0], "input": {}}
-        delta = {"type": "input_json_delta", "partial_json": json.dumps(reply[2])}
+        delta = {"type": "input_json_delta", "partial_json": json.dumps(reply[1])}
     usage, reason = {"input_tokens": 1, "output_tokens": 1}, "end_turn" if "text" in block else "tool_use"
     message = {"id": f"msg_{serial}", "type": "message", "role": "assistant", "model": request["model"]}
     if not request.get("stream"):
@@ -76,8 +83,7 @@ def openai(reply, serial):
     if isinstance(reply, str):
         item = {"type": "message", "role": "assistant", "content": [{"type": "output_text", "text": reply}]}
     else:
-        call = {"name": reply[0], "namespace": reply[1], "arguments": json.dumps(reply[2])}
-        item = {"type": "function_call", "call_id": f"call_{serial}", **call}
+        item = {"type": "custom_tool_call", "call_id": f"call_{serial}", "name": reply[0], "input": reply[1]}
     return [
         {"type": "response.created", "response": {"id": f"resp_{serial}"}},
         {"type": "response.output_item.done", "item": item},
@@ -86,7 +92,7 @@ def openai(reply, serial):
 
 
 def google(reply, is_streamed):
-    part = {"text": reply} if isinstance(reply, str) else {"functionCall": {"name": reply[0], "args": reply[2]}}
+    part = {"text": reply} if isinstance(reply, str) else {"functionCall": {"name": reply[0], "args": reply[1]}}
     whole = {"candidates": [{"content": {"role": "model", "parts": [part]}, "finishReason": "STOP"}]}
     return [whole] if is_streamed else whole
 

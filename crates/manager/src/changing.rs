@@ -1,0 +1,108 @@
+//! `allow` and `revoke`, and what of them does not reach a command that is running.
+
+use std::borrow::Cow;
+
+use holdpen_model::policy::{Policy, PolicyBuilder};
+use holdpen_model::{Error, Result};
+use holdpen_snapshot::History;
+use holdpen_supervisor::reserve_ports;
+
+use crate::{Manager, Sandbox, Sources, Status, snapshots};
+
+/// What is done with the rules of a [`Sources`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Change {
+    /// They are added.
+    Allow,
+    /// They are taken away.
+    Revoke,
+}
+
+#[doc(hidden)]
+pub struct Changed {
+    pub sandbox: Sandbox,
+    /// What the running commands do not get.
+    pub unapplied: Vec<String>,
+    pub warnings: Vec<String>,
+}
+
+impl Manager {
+    /// Paths and hosts take effect at once. A running command that has lost a path or a system call is ended.
+    pub fn change(&self, id: &str, change: Change, sources: Sources) -> Result<Sandbox> {
+        self.change_in_detail(id, change, sources).map(|changed| changed.sandbox)
+    }
+
+    #[doc(hidden)]
+    pub fn change_in_detail(&self, id: &str, change: Change, sources: Sources) -> Result<Changed> {
+        let (mut before, mut has_new_values) = (Policy::default(), false);
+        let (sandbox, lacking) = self.edit(id, |sandbox| {
+            before = sandbox.policy.clone();
+            let (mut policy, folders) = (before.clone(), self.host_env.folders_under(sandbox.backend()));
+            self.host_env.recall_profile_hosts(&mut policy);
+            let old_values = self.values(id)?;
+            let mut builder = PolicyBuilder::from_stored(policy, old_values.clone(), folders);
+            match change {
+                Change::Allow => sources.allow(&mut builder, &self.host_env)?,
+                Change::Revoke => sources.revoke(&mut builder, &self.host_env)?,
+            }
+            let values;
+            (sandbox.policy, values) = builder.finish()?;
+            has_new_values = values != old_values;
+            if sandbox.one_off && sandbox.policy.settings.agent.profiles != before.settings.agent.profiles {
+                return Err(Error::invalid(
+                    "a `run` gets an agent's settings only at its start; start it again with that profile",
+                ));
+            }
+            holdpen_backends::check_rules(&sandbox.policy)?;
+            reserve_ports(sandbox)?;
+            if sandbox.one_off { Ok(()) } else { self.save_values(id, &values) }
+        })?;
+        let (mut unapplied, mut warnings) = (Vec::new(), self.beyond_undo(&sandbox, &before)?);
+        if self.is_busy(id)? {
+            let mut flags = sandbox.policy.changes_for_a_start(&before);
+            flags.extend((has_new_values && !flags.contains(&"--env")).then_some("--env"));
+            unapplied.extend(flags.iter().map(|flag| format!("{flag} counts only when a command starts")));
+            unapplied.extend(lacking.iter().map(|grant| format!("a running command cannot have {grant}")));
+            let [old, new] =
+                [&before, &sandbox.policy].map(|policy| self.host_env.registries(&policy.settings.profiles));
+            if change == Change::Allow && new.hosts.iter().any(|host| !old.hosts.contains(host)) {
+                warnings.push("a running command can now reach your own registry, but only a new one gets the settings that name it".into());
+            }
+        }
+        Ok(Changed { sandbox, unapplied, warnings })
+    }
+
+    fn beyond_undo(&self, sandbox: &Sandbox, before: &Policy) -> Result<Vec<String>> {
+        let mut writable = sandbox.policy.grants_since(before);
+        writable.retain(|(_, is_writable)| *is_writable);
+        if writable.is_empty() || !History::exists(self.home().root(), &sandbox.id) {
+            return Ok(Vec::new());
+        }
+        let is_covered =
+            holdpen_sys::files::lies_in(snapshots::history(self.home(), &sandbox.id)?.roots()?.into_iter());
+        let warning = |path| {
+            format!(
+                "its snapshot is older than this grant, so `undo` does not cover {path}; `holdpen snapshot {:.8}` takes a new one",
+                sandbox.id
+            )
+        };
+        Ok(writable
+            .into_iter()
+            .filter(|(path, _)| !is_covered(path))
+            .map(|(path, _)| warning(path))
+            .collect())
+    }
+
+    /// Mends a sandbox of 0.1.0 in which a profile's host wins over the user's denial of it.
+    pub(crate) fn with_profiles_known<'a>(&self, sandbox: &'a Sandbox) -> Result<Cow<'a, Sandbox>> {
+        let mut policy = sandbox.policy.clone();
+        if policy.permissions.network.denied.is_empty() || sandbox.status == Status::Destroyed {
+            return Ok(Cow::Borrowed(sandbox));
+        }
+        self.host_env.recall_profile_hosts(&mut policy);
+        match policy.settings.profile_hosts == sandbox.policy.settings.profile_hosts {
+            true => Ok(Cow::Borrowed(sandbox)),
+            false => self.change(&sandbox.id, Change::Allow, Sources::default()).map(Cow::Owned),
+        }
+    }
+}

@@ -1,0 +1,108 @@
+//! Finds a profile, among the user's own first, and those that it includes.
+
+mod laying;
+mod merge;
+mod paths;
+pub(crate) mod private_home;
+mod rules;
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+
+use holdpen_model::error::did_you_mean;
+use holdpen_model::policy::{Format, Profile};
+use holdpen_model::text::{printable, show};
+use holdpen_model::{Error, Result};
+
+pub(crate) use rules::ProfileRules;
+
+use crate::HostEnvironment;
+use crate::sources::read_document;
+
+impl HostEnvironment {
+    pub(crate) fn own_settings(&self) -> PathBuf {
+        self.config_folder().join("holdpen")
+    }
+
+    pub fn profile_names(&self) -> Vec<String> {
+        let files = std::fs::read_dir(self.own_settings().join("profiles")).into_iter().flatten().flatten();
+        let own = files.filter_map(|file| Some(file.file_name().to_str()?.strip_suffix(".toml")?.to_owned()));
+        let mut names: Vec<String> =
+            own.filter(|name| is_plain(name)).chain(Profile::built_in_names().map(String::from)).collect();
+        names.sort();
+        names.dedup();
+        names
+    }
+
+    /// With the hosts of the user's own registries.
+    pub fn profile(&self, name: &str) -> Result<Profile> {
+        let file = self.own_settings().join(format!("profiles/{name}.toml"));
+        let own = || {
+            let profile = read_document(&file).and_then(|bytes| Format::parse_file::<Profile>(&file, &bytes));
+            profile
+                .map(|profile| Profile { name: name.into(), ..profile })
+                .map_err(|error| error.within(format_args!("the profile {}", show(&file))))
+        };
+        let mut profile = (is_plain(name) && file.symlink_metadata().is_ok())
+            .then(own)
+            .or_else(|| Profile::built_in(name))
+            .unwrap_or_else(|| {
+                let all = self.profile_names();
+                let near = did_you_mean(name, all.iter().map(String::as_str));
+                Err(Error::invalid(format!(
+                    "there is no profile `{}`{near}; choose from {}",
+                    printable(name),
+                    all.join(", ")
+                )))
+            })?;
+        for host in self.registries(&[name]).hosts {
+            if !profile.hosts.contains(&host) {
+                profile.hosts.push(host);
+            }
+        }
+        Ok(profile)
+    }
+
+    /// The program of the last of these profiles that has one.
+    pub(crate) fn program_of(&self, names: &[String]) -> Result<Vec<OsString>> {
+        let profiles: Vec<Profile> = names.iter().map(|name| self.profile(name)).collect::<Result<_>>()?;
+        let program =
+            profiles.into_iter().map(|profile| profile.program).rfind(|program| !program.is_empty());
+        let program = program.ok_or_else(|| {
+            Error::invalid(
+                "name a command after `--`, or the profile of an agent, such as --profile claude-code",
+            )
+        })?;
+        Ok(program.into_iter().map(OsString::from).collect())
+    }
+
+    /// Each comes after those that it includes.
+    pub(crate) fn with_included(&self, name: &str) -> Result<Vec<Profile>> {
+        let mut all = Vec::new();
+        self.include(name, &mut Vec::new(), &mut all).map(|()| all)
+    }
+
+    fn include(&self, name: &str, outer: &mut Vec<String>, all: &mut Vec<Profile>) -> Result<()> {
+        let profile = self.profile(name).map_err(|error| match outer.last() {
+            Some(includer) => error.within(format_args!("the profile {includer}")),
+            None => error,
+        })?;
+        if outer.contains(&profile.name) {
+            return Err(Error::invalid(format!(
+                "the profile {name} includes itself ({}, {name}); take it out of `profiles`, or rename your file",
+                outer.join(", ")
+            )));
+        }
+        if all.iter().all(|other| other.name != profile.name) {
+            outer.push(profile.name.clone());
+            profile.profiles.iter().try_for_each(|inner| self.include(inner, outer, all))?;
+            outer.pop();
+            all.push(profile);
+        }
+        Ok(())
+    }
+}
+
+fn is_plain(name: &str) -> bool {
+    !name.is_empty() && name.chars().all(|c| c.is_alphanumeric() || "-_".contains(c))
+}
