@@ -1,6 +1,7 @@
 //! `allow` and `revoke`, and what of them does not reach a command that is running.
 
 use std::borrow::Cow;
+use std::path::PathBuf;
 
 use holdpen_model::policy::{Policy, PolicyBuilder};
 use holdpen_model::{Error, Result};
@@ -35,7 +36,11 @@ impl Manager {
     #[doc(hidden)]
     pub fn change_in_detail(&self, id: &str, change: Change, sources: Sources) -> Result<Changed> {
         let (mut before, mut has_new_values) = (Policy::default(), false);
-        let (sandbox, lacking) = self.edit(id, |sandbox| {
+        let given = &sources.flags.permissions.file_system;
+        let named = given.read.iter().chain(&given.write).flatten();
+        let named: Vec<PathBuf> =
+            named.filter_map(|path| self.host_env.folders.absolute(path).ok()).collect();
+        let (sandbox, mut lacking) = self.edit(id, |sandbox| {
             before = sandbox.policy.clone();
             let (mut policy, folders) = (before.clone(), self.host_env.folders_under(sandbox.backend()));
             self.host_env.recall_profile_hosts(&mut policy);
@@ -62,6 +67,11 @@ impl Manager {
             let mut flags = sandbox.policy.changes_for_a_start(&before);
             flags.extend((has_new_values && !flags.contains(&"--env")).then_some("--env"));
             unapplied.extend(flags.iter().map(|flag| format!("{flag} counts only when a command starts")));
+            // A grant that did not apply earlier is tried again each time, and was told of then.
+            let files = &before.permissions.file_system;
+            for earlier in files.read.iter().chain(&files.write).filter(|path| !named.contains(&path.0)) {
+                lacking.retain(|grant| !grant.starts_with(&format!("{earlier}: ")));
+            }
             unapplied.extend(lacking.iter().map(|grant| format!("a running command cannot have {grant}")));
             let [old, new] =
                 [&before, &sandbox.policy].map(|policy| self.host_env.registries(&policy.settings.profiles));

@@ -144,7 +144,11 @@ impl Selection<'_> {
     }
 
     pub(crate) fn is_aside(&self, path: &Path) -> bool {
-        let is_named = |folder: &PathBuf| self.paths.iter().any(|named| named.starts_with(folder));
+        // `~/.claude` names the agent's files in it. A folder that also holds the workspace does not.
+        let holds =
+            |named: &Path, folder: &Path| folder.starts_with(named) && !self.workspace.starts_with(named);
+        let is_named =
+            |folder: &Path| self.paths.iter().any(|named| named.starts_with(folder) || holds(named, folder));
         self.aside.iter().any(|folder| path.starts_with(folder) && !is_named(folder))
     }
 }

@@ -221,6 +221,8 @@ impl CallingThread {
     /// Whether its command line holds this word, and not just as a part of a longer one.
     pub fn was_started_with(&self, word: &[u8]) -> bool {
         let line = std::fs::read(format!("/proc/{}/cmdline", self.thread)).unwrap_or_default();
+        // The first word is the program's own name, which its settings folder often has too.
+        let line = line.splitn(2, |byte| *byte == 0).nth(1).unwrap_or_default();
         let is_of_a_name = |byte: Option<&u8>| {
             byte.is_some_and(|byte| byte.is_ascii_alphanumeric() || b"-_.".contains(byte))
         };

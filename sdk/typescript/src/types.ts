@@ -26,6 +26,8 @@ export interface Permissions {
   gpu?: boolean;
   devices?: string[];
   ask?: boolean | PermissionType[];
+  /** A refused program is told why, on its own standard error. */
+  explain?: boolean;
   audit?: "full" | "changes" | "off";
   monitor?: "suspend" | "alert" | "off";
   /** `alert`, `suspend`, `halfLife`, or a pattern. `null` turns one off. */
@@ -78,6 +80,8 @@ export interface Workspace {
   status: "active" | "suspended" | "destroyed";
   sandboxType: string;
   containerId?: string;
+  /** From `allow` and `revoke`: what of the change a running command does not get. */
+  warnings?: string[];
   rootPath: string;
   projectsPath: string;
   nodeModulesPath: string;
@@ -116,6 +120,27 @@ export interface Outcome {
   denials: { type: string; target: string; message: string; reason: string; hint: string }[];
   /** Why holdpen ended it. */
   error?: string;
+}
+
+/** What a sandbox did. */
+export interface Activity {
+  commands: {
+    command: string;
+    commandId: number;
+    isInner: boolean;
+    exitCode: number | null;
+    count: number;
+  }[];
+  changes: {
+    path: string;
+    change: "added" | "modified" | "deleted" | "written";
+    commits?: { id: string; subject: string }[];
+  }[];
+  hosts: { host: string; connections: number; bytesSent: number; bytesReceived: number }[];
+  refusals: (Outcome["denials"][number] & { count: number })[];
+  alerts: { type: string; message: string }[];
+  /** Why a list is not whole. */
+  warnings?: string[];
 }
 
 interface Streams {
@@ -340,6 +365,7 @@ export interface Methods {
   "sandbox:wait": [Numbered, Result];
   "sandbox:kill": [Numbered & { signal?: number }, Success];
   "sandbox:why": [Session & { type: PermissionType | "system:call"; target: string }, Verdict];
+  "sandbox:report": [Session, Activity];
   "sandbox:monitor": [Session, Report];
   "sandbox:audit": [Session & Query, Entry[]];
   "sandbox:verifyAudit": [

@@ -194,15 +194,17 @@ fn a_day(w: &World, agent: &Agent, isolation: &str) {
     let (before, report) = (settings(), || w.sh("holdpen report last --json").ok().json());
 
     session.start(&format!("--isolation {isolation}"), agent.first_screens);
-    session.runs("edit", "echo edited >src/a");
+    session.runs("edit", "echo edited >src/a; echo done");
     assert_eq!(w.read("src/a"), "edited");
     assert_eq!(report()["refusals"], serde_json::json!([]));
+    let screen = terminal.screen();
+    assert!(!screen.contains("holdpen:") && !screen.contains("1 warning"), "{screen}");
 
-    let read = format!("cat {}/notes.txt", w.home.display());
-    let refused = session.runs("file", &read);
+    let read = "cat ~/notes.txt";
+    let refused = session.runs("file", read);
     assert!(refused.contains("Permission denied") && !refused.contains(SECRET), "{refused}");
     session.allow_as_told(&refused, "notes.txt");
-    assert!(session.runs("again", &read).contains(SECRET));
+    assert!(session.runs("again", read).contains(SECRET));
 
     let refused = session.runs("registry", "npm view greet version --fetch-retries 0");
     assert_eq!(registry.connections(), 0);
@@ -227,8 +229,8 @@ fn a_day(w: &World, agent: &Agent, isolation: &str) {
     assert_eq!(
         inner,
         [
-            "echo edited >src/a",
-            &read,
+            "echo edited >src/a; echo done",
+            read,
             "npm view greet version --fetch-retries 0",
             "curl -sS http://registry.npmjs.org:443/greet"
         ]
@@ -243,7 +245,7 @@ fn a_day(w: &World, agent: &Agent, isolation: &str) {
 
     // The answers of its first screens have been kept, and nothing that it does by itself is worth a question.
     session.start(&format!("--isolation {isolation} --ask"), &[]);
-    session.runs("quiet", "echo again >src/a");
+    session.runs("quiet", "echo again >src/a; echo done");
     let said = session.quit();
     assert!(
         said.lines().all(|line| line.contains("carry the mark") || line.contains("changed; see")),

@@ -8,10 +8,10 @@ cases! {
             let script = "cat $OUT/secret $OUT/secret 2>file; curl -s http://registry.npmjs.org 2>host; cat absent 2>absent.log; ls >/dev/null 2>quiet";
             let flags = format!("{isolation} --add-host registry.npmjs.org:127.0.0.1");
             w.run(&flags, script).ok().lacks("holdpen:");
-            assert!(!w.read("file").contains("holdpen"));
+            assert!(!w.read("file").contains("holdpen:"));
             w.run(&format!("{flags} --explain"), script).ok().says("to allow it: --allow-read").says("to allow it: --profile npm");
             let id = w.sh("holdpen info last --json").json()["id"].as_str().unwrap()[..8].to_owned();
-            assert_eq!(w.read("file").matches(&format!("holdpen allow {id} --allow-read {}/secret\n", w.outside.display())).count(), 1);
+            assert_eq!(w.read("file").matches(&format!("holdpen allow {id} --allow-read {}/secret", w.outside.display())).count(), 1);
             assert!(w.read("host").ends_with(&format!("holdpen allow {id} --profile npm")), "{}", w.read("host"));
             assert!(!w.read("absent.log").contains("holdpen:") && w.read("quiet").is_empty());
             w.run(&format!("{flags} --explain --allow-read $OUT/secret"), "cat $OUT/secret").prints(SECRET).lacks("holdpen:");

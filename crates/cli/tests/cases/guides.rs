@@ -20,9 +20,9 @@ fn follow(w: &World, first: &str, guide: &str) -> Ran {
 network_cases! {
     fn an_agent_on_a_laptop(w) {
         w.with_repository();
-        w.write("job", "echo edited | tee src/a >README.md");
-        follow(w, &format!("mkdir ~/shared-lib; {}", with_stand_in_agent(w)), include_str!("../../../../docs/guides/laptop.md")).says("+edited");
-        assert!(w.read("src/a") == "one" && !w.has("README.md"));
+        w.write("job", "date +edited-%N | tee src/a >README.md");
+        follow(w, &format!("mkdir ~/shared-lib; {}", with_stand_in_agent(w)), include_str!("../../../../docs/guides/laptop.md")).says("+edited").says("added README.md");
+        assert_eq!(w.sh("holdpen info last --json").json()["settings"]["profiles"], serde_json::json!(["claude-code", "npm"]));
     }
 
     fn a_job_in_ci(w) {

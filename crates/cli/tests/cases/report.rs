@@ -22,7 +22,7 @@ cases! {
         let get = format!("curl -s api.test:{}", server.port());
         w.sh("mkdir ~/.ssh && cp $OUT/secret ~/.ssh/id_rsa").ok();
         w.write("job", format!("bash -c \"true && eval 'sh -c true; echo two >src/a' && pwd -P >| /dev/null\"\n{get}\n{get}\ncat {}/.ssh/id_rsa\ngit commit -qam edit", w.home.display()));
-        w.sh(&format!("{path} holdpen run --profile claude-code {API}")).ok();
+        w.sh(&format!("{path} holdpen run --profile claude-code --threshold alert=10 {API}")).ok();
         w.write("mine", "");
         let key = format!("{}/.ssh/id_rsa", w.home.display());
         assert_eq!(column(w, "commands", "command"), ["claude", "sh -c true; echo two >src/a", &get, &format!("cat {key}"), "git commit -qam edit"]);

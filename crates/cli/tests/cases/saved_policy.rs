@@ -64,12 +64,12 @@ cases! {
 
     fn learn_adds_to_the_projects_file(w) {
         w.with_repository();
-        w.sh("mkdir -p ~/.config/holdpen ~/out && echo \"permissions.env = ['MINE']\" >~/.config/holdpen/policy.toml").ok();
-        w.sh("holdpen learn --profile npm -- cat $OUT/secret").ok().says("added that to");
+        w.sh("mkdir -p ~/.config/holdpen ~/out && cp $OUT/secret $OUT/data && echo \"permissions.env = ['MINE']\" >~/.config/holdpen/policy.toml").ok();
+        w.sh("holdpen learn --profile npm -- cat $OUT/data").ok().says("added that to");
         assert!(w.read("holdpen.toml").contains("\"npm\"") && !w.read("holdpen.toml").contains("MINE"));
         w.sh("sed -i '1i # ours' holdpen.toml && holdpen learn -- true").exits(1).says("has changed since");
-        w.sh("holdpen trust && holdpen learn -- cat $OUT/secret").ok().says("nothing to add");
-        let script = format!("cat $OUT/secret && touch new {}/out/a", w.home.display());
+        w.sh("holdpen trust && holdpen learn -- cat $OUT/data").ok().says("nothing to add");
+        let script = format!("cat $OUT/data && touch new {}/out/a", w.home.display());
         w.run("", &script).fails();
         w.sh("holdpen learn --from last --save").ok();
         w.run("", &script).prints(SECRET).lacks("holdpen:");

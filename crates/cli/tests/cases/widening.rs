@@ -43,7 +43,7 @@ cases! {
         let script = format!("ln -s {}/secret data; touch made; until [ -e on ]; do sleep 0.02; done; cat data", w.outside.display());
         let run = w.start(&w.run_line("--explain", &script));
         w.wait_for("made");
-        w.sh("holdpen allow last --allow-read data").fails().says("link");
+        w.sh("holdpen allow last --allow-read data").says("is not granted: a command could have made the link");
         w.sh("holdpen exec last -- cat data; touch on").lacks(SECRET);
         run.finish().fails().lacks(SECRET);
     }

@@ -158,7 +158,13 @@ impl FileCalls<'_> {
     /// `cp` and `ls` give up after a failed `stat`, so a person is asked already then. It is logged only after a no, or
     /// to explain it to a program that was given this name.
     fn stat(&self, at: &Located) -> Result<(), Stop> {
-        if self.judge.is_inside(at.real()) {
+        // Agents look for package managers in the likes of `/opt` as they start.
+        let is_a_search = || {
+            !self.judge.policy.agent().is_empty()
+                && at.real().iter().count() == 2
+                && !self.judge.was_named(at.real())
+        };
+        if self.judge.is_inside(at.real()) || is_a_search() {
             return Ok(());
         }
         let is_explained = || self.judge.policy.permissions().explain && self.judge.was_named(at.real());

@@ -30,7 +30,10 @@ impl Picture {
         let (mut text, mut pen) = (String::new(), Pen::default());
         for (index, row) in self.terminal.screen().visible_rows().enumerate() {
             let _ = write!(text, "\x1b[{};1H", index + 1);
-            for cell in row.cells().iter().filter(|cell| cell.width() > 0) {
+            let used = row.cells().iter().rposition(|cell| cell.char() != ' ' || !cell.pen().is_default());
+            for cell in
+                row.cells().iter().take(used.map_or(0, |last| last + 1)).filter(|cell| cell.width() > 0)
+            {
                 if *cell.pen() != pen {
                     pen = *cell.pen();
                     text += &spelt(&pen);

@@ -14,13 +14,28 @@ for line in sys.stdin:
     method, params = request.get("method"), request.get("params", {})
     if method == "initialize":
         about = {"name": "own", "version": "1"}
-        reply = {"protocolVersion": params["protocolVersion"], "capabilities": {"tools": {}}, "serverInfo": about}
+        reply = {
+            "protocolVersion": params["protocolVersion"],
+            "capabilities": {"tools": {}},
+            "serverInfo": about,
+        }
     elif method == "tools/list":
         reply = {"tools": [TOOL]}
     elif method == "tools/call":
-        reply = {"content": [{"type": "text", "text": params["arguments"]["text"].upper() + " FROM MCP"}]}
+        reply = {
+            "content": [
+                {
+                    "type": "text",
+                    "text": params["arguments"]["text"].upper() + " FROM MCP",
+                }
+            ]
+        }
     else:
         reply = None
     if "id" in request:
-        body = {"result": reply} if reply else {"error": {"code": -32601, "message": "no such method"}}
+        body = (
+            {"result": reply}
+            if reply
+            else {"error": {"code": -32601, "message": "no such method"}}
+        )
         print(json.dumps({"jsonrpc": "2.0", "id": request["id"], **body}), flush=True)

@@ -14,11 +14,18 @@ SHELL_TOOLS = {
     "bash": "command",
     "run_shell_command": "command",
 }
-RESULTS = ["tool_result", "function_call_output", "custom_tool_call_output", "functionResponse"]
+RESULTS = [
+    "tool_result",
+    "function_call_output",
+    "custom_tool_call_output",
+    "functionResponse",
+]
 
 
 def offered(request):
-    added = [tool for item in request.get("input", []) for tool in item.get("tools", [])]
+    added = [
+        tool for item in request.get("input", []) for tool in item.get("tools", [])
+    ]
     for tool in request.get("tools", []) + added:
         for own in tool.get("functionDeclarations") or tool.get("tools") or [tool]:
             yield own.get("name", "")
@@ -33,7 +40,9 @@ def script_for(name):
 
 def answer(request):
     """A text, or else a call: the tool's name and its arguments."""
-    talk = json.dumps(request.get("messages") or request.get("input") or request.get("contents"))
+    talk = json.dumps(
+        request.get("messages") or request.get("input") or request.get("contents")
+    )
     prompts = list(re.finditer(r"\bjob ([a-z]+)", talk))
     if not prompts:
         return "Hello"
@@ -41,14 +50,18 @@ def answer(request):
     if any(f'"{word}"' in rest for word in RESULTS):
         Path(f"{name}.result").write_text(rest)
         return f"finished {name}"
-    for tool in offered(request):
+    # Claude Code lists the tools of an MCP server only by their names.
+    for tool in [*offered(request), *re.findall(r"mcp__own__shout", talk)]:
         if tool == "exec":
             return tool, script_for(name)
         if name == "mcp" and "shout" in tool:
             return tool, {"text": "hello"}
         if name != "mcp" and tool in SHELL_TOOLS:
             described = {"description": "A job"} if tool == "bash" else {}
-            return tool, {SHELL_TOOLS[tool]: Path(f"{name}.job").read_text(), **described}
+            return tool, {
+                SHELL_TOOLS[tool]: Path(f"{name}.job").read_text(),
+                **described,
+            }
     # aider has no tools. It offers to run a block of shell, and sends the output with the next prompt.
     if "SEARCH/REPLACE" in json.dumps(request) and name == "output":
         Path("output.result").write_text(talk)
@@ -60,17 +73,41 @@ def answer(request):
 
 def anthropic(request, reply, serial):
     if isinstance(reply, str):
-        block, delta = {"type": "text", "text": ""}, {"type": "text_delta", "text": reply}
+        block, delta = (
+            {"type": "text", "text": ""},
+            {"type": "text_delta", "text": reply},
+        )
     else:
-        block = {"type": "tool_use", "id": f"toolu_{serial}", "name": reply[0], "input": {}}
+        block = {
+            "type": "tool_use",
+            "id": f"toolu_{serial}",
+            "name": reply[0],
+            "input": {},
+        }
         delta = {"type": "input_json_delta", "partial_json": json.dumps(reply[1])}
-    usage, reason = {"input_tokens": 1, "output_tokens": 1}, "end_turn" if "text" in block else "tool_use"
-    message = {"id": f"msg_{serial}", "type": "message", "role": "assistant", "model": request["model"]}
+    usage, reason = (
+        {"input_tokens": 1, "output_tokens": 1},
+        "end_turn" if "text" in block else "tool_use",
+    )
+    message = {
+        "id": f"msg_{serial}",
+        "type": "message",
+        "role": "assistant",
+        "model": request["model"],
+    }
     if not request.get("stream"):
         whole = {"type": "text", "text": str(reply)}
-        return {**message, "content": [whole], "stop_reason": "end_turn", "usage": usage}
+        return {
+            **message,
+            "content": [whole],
+            "stop_reason": "end_turn",
+            "usage": usage,
+        }
     return [
-        {"type": "message_start", "message": {**message, "content": [], "usage": usage}},
+        {
+            "type": "message_start",
+            "message": {**message, "content": [], "usage": usage},
+        },
         {"type": "content_block_start", "index": 0, "content_block": block},
         {"type": "content_block_delta", "index": 0, "delta": delta},
         {"type": "content_block_stop", "index": 0},
@@ -81,9 +118,18 @@ def anthropic(request, reply, serial):
 
 def openai(reply, serial):
     if isinstance(reply, str):
-        item = {"type": "message", "role": "assistant", "content": [{"type": "output_text", "text": reply}]}
+        item = {
+            "type": "message",
+            "role": "assistant",
+            "content": [{"type": "output_text", "text": reply}],
+        }
     else:
-        item = {"type": "custom_tool_call", "call_id": f"call_{serial}", "name": reply[0], "input": reply[1]}
+        item = {
+            "type": "custom_tool_call",
+            "call_id": f"call_{serial}",
+            "name": reply[0],
+            "input": reply[1],
+        }
     return [
         {"type": "response.created", "response": {"id": f"resp_{serial}"}},
         {"type": "response.output_item.done", "item": item},
@@ -92,8 +138,16 @@ def openai(reply, serial):
 
 
 def google(reply, is_streamed):
-    part = {"text": reply} if isinstance(reply, str) else {"functionCall": {"name": reply[0], "args": reply[1]}}
-    whole = {"candidates": [{"content": {"role": "model", "parts": [part]}, "finishReason": "STOP"}]}
+    part = (
+        {"text": reply}
+        if isinstance(reply, str)
+        else {"functionCall": {"name": reply[0], "args": reply[1]}}
+    )
+    whole = {
+        "candidates": [
+            {"content": {"role": "model", "parts": [part]}, "finishReason": "STOP"}
+        ]
+    }
     return [whole] if is_streamed else whole
 
 
@@ -120,7 +174,10 @@ class Handler(BaseHTTPRequestHandler):
         else:
             return self.send_error(404)
         self.send_response(200)
-        self.send_header("Content-Type", "text/event-stream" if isinstance(events, list) else "application/json")
+        self.send_header(
+            "Content-Type",
+            "text/event-stream" if isinstance(events, list) else "application/json",
+        )
         self.send_header("Connection", "close")
         self.end_headers()
         if not isinstance(events, list):

@@ -41,7 +41,7 @@ impl<'a> Tmux<'a> {
     /// Returns the screen once it `fits`.
     #[track_caller]
     pub fn awaits(&self, what: &str, fits: impl Fn(&str) -> bool) -> String {
-        let deadline = Instant::now() + PATIENCE / 2;
+        let deadline = Instant::now() + PATIENCE / 4;
         loop {
             let screen = self.screen();
             if fits(&screen) {
