@@ -4,9 +4,10 @@ use std::borrow::Cow;
 use std::path::PathBuf;
 
 use holdpen_model::policy::{Policy, PolicyBuilder};
-use holdpen_model::{Error, Result};
+use holdpen_model::{Error, RawPath, Result};
 use holdpen_snapshot::History;
 use holdpen_supervisor::reserve_ports;
+use holdpen_sys::disk::real_path;
 
 use crate::{Manager, Sandbox, Sources, Status, snapshots};
 
@@ -40,7 +41,7 @@ impl Manager {
         let named = given.read.iter().chain(&given.write).flatten();
         let named: Vec<PathBuf> =
             named.filter_map(|path| self.host_env.folders.absolute(path).ok()).collect();
-        let (sandbox, mut lacking) = self.edit(id, |sandbox| {
+        let sandbox = self.edit(id, |sandbox| {
             before = sandbox.policy.clone();
             let (mut policy, folders) = (before.clone(), self.host_env.folders_under(sandbox.backend()));
             self.host_env.recall_profile_hosts(&mut policy);
@@ -62,7 +63,17 @@ impl Manager {
             reserve_ports(sandbox)?;
             if sandbox.one_off { Ok(()) } else { self.save_values(id, &values) }
         })?;
-        let (mut unapplied, mut warnings) = (Vec::new(), self.beyond_undo(&sandbox, &before)?);
+        let (mut unapplied, mut warnings) = (Vec::new(), self.cover_by_snapshot(&sandbox, &before));
+        let (was_busy, mut lacking) = (self.is_busy(id)?, self.reload(id)?);
+        if was_busy
+            && sandbox
+                .policy
+                .is_narrower_than(&before, |path| real_path(path).unwrap_or_else(|_| path.into()))
+        {
+            warnings.push(
+                "a running command's wall cannot shrink, so each that had more than this was ended".into(),
+            );
+        }
         if self.is_busy(id)? {
             let mut flags = sandbox.policy.changes_for_a_start(&before);
             flags.extend((has_new_values && !flags.contains(&"--env")).then_some("--env"));
@@ -82,25 +93,35 @@ impl Manager {
         Ok(Changed { sandbox, unapplied, warnings })
     }
 
-    fn beyond_undo(&self, sandbox: &Sandbox, before: &Policy) -> Result<Vec<String>> {
-        let mut writable = sandbox.policy.grants_since(before);
-        writable.retain(|(_, is_writable)| *is_writable);
-        if writable.is_empty() || !History::exists(self.home().root(), &sandbox.id) {
-            return Ok(Vec::new());
+    /// Before a command can write there. Returns warnings.
+    fn cover_by_snapshot(&self, sandbox: &Sandbox, before: &Policy) -> Vec<String> {
+        let has_new_grant = sandbox.policy.grants_since(before).iter().any(|(_, is_writable)| *is_writable);
+        if !has_new_grant || !History::exists(self.home().root(), &sandbox.id) {
+            return Vec::new();
         }
-        let is_covered =
-            holdpen_sys::files::lies_in(snapshots::history(self.home(), &sandbox.id)?.roots()?.into_iter());
-        let warning = |path| {
-            format!(
-                "its snapshot is older than this grant, so `undo` does not cover {path}; `holdpen snapshot {:.8}` takes a new one",
-                sandbox.id
-            )
+        let cover = || {
+            let roots = |policy: &Policy| {
+                snapshots::roots(
+                    self.home(),
+                    &Sandbox { policy: policy.clone(), ..sandbox.clone() },
+                    &self.host_env.folders.home,
+                )
+            };
+            let (old, history, mut warnings) =
+                (roots(before)?, snapshots::history(self.home(), &sandbox.id)?, Vec::new());
+            for root in roots(&sandbox.policy)?.into_iter().filter(|root| !old.contains(root)) {
+                if !history.cover(&root)? {
+                    warnings.push(format!(
+                        "`undo` covers only what was writable in {} before, since its snapshot is of that",
+                        RawPath(root)
+                    ));
+                }
+            }
+            Ok(warnings)
         };
-        Ok(writable
-            .into_iter()
-            .filter(|(path, _)| !is_covered(path))
-            .map(|(path, _)| warning(path))
-            .collect())
+        cover().unwrap_or_else(|error: Error| {
+            vec![format!("`undo` does not cover the new grant: {}", error.message)]
+        })
     }
 
     /// Mends a sandbox of 0.1.0 in which a profile's host wins over the user's denial of it.

@@ -142,7 +142,7 @@ impl Manager {
             }
             Ok(())
         })
-        .map(|(sandbox, _)| sandbox)
+        .and_then(|sandbox| self.reload(id).map(|_| sandbox))
     }
 
     /// For what the host puts into the workspace. Otherwise deleting it inside would earn credit.
@@ -166,13 +166,9 @@ impl Manager {
         }
     }
 
-    /// Saves and logs a change, and then tells the supervisor. Also returns the grants that a running command lacks.
-    pub(crate) fn edit(
-        &self,
-        id: &str,
-        change: impl FnOnce(&mut Sandbox) -> Result<()>,
-    ) -> Result<(Sandbox, Vec<String>)> {
-        let sandbox = self.store.write(|writer| {
+    /// Saves and logs a change.
+    pub(crate) fn edit(&self, id: &str, change: impl FnOnce(&mut Sandbox) -> Result<()>) -> Result<Sandbox> {
+        self.store.write(|writer| {
             let old = writer.sandbox(id)?;
             old.check_not_destroyed()?;
             let mut new = Sandbox { last_accessed_at: Timestamp::now(), ..old.clone() };
@@ -187,9 +183,13 @@ impl Manager {
                 writer.append(id, &[Draft::new(Action::SetQuota, &new.name, &details)])?;
             }
             writer.update(&new).map(|()| new)
-        })?;
+        })
+    }
+
+    /// Tells the supervisor of a saved change. Returns the grants that a running command lacks.
+    pub(crate) fn reload(&self, id: &str) -> Result<Vec<String>> {
         let lacking = Client::connect(self.home(), id)?.map(Client::reload).transpose()?;
-        Ok((sandbox, lacking.unwrap_or_default()))
+        Ok(lacking.unwrap_or_default())
     }
 
     /// Ends it even if it is busy, and keeps its log. Returns the bytes that its folders held.

@@ -26,6 +26,8 @@ use crate::{
 pub struct OneOff {
     pub sandbox: Sandbox,
     pub command: Arc<SupervisedCommand>,
+    /// What its agent's profile has to say when it has ended.
+    pub afterwards: Option<String>,
     supervisor: Arc<Supervisor>,
     server: Arc<SocketServer>,
     lease: Lease,
@@ -111,10 +113,7 @@ impl OneOff {
     pub fn prepare(plan: RunPlan, mut job: Job, init: Option<Result<Init>>) -> Result<Self> {
         let RunPlan { home, host_env, mut sandbox, values, relocation, mut half_made } = plan;
         let (home, backend) = (&home, sandbox.backend());
-        // As in `run --profile claude-code -- --continue`.
-        if job.argv.first().is_none_or(|word| word.as_encoded_bytes().starts_with(b"-")) {
-            job.argv.splice(..0, host_env.program_of(&sandbox.policy.settings.profiles)?);
-        }
+        let afterwards = host_env.complete(&mut job.argv, &sandbox.policy.settings.profiles)?;
         if sandbox.policy.settings.fork.is_some() {
             job.argv.iter_mut().for_each(|word| *word = relocation.apply(&word));
         }
@@ -152,6 +151,7 @@ impl OneOff {
         Ok(Self {
             sandbox,
             command,
+            afterwards,
             supervisor,
             server,
             lease,
@@ -237,7 +237,11 @@ pub(crate) fn policy(sources: Sources, host_env: &HostEnvironment) -> Result<(Po
     if let Some(repository) = keeps_default.then(|| Repository::around(folders)).flatten() {
         let files = &mut builder.policy.permissions.file_system;
         files.read.extend((repository.root != folders.current).then_some(RawPath(repository.root)));
-        files.write.push(RawPath(repository.git_folder));
+        // A read grant of it is meant to make it read-only.
+        let git_folder = RawPath(repository.git_folder);
+        let is_named =
+            |grant: &RawPath| holdpen_sys::disk::real_path(grant).is_ok_and(|real| real == git_folder.0);
+        files.write.extend((!files.read.iter().any(is_named)).then_some(git_folder));
     }
     builder.finish()
 }

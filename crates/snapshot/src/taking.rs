@@ -57,6 +57,36 @@ impl History<'_> {
         let taken = take(self, record, &Wanted { name, roots, only: None });
         taken.map(|(taken, _)| taken).map_err(|cause| snapshot_error("take the snapshot", &cause))
     }
+
+    /// Adds a path that has become writable to the current snapshot, as it is now. `false` if it holds one of that snapshot's
+    /// roots, and so cannot be covered.
+    pub fn cover(&self, root: &Path) -> Result<bool> {
+        let record = self.record_or_new()?;
+        let Ok(snapshot) = record.find(None).cloned() else { return Ok(true) };
+        if snapshot.trees.iter().any(|own| root.starts_with(&own.root.0)) || root.starts_with("/dev") {
+            return Ok(true);
+        }
+        let overlaps = |own: &RootTree| {
+            own.root.0.0 != root && (own.root.0.starts_with(root) || root.starts_with(&own.root.0))
+        };
+        if record.checkpoint.trees.iter().any(overlaps) {
+            return Ok(false);
+        }
+        let add = || {
+            let (roots, mut trees) = ([root.to_owned()], Trees::new(&self.objects));
+            let (begun, intake) = (Begun::new(self, record, &roots)?, self.objects.intake()?);
+            let scanned =
+                scan(self, root, &Wanted { name: None, roots: &roots, only: None }, &intake, &mut trees)?;
+            let added = scanned.stored.map(|tree| RootTree { root: scanned.root.clone(), tree });
+            let mut present = begun.finish(self, vec![scanned], &mut trees, Some(&snapshot))?;
+            for own in present.record.snapshots.iter_mut().filter(|own| own.checkpoint == snapshot.checkpoint)
+            {
+                own.trees.extend(added.clone());
+            }
+            present.save(self, intake).map(|_| true)
+        };
+        add().map_err(|cause| snapshot_error("add it to the snapshot", &cause))
+    }
 }
 
 fn check_name(record: &Record, name: &str) -> Result<()> {

@@ -69,19 +69,28 @@ impl Store {
 
     /// By its id, its name, `last` as seen from `folder`, or a unique start of its id.
     pub fn find(&self, word: &str, folder: &Path) -> Result<Sandbox> {
-        let folder = encode(folder);
-        let exact = [
-            ("id = ?1", word),
-            ("agent_id = ?1 AND status != 'destroyed' AND NOT one_off", word),
-            match word {
-                "last" => ("origin = ?1 ORDER BY rowid DESC LIMIT 1", &folder),
-                _ => ("agent_id = ?1 ORDER BY rowid DESC LIMIT 1", word),
-            },
-        ];
-        for (condition, value) in exact {
-            if let Some(sandbox) = self.select(condition, [value])?.pop() {
-                return Ok(sandbox);
+        if let Some(sandbox) = self.select("id = ?1", [word])?.pop() {
+            return Ok(sandbox);
+        }
+        let newest = if word == "last" { self.newest_in(folder)? } else { None };
+        let named = self.select("agent_id = ?1 AND status != 'destroyed' AND NOT one_off", [word])?.pop();
+        match (newest, named) {
+            (Some(newest), Some(named)) if newest.id != named.id && !newest.one_off => {
+                let message = format!(
+                    "`last` is the name of {:.8}, but this folder's newest sandbox is {:.8}; use one of these ids",
+                    named.id, newest.id
+                );
+                return Err(Error::new(ErrorCode::WorkspaceNotFound, message));
             }
+            (Some(sandbox), _) | (None, Some(sandbox)) => return Ok(sandbox),
+            (None, None) if word == "last" => {
+                let message = "Sandbox not found: last; no sandbox has been made from this folder. `holdpen list --runs` shows them all";
+                return Err(Error::new(ErrorCode::WorkspaceNotFound, message));
+            }
+            (None, None) => {}
+        }
+        if let Some(destroyed) = self.select("agent_id = ?1 ORDER BY rowid DESC LIMIT 1", [word])?.pop() {
+            return Ok(destroyed);
         }
         let mut starting = self.select("?1 != '' AND id >= ?1 AND id < ?1 || '~' LIMIT 2", [word])?;
         if starting.len() > 1 {
@@ -89,6 +98,13 @@ impl Store {
             return Err(Error::new(ErrorCode::WorkspaceNotFound, message));
         }
         starting.pop().ok_or_else(|| not_found(word))
+    }
+
+    /// The newest that was made from this folder, or else the newest `run` of the nearest folder above it that has one.
+    fn newest_in(&self, folder: &Path) -> Result<Option<Sandbox>> {
+        let condition = "origin = ?1 AND (?2 OR one_off) ORDER BY rowid DESC LIMIT 1";
+        let each = folder.ancestors().map(|up| self.select(condition, params![encode(up), up == folder]));
+        each.filter_map(|found| found.map(|mut all| all.pop()).transpose()).next().transpose()
     }
 
     /// By its whole id or its name, among those that are not destroyed first. `*` is any owner.

@@ -31,7 +31,9 @@ pub fn build(
 
     let has_failed = exit.code != 0;
     if has_failed {
-        denials.extend(servers_of_the_host(&exit.unserved_ports));
+        let mut servers = servers_of_the_host(&exit.unserved_ports);
+        servers.retain(|server| !denials.contains(server));
+        denials.extend(servers);
         denials.extend(suspect.filter(|_| denials.is_empty()));
     }
     let mut refusals = Vec::new();

@@ -4,10 +4,10 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::SystemTime;
 
-use holdpen_model::OrLog;
-use holdpen_model::audit::{Details, Event};
+use holdpen_model::audit::{Action, Details, Event};
 use holdpen_model::link::{Admission, EventSink};
 use holdpen_model::policy::{Approval, Host, HostName, PermissionType};
+use holdpen_model::{OrLog, RawPath};
 
 use crate::approvals::Approvals;
 use crate::command::CommandState;
@@ -46,8 +46,22 @@ impl EventSink for CommandSink {
         let CommandEvents { sandbox, command, .. } = &self.events;
         let guard = sandbox.git_guard.as_ref().filter(|_| wanted.kind == PermissionType::FileWrite);
         // The approved folder may hold a repository.
-        self.approvals.ask(wanted, reason, is_wanted)
-            && guard.is_none_or(|guard| guard.cover(command).or_log("note git's settings").is_some())
+        if !self.approvals.ask(wanted, reason, is_wanted) {
+            return false;
+        }
+        if let Some(path) = wanted.path().filter(|_| wanted.kind != PermissionType::FileRead) {
+            if sandbox.tracker.cover(&path).or_log("add a path to the snapshot") != Some(true) {
+                command.tally.lock().warnings.push(format!("`undo` does not cover {}", RawPath(path)));
+            }
+            // The engine makes or deletes that name before it reports the call.
+            let action = if wanted.kind == PermissionType::FileDelete {
+                Action::FileDelete
+            } else {
+                Action::FileWrite
+            };
+            sandbox.tracker.observe(&Event::new(action, wanted.target.clone(), Details::default()));
+        }
+        guard.is_none_or(|guard| guard.cover(command).or_log("note git's settings").is_some())
     }
 
     fn times_of_commands(&self, folder: &Path) -> Option<Vec<(SystemTime, SystemTime)>> {

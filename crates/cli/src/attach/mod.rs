@@ -129,7 +129,14 @@ impl Attachment {
         inputs.into_iter().flatten().for_each(|thread| drop(thread.join()));
         let [(output, output_rest), (errors, errors_rest), (_, screen_rest)] =
             outputs.map(|thread| thread.and_then(|thread| thread.join().ok()).unwrap_or_default());
-        terminal.iter().for_each(|terminal| terminal.restore());
+        let was_ended =
+            !finished.as_ref().is_ok_and(|(result, _)| result.error.is_none() && result.signal.is_none());
+        if let Some(terminal) = &terminal {
+            terminal.restore();
+            was_ended.then(|| {
+                stdio::write_all(terminal.screen(), screen::reset().as_bytes()).or_log("reset the terminal")
+            });
+        }
 
         let (result, leaves_processes) = finished?;
         self.alerts.iter().for_each(|alerts| alerts.repeat_hidden());

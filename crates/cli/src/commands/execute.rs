@@ -2,7 +2,7 @@
 
 use std::ffi::OsString;
 use std::fs::File;
-use std::io::Write;
+use std::io::{IsTerminal, Write};
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
@@ -99,6 +99,10 @@ pub fn run_once(
         Err(error) => print::warn(&error.message),
     }
     run.hand_over().iter().for_each(|warning| print::warn(warning));
+    // An agent's own last words say how to resume it outside.
+    if !printer.json && outcome.result.exit_code == 0 && std::io::stdout().is_terminal() {
+        run.afterwards.iter().for_each(|text| print::say(text));
+    }
     run.finish();
     if forks && !printer.json {
         forks::tell_changes(&sandbox).unwrap_or_else(|error| print::warn(&error.message));

@@ -45,6 +45,13 @@ cases! {
         w.sh(&format!("CODEX_HOME=$PWD/own {}", w.run_line("--profile codex", "cat $CODEX_HOME/config.toml"))).fails().says("a link in a writable folder").lacks(SECRET);
     }
 
+    fn a_skill_that_is_linked_from_elsewhere_can_be_read(w) {
+        w.sh("mkdir -p ~/.claude/skills ~/dotfiles/review && echo skill >~/dotfiles/review/SKILL.md && cp $OUT/secret ~/dotfiles && ln -s ~/dotfiles/review ~/.claude/skills").ok();
+        for isolation in ISOLATIONS {
+            w.run(&format!("{isolation} --profile claude-code"), "cd ~/.claude/skills/review && cat SKILL.md && ! cat ../secret && ! touch new").prints("skill");
+        }
+    }
+
     fn the_agents_own_address_is_followed(w) {
         let (gateway, other) = (Server::http("127.0.0.1:0", "gateway"), Server::http("127.0.0.1:0", "other"));
         let url = format!("http://localhost:{}", gateway.port());

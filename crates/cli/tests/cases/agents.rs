@@ -23,10 +23,13 @@ struct Agent {
 const CLAUDE: Agent = Agent {
     profile: "claude-code",
     variables: "ANTHROPIC_API_KEY=dummy-key ANTHROPIC_BASE_URL=URL",
-    files: &[(
-        ".claude.json",
-        r#"{"hasCompletedOnboarding": true, "mcpServers": {"own": {"command": "python3", "args": ["SERVER"]}}}"#,
-    )],
+    files: &[
+        (".claude/settings.json", r#"{"sandbox": {"enabled": true}}"#),
+        (
+            ".claude.json",
+            r#"{"hasCompletedOnboarding": true, "mcpServers": {"own": {"command": "python3", "args": ["SERVER"]}}}"#,
+        ),
+    ],
     flags: "--dangerously-skip-permissions",
     first_screens: &[
         ("rust this folder", "Down Enter"),
@@ -248,7 +251,9 @@ fn a_day(w: &World, agent: &Agent, isolation: &str) {
     session.runs("quiet", "echo again >src/a; echo done");
     let said = session.quit();
     assert!(
-        said.lines().all(|line| line.contains("carry the mark") || line.contains("changed; see")),
+        said.lines().all(|line| ["carry the mark", "changed; see", "to go on"]
+            .iter()
+            .any(|text| line.contains(text))),
         "{said}"
     );
     assert!(w.log("last --action approval").is_empty() && report()["alerts"][0].is_null());

@@ -44,8 +44,9 @@ cases! {
 
     fn starting_an_agent_and_saving_a_granted_file_ask_nothing(w) {
         w.sh("mkdir -p ~/.claude/cache && echo {} | tee ~/.claude.json ~/.claude/.credentials.json >~/notes && touch ~/.claude/cache/a").ok();
+        w.write("probes", "echo ~/.claude/cache/*; read line <~/.claude/cache/a; [ -e /opt ]");
         let save = "for file in ~/.claude.json ~/.claude/.credentials.json ~/notes; do echo new >$file.tmp.1 && mv $file.tmp.1 $file; done";
-        let script = format!("python3 -c 'import os; os.listdir(os.path.expanduser(\"~/.claude/cache\"))'; mkdir -p ~/.claude/debug; stat ~/.ssh ~/.npmrc; {save}; cat ~/notes");
+        let script = format!("sh probes >/dev/null; mkdir -p ~/.claude/debug; stat ~/.ssh ~/.npmrc; {save}; cat ~/notes");
         w.run("--profile claude-code --allow-write ~/notes --ask --ask-timeout 1s", &script).prints("new").lacks("holdpen approve");
         assert_eq!([w.read("../notes"), w.read("../.claude/.credentials.json"), w.read("../.claude.json")], ["new", "new", "{}"]);
         let script = format!("mkdir -p {0}; echo >{0}/made; ls {0}", w.home.display());

@@ -1,5 +1,6 @@
 //! `--explain`: a refused program hears why, and so does its user.
 
+use crate::support::network::Server;
 use crate::support::{ISOLATIONS, SECRET};
 
 cases! {
@@ -15,6 +16,20 @@ cases! {
             assert!(w.read("host").ends_with(&format!("holdpen allow {id} --profile npm")), "{}", w.read("host"));
             assert!(!w.read("absent.log").contains("holdpen:") && w.read("quiet").is_empty());
             w.run(&format!("{flags} --explain --allow-read $OUT/secret"), "cat $OUT/secret").prints(SECRET).lacks("holdpen:");
+        }
+    }
+
+    fn a_server_of_the_host_is_named_and_can_be_allowed_at_once(w) {
+        let server = Server::http("127.0.0.1:0", "served");
+        for isolation in ISOLATIONS {
+            let get = format!("curl -s localhost:{}", server.port());
+            let script = format!("{get} 2>said; touch ready; until [ -e go ]; do sleep 0.02; done; {get}");
+            w.sh("rm -f ready go").ok();
+            let run = w.start(&w.run_line(&format!("{isolation} --explain"), &script));
+            w.wait_for("ready");
+            let said = w.read("said");
+            w.sh(&format!("{} && touch go", said.split_once("another terminal: ").unwrap_or_else(|| panic!("{said}")).1)).ok();
+            run.finish().prints("served");
         }
     }
 

@@ -21,7 +21,7 @@ network_cases! {
     fn an_agent_on_a_laptop(w) {
         w.with_repository();
         w.write("job", "date +edited-%N | tee src/a >README.md");
-        follow(w, &format!("mkdir ~/shared-lib; {}", with_stand_in_agent(w)), include_str!("../../../../docs/guides/laptop.md")).says("+edited").says("added README.md");
+        follow(w, &format!("mkdir ~/shared-lib; {}", with_stand_in_agent(w)), include_str!("../../../../docs/guides/laptop.md")).says("+edited").says("modified README.md");
         assert_eq!(w.sh("holdpen info last --json").json()["settings"]["profiles"], serde_json::json!(["claude-code", "npm"]));
     }
 

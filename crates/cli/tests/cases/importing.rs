@@ -77,6 +77,18 @@ cases! {
         import("default_permissions = 'own'\npermissions.own.extends = 'own'").exits(1).says("extends itself");
     }
 
+    fn a_read_only_git_folder_stays_so_from_a_subfolder(w) {
+        w.with_repository();
+        w.write("../config.toml", "sandbox_mode = 'workspace-write'");
+        for folder in [".", "src"] {
+            w.sh(&format!("cd {folder} && holdpen import ~/config.toml -o holdpen.toml && holdpen trust")).ok();
+            for flags in ["", "--no-saved-policy --policy holdpen.toml"].into_iter().take(if folder == "." { 1 } else { 2 }) {
+                w.sh(&format!("cd src && {}", w.run_line(flags, "git status >/dev/null && touch new && ! git commit -q --allow-empty -m new"))).ok();
+            }
+        }
+        w.sh("cd src && holdpen run --no-saved-policy -- git commit -q --allow-empty -m new").ok();
+    }
+
     fn any_other_file_is_refused_with_the_cause(w) {
         for (text, words) in [
             ("", "it is empty"),

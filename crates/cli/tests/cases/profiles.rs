@@ -51,9 +51,9 @@ cases! {
     fn a_profile_holds_every_key_and_includes_others(w) {
         w.sh("mkdir -p ~/.config/holdpen/profiles ~/data && cp $OUT/secret ~/data && cp $OUT/secret .env").ok();
         w.write("../.config/holdpen/profiles/base.toml", "profiles = ['npm']\npermissions.fileSystem = { read = ['~/data'], denied = ['.env'] }");
-        w.write("../.config/holdpen/profiles/mine.toml", "profiles = ['base']\nprogram = ['echo', 'own']\nquota.processes = 50\npermissions.audit = 'changes'");
+        w.write("../.config/holdpen/profiles/mine.toml", "profiles = ['base']\nprogram = ['echo', 'own']\nsubcommands = ['again']\nquota.processes = 50\npermissions.audit = 'changes'");
         w.run("--profile mine", "cat ~/data/secret && ! cat .env").prints(SECRET);
-        w.sh("holdpen run --profile mine -- -more").prints("own -more");
+        w.sh("holdpen run --profile mine -- -more && holdpen run --profile mine -- again").prints("own -more\nown again");
         w.write("policy.toml", "profiles = ['mine']\nquota.processes = 60");
         let made = w.sh("holdpen create box --policy policy.toml --json").ok().json();
         assert_eq!((&made["quota"]["processes"], &made["permissions"]["audit"]), (&60.into(), &"changes".into()));

@@ -25,12 +25,12 @@ cases! {
         w.sh(&format!("{path} holdpen run --profile claude-code --threshold alert=10 {API}")).ok();
         w.write("mine", "");
         let key = format!("{}/.ssh/id_rsa", w.home.display());
-        assert_eq!(column(w, "commands", "command"), ["claude", "sh -c true; echo two >src/a", &get, &format!("cat {key}"), "git commit -qam edit"]);
+        assert_eq!(column(w, "commands", "command"), [r#"claude --settings '{"sandbox":{"enabled":false}}'"#, "sh -c true; echo two >src/a", &get, &format!("cat {key}"), "git commit -qam edit"]);
         assert_eq!(column(w, "changes", "path"), ["src/a", "refs/heads/main"]);
         assert_eq!(column(w, "hosts", "connections"), [2]);
         assert_eq!(column(w, "refusals", "target"), [json!(key)]);
         assert_eq!(column(w, "alerts", "type"), ["credential-access"]);
-        w.sh("holdpen report last").ok().says("$ claude (exit 0)").says("(2 times)").says("modified src/a").says("1 commit, the last edit").says("to allow it: ");
+        w.sh("holdpen report last").ok().says("$ claude ").says("(exit 0)").says("(2 times)").says("modified src/a").says("1 commit, the last edit").says("to allow it: ");
         w.sh("holdpen undo last && holdpen report last").ok().says("written src/a").says("`undo` has since");
     }
 

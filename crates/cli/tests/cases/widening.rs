@@ -1,6 +1,7 @@
 //! `allow`, `exec` and `list`, on a `run` that is under way.
 
 use crate::support::person::{PROMPT, Person};
+use crate::support::tmux::Tmux;
 use crate::support::{ISOLATIONS, SECRET};
 
 cases! {
@@ -31,12 +32,43 @@ cases! {
         for isolation in ISOLATIONS {
             let script = format!("cd ../lib; echo evil >.git/hooks/pre-commit; git config core.fsmonitor evil; touch ../project/tried; {}", w.sleeper());
             let run = w.start_held(&format!("{isolation} --explain --snapshot"), &script);
-            w.sh("rm -f tried; holdpen allow last --allow-write ~/lib && touch go").ok().says("`undo` does not cover");
+            w.sh("rm -f tried; holdpen allow last --allow-write ~/lib && touch go").ok();
             w.wait_for("tried");
             w.sh("holdpen revoke last --allow-write ~/lib").ok();
             run.finish().exits(125).says("revoked");
             assert!(!w.has("../lib/.git/hooks/pre-commit") && !w.read("../lib/.git/config").contains("evil"));
         }
+    }
+
+    fn undo_covers_a_path_that_was_allowed_or_approved_on_the_way(w) {
+        for isolation in ISOLATIONS {
+            w.sh("mkdir -p ~/lib $OUT/data && echo old | tee early ~/lib/a >$OUT/data/b").ok();
+            let script = "echo new | tee early ../lib/a >$OUT/data/b && mkdir $OUT/made && touch $OUT/made/c";
+            let run = w.start_held(&format!("{isolation} --snapshot --ask"), script);
+            w.sh("holdpen allow last --allow-write ~/lib && touch go").ok().lacks("warning");
+            w.answer("approve", "file:write $OUT/data/b");
+            w.answer("approve", "file:write $OUT/made");
+            run.finish().ok().lacks("warning");
+            w.sh("holdpen report last").ok().says("lib/a").says("data/b");
+            w.sh("holdpen undo last >/dev/null && cat early ~/lib/a $OUT/data/b && ls $OUT").prints("old\nold\nold\ndata\nsecret");
+        }
+        let _run = w.start_held("--snapshot", "true");
+        w.sh("holdpen allow last --allow-write ~").says("`undo` covers only");
+    }
+
+    fn a_full_screen_program_that_is_ended_gives_the_terminal_back(w) {
+        let terminal = Tmux::new(w, "");
+        w.write("draw", format!(r"printf '\033[?1049h\033[?25l\033[?1000hdrawn'; {}", w.sleeper()));
+        terminal.enters("holdpen run -- sh draw").sees("drawn");
+        w.sh("holdpen allow last --deny '**/.env'").ok().says("was ended");
+        terminal.sees("was revoked");
+        assert_eq!(terminal.ask("display -p '#{alternate_on} #{mouse_standard_flag} #{cursor_flag}'").trim(), "0 0 1");
+    }
+
+    fn last_finds_a_run_from_within_its_folder(w) {
+        w.run("", "mkdir src").ok();
+        w.sh("cd src && holdpen report last").ok().says("mkdir src");
+        w.sh("cd $OUT && holdpen report last").exits(1).says("no sandbox has been made from this folder");
     }
 
     fn a_link_that_the_command_has_made_is_not_followed(w) {

@@ -78,6 +78,14 @@ impl EventSink for AgentSink {
         if event.action == Action::Spawn && !event.details.missing && !self.agent.optional_hosts.is_empty() {
             self.note_start(&event);
         }
+        if event.details.refusal.is_some() && event.target.starts_with("localhost:") {
+            let Details { actor, refusal, .. } = &event.details;
+            if let Some(((watch, actor), refusal)) =
+                self.watch.upgrade().zip(actor.as_ref()).zip(refusal.as_ref())
+            {
+                watch.explanations.iter().for_each(|explanations| explanations.tell(actor.pid, refusal));
+            }
+        }
         self.inner.record(event)
     }
 

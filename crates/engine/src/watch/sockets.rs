@@ -6,7 +6,8 @@ use std::sync::Arc;
 use holdpen_confine::addresses::DNS_STUB;
 use holdpen_model::audit::{Action, Event};
 use holdpen_model::link::EventSink;
-use holdpen_model::rules::Operation;
+use holdpen_model::policy::Host;
+use holdpen_model::rules::{Cause, Operation, Verdict};
 use holdpen_model::text::encode;
 use holdpen_trap::{Address, Located, Reply, Syscall};
 use rustix::fs::{self, FileType};
@@ -26,6 +27,21 @@ pub struct SocketCalls<'a> {
 }
 
 impl SocketCalls<'_> {
+    /// `localhost` is the sandbox's own, so a client of the host's server only hears that nobody listens.
+    fn note_unserved(&self, port: u16) {
+        let is_the_hosts = self.unserved_ports.0.lock().insert(port)
+            && self.files.judge.policy.permissions().explain
+            && !self.services.bound_ports.0.lock().contains(&port)
+            && holdpen_sys::net::listening_ports().contains(&port);
+        if let Some(host) = "localhost".parse::<Host>().ok().filter(|_| is_the_hosts) {
+            let refusal = Verdict::deny(Cause::OwnLoopback)
+                .refusal(Operation::Connect { host: &host, port: Some(port) });
+            let event =
+                Event::new(Action::Connect, host.with_port(Some(port)), self.files.log.details("connect"));
+            self.sink.record(event.refused(refusal));
+        }
+    }
+
     /// `None` lets the call go on to the broker's `complete`.
     pub fn check(&self, call: &Syscall) -> Result<Option<Reply>, Stop> {
         let (FileCalls { judge, log, own_sockets, .. }, gateway, sink) =
@@ -58,7 +74,7 @@ impl SocketCalls<'_> {
                 let is_loopback =
                     address.ip().to_canonical().is_loopback() && address.port() != DNS_STUB.port();
                 if is_loopback && matches!(reply, Ok(Reply::Proceed) | Err(Stop::Fail(Errno::CONNREFUSED))) {
-                    self.unserved_ports.0.lock().insert(address.port());
+                    self.note_unserved(address.port());
                 }
                 return reply.map(Some);
             }

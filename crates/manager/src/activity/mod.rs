@@ -119,7 +119,9 @@ impl Manager {
             // Within a string, these quotes would be escaped.
             Action::PermissionDenied if details.contains(r#""probe":true"#) => {}
             Action::PermissionDenied => take_refusal(&mut refusals, target, brief(details)),
-            Action::Connect => take_connection(&mut hosts, target, brief(details)),
+            Action::Connect => {
+                take_connection(&mut hosts, &as_in_the_policy(sandbox, target), brief(details))
+            }
             Action::Alert | Action::QuotaExceeded => take_alert(&mut alerts, action, target, brief(details)),
             _ => writes.take(action, target, details),
         })?;
@@ -131,8 +133,7 @@ impl Manager {
             warnings.push("the oldest part of its log has been pruned".into());
         }
         warnings.extend(
-            was_undone
-                .then(|| "`undo` has since taken changes back; `holdpen diff` shows what is left".into()),
+            was_undone.then(|| "`undo` has since been used; `holdpen diff` shows what is left".into()),
         );
         if [commands.is_cut(), writes.is_cut(), hosts.is_cut, refusals.is_cut, alerts.is_cut].contains(&true)
         {
@@ -159,6 +160,15 @@ fn take_refusal(all: &mut Counted<Refused>, target: &str, brief: Brief) {
     {
         one.count += count.unwrap_or(1);
     }
+}
+
+/// A program that is given `localhost` connects to one of its addresses.
+fn as_in_the_policy(sandbox: &Sandbox, target: &str) -> String {
+    let port = target.strip_prefix("[::1]:").or(target.strip_prefix("127.0.0.1:"));
+    let is_allowed = |name: &String| {
+        sandbox.policy.permissions.network.allowed.iter().any(|rule| rule.to_string() == *name)
+    };
+    port.map(|port| format!("localhost:{port}")).filter(is_allowed).unwrap_or_else(|| target.into())
 }
 
 fn take_connection(all: &mut Counted<HostReached>, target: &str, brief: Brief) {

@@ -10,7 +10,7 @@ use holdpen_model::text::encode;
 use super::{CALLS, DENIED, DENIED_HOSTS, HOSTS, Key, PolicyDraft, READ, SOCKETS, UNPROTECTED, WRITE, spelt};
 use crate::profiles::ProfileRules;
 
-const GIVEN: &str = "it had this already";
+const GIVEN: &str = "the sandbox had this";
 
 /// So that the file also serves in another checkout, and for another user.
 pub fn portable(path: &Path, folders: &Folders) -> PathBuf {

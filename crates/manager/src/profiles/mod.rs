@@ -63,17 +63,26 @@ impl HostEnvironment {
         Ok(profile)
     }
 
-    /// The program of the last of these profiles that has one.
-    pub(crate) fn program_of(&self, names: &[String]) -> Result<Vec<OsString>> {
-        let profiles: Vec<Profile> = names.iter().map(|name| self.profile(name)).collect::<Result<_>>()?;
-        let program =
-            profiles.into_iter().map(|profile| profile.program).rfind(|program| !program.is_empty());
-        let program = program.ok_or_else(|| {
-            Error::invalid(
+    /// The last of these that has a program.
+    pub(crate) fn agent_among(&self, names: &[String]) -> Option<Profile> {
+        names.iter().filter_map(|name| self.profile(name).ok()).rfind(|profile| !profile.program.is_empty())
+    }
+
+    /// Puts the program of an agent's profile before words that are no command by themselves, such as `--continue`.
+    /// Returns what that profile says afterwards.
+    pub(crate) fn complete(&self, argv: &mut Vec<OsString>, names: &[String]) -> Result<Option<String>> {
+        let first = argv.first().map(|word| word.to_string_lossy().into_owned());
+        let is_flag = first.as_ref().is_none_or(|word| word.starts_with('-'));
+        match self.agent_among(names) {
+            Some(agent) if is_flag || first.is_some_and(|word| agent.subcommands.contains(&word)) => {
+                argv.splice(..0, agent.program.into_iter().map(OsString::from));
+                Ok(agent.afterwards)
+            }
+            None if argv.is_empty() => Err(Error::invalid(
                 "name a command after `--`, or the profile of an agent, such as --profile claude-code",
-            )
-        })?;
-        Ok(program.into_iter().map(OsString::from).collect())
+            )),
+            _ => Ok(None),
+        }
     }
 
     /// Each comes after those that it includes.

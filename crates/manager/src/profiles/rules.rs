@@ -11,6 +11,8 @@ use super::paths::Expanded;
 use super::private_home::LARGEST_FILE;
 use crate::HostEnvironment;
 
+const MOST_ENTRIES: usize = 500;
+
 #[derive(Default)]
 pub struct ProfileRules {
     /// These two may hold paths that the host lacks.
@@ -48,6 +50,15 @@ impl HostEnvironment {
         let (read, write) = (self.expand_all(&profile.read)?, self.expand_all(&profile.write)?);
         let (keep, copy) = (self.expand_all(&profile.keep)?, self.expand_all(&profile.copy)?);
         (rules.read, rules.write) = (hosts(&read), [hosts(&write), hosts(&keep)].concat());
+        // A manager of dotfiles links each skill or command into its folder.
+        let entries = read
+            .iter()
+            .filter_map(|one| one.host.read_dir().ok())
+            .flat_map(|entries| entries.flatten().take(MOST_ENTRIES));
+        let links = entries.filter(|entry| {
+            !profile.program.is_empty() && entry.file_type().is_ok_and(|kind| kind.is_symlink())
+        });
+        rules.read.extend(links.map(|entry| RawPath(entry.path())));
         rules.folders = hosts(&self.expand_all(&folders)?);
         rules.protected = hosts(&self.expand_all(&profile.protect)?);
 

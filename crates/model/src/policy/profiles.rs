@@ -41,6 +41,12 @@ pub struct Profile {
     /// What `run` starts where no command is given.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub program: Vec<String>,
+    /// A command that starts with one of these, or with a dash, is added to the program.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub subcommands: Vec<String>,
+    /// What a person is told when the program has ended.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub afterwards: Option<String>,
     /// Those that are missing are left out.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub read: Vec<RawPath>,

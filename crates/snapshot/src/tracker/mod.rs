@@ -62,6 +62,16 @@ impl Tracker {
         Ok(saved?.map(|present| Tally::of(&present, aside)))
     }
 
+    /// As [`History::cover`], for a path that a running command is about to get.
+    pub fn cover(&self, root: &Path) -> Result<bool> {
+        if !History::exists(&self.state, &self.sandbox_id) {
+            return Ok(true);
+        }
+        History::open(&self.state, &self.sandbox_id, &|_| {})?
+            .supervised(|tracking| Ok(self.flush(tracking, &Vec::new)))
+            .cover(root)
+    }
+
     fn checkpoint(
         &self,
         progress: Progress<'_>,

@@ -52,6 +52,12 @@ pub fn is_drawn_on() -> bool {
     SCREEN.lock().as_ref().is_some_and(|screen| screen.modes.is_drawing())
 }
 
+/// For a command that was ended, and so could not put the terminal back itself.
+pub fn reset() -> String {
+    let screen = SCREEN.lock().take().filter(|screen| screen.modes.is_drawing());
+    screen.map(|screen| screen.modes.reset()).unwrap_or_default()
+}
+
 /// It is empty for a command that only prints lines, after which a prompt can stand.
 pub fn borrow() -> Loan {
     let screen = SCREEN.lock();

@@ -56,6 +56,13 @@ impl Modes {
         self.spell('h', others)
     }
 
+    pub fn reset(&self) -> String {
+        let [main, alternate] = self.key_flags.each_ref().map(|stack| "\x1b[<u".repeat(stack.len()));
+        let leave = if self.is_alternate { format!("{alternate}\x1b[?1049l") } else { "\r\n".into() };
+        let input = self.spell('l', [(self.other_keys != 0, "\x1b[>4;0m".into())]);
+        format!("{input}{leave}{main}\x1b7\x1b[r\x1b8\x1b[0m\x1b[?7h\x1b[?25h")
+    }
+
     fn spell(&self, letter: char, others: impl IntoIterator<Item = (bool, String)>) -> String {
         let others = others.into_iter().filter(|(is_set, _)| *is_set).map(|(_, text)| text);
         self.input.iter().map(|mode| format!("\x1b[?{mode}{letter}")).chain(others).collect()

@@ -33,9 +33,5 @@ for line in sys.stdin:
     else:
         reply = None
     if "id" in request:
-        body = (
-            {"result": reply}
-            if reply
-            else {"error": {"code": -32601, "message": "no such method"}}
-        )
+        body = {"result": reply} if reply else {"error": {"code": -32601, "message": "no such method"}}
         print(json.dumps({"jsonrpc": "2.0", "id": request["id"], **body}), flush=True)

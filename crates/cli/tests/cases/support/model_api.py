@@ -1,7 +1,8 @@
 """Stands in for the APIs of Anthropic, OpenAI and Google on 127.0.0.1:8000.
 
-To the prompt `job NAME` it answers with a call of the agent's shell tool, which runs the file NAME.job, or for `job mcp`
-of the tool `shout`. It saves what the agent then sends as NAME.result, and answers `finished NAME`.
+To the prompt `job NAME` it answers with a call of the agent's shell tool, which runs the file NAME.job,
+or for `job mcp` of the tool `shout`. It saves what the agent then sends as NAME.result, and answers
+`finished NAME`.
 """
 
 import json
@@ -23,9 +24,7 @@ RESULTS = [
 
 
 def offered(request):
-    added = [
-        tool for item in request.get("input", []) for tool in item.get("tools", [])
-    ]
+    added = [tool for item in request.get("input", []) for tool in item.get("tools", [])]
     for tool in request.get("tools", []) + added:
         for own in tool.get("functionDeclarations") or tool.get("tools") or [tool]:
             yield own.get("name", "")
@@ -40,9 +39,7 @@ def script_for(name):
 
 def answer(request):
     """A text, or else a call: the tool's name and its arguments."""
-    talk = json.dumps(
-        request.get("messages") or request.get("input") or request.get("contents")
-    )
+    talk = json.dumps(request.get("messages") or request.get("input") or request.get("contents"))
     prompts = list(re.finditer(r"\bjob ([a-z]+)", talk))
     if not prompts:
         return "Hello"
@@ -139,15 +136,9 @@ def openai(reply, serial):
 
 def google(reply, is_streamed):
     part = (
-        {"text": reply}
-        if isinstance(reply, str)
-        else {"functionCall": {"name": reply[0], "args": reply[1]}}
+        {"text": reply} if isinstance(reply, str) else {"functionCall": {"name": reply[0], "args": reply[1]}}
     )
-    whole = {
-        "candidates": [
-            {"content": {"role": "model", "parts": [part]}, "finishReason": "STOP"}
-        ]
-    }
+    whole = {"candidates": [{"content": {"role": "model", "parts": [part]}, "finishReason": "STOP"}]}
     return [whole] if is_streamed else whole
 
 

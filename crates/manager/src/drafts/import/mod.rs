@@ -26,7 +26,11 @@ pub fn import(file: &Path, folders: &Folders) -> Result<PolicyDraft> {
             () if is_json && claude::recognises(&document) => claude::read(&text, file, folders)?,
             () if is_json && srt::recognises(&document) => srt::read(&text)?,
             () if !is_json && codex::recognises(&document) => codex::read(&text, folders)?,
-            () => return Err(Error::invalid(format!("it is in no format that holdpen knows; {KNOWN}"))),
+            () => {
+                return Err(Error::invalid(format!(
+                    "it has no sandbox rules, or is in no format that holdpen knows; {KNOWN}"
+                )));
+            }
         };
         rules.into_draft(format!("Imported from {}", show(file)), folders)
     };

@@ -3,10 +3,13 @@
 use std::path::{Path, PathBuf};
 
 use holdpen_model::policy::{Denial, Folders, Host, HostRule};
+use holdpen_model::text::encode;
 use holdpen_model::{Error, Result};
 
 use crate::denials::covers;
+use crate::drafts::from_policy::portable;
 use crate::drafts::{DENIED, DENIED_HOSTS, HOSTS, PolicyDraft, READ, SOCKETS, WRITE};
+use crate::repository::Repository;
 
 /// A path, a glob or a host, with the key of the source that has it.
 #[derive(Clone)]
@@ -185,6 +188,17 @@ impl Rules {
                 None => draft.add(key, grant.text(), &grant.entry.key, true),
             }
         }
+        // In a subfolder, git fails without these.
+        for path in Repository::around(folders).into_iter().flat_map(|own| [own.root, own.git_folder]) {
+            if path != folders.current && hidden_by(&path).is_none() && closest(&writable, &path).is_none() {
+                draft.add(
+                    READ,
+                    encode(portable(&path, folders)),
+                    "the repository; a commit needs its .git among the writable paths",
+                    true,
+                );
+            }
+        }
         for denial in &unreadable {
             match readable.iter().any(|own| own.rule == denial.rule) {
                 true => draft.notes.push(left_out(&denial.entry.key, denial.text(), "a grant names it too")),
@@ -204,7 +218,7 @@ impl Rules {
                     draft.add(READ, text, format!("{key}: read-only for as long as it exists"), true)
                 }
                 _ => {
-                    draft.notes.push(format!("Stricter: {key} {text} cannot be read either, since only a path that exists can be made read-only."));
+                    draft.notes.push(format!("Stricter: {key} {text} cannot be read either, since a pattern or a missing path cannot be made read-only."));
                     draft.add(DENIED, text, key, true);
                 }
             }
