@@ -45,6 +45,15 @@ cases! {
         w.sh(&format!("CODEX_HOME=$PWD/own {}", w.run_line("--profile codex", "cat $CODEX_HOME/config.toml"))).fails().says("a link in a writable folder").lacks(SECRET);
     }
 
+    fn a_grant_of_the_whole_folder_still_opens_no_hook(w) {
+        w.sh("mkdir ~/.claude").ok();
+        for isolation in ISOLATIONS {
+            let script = format!("cd {}/.claude; touch settings.json; mkdir hooks; touch notes", w.home.display());
+            w.run(&format!("{isolation} --profile claude-code --allow-write ~/.claude"), &script).ok();
+            w.sh("ls ~/.claude && rm ~/.claude/notes").prints("notes\nprojects");
+        }
+    }
+
     fn a_skill_that_is_linked_from_elsewhere_can_be_read(w) {
         w.sh("mkdir -p ~/.claude/skills ~/dotfiles/review && echo skill >~/dotfiles/review/SKILL.md && cp $OUT/secret ~/dotfiles && ln -s ~/dotfiles/review ~/.claude/skills").ok();
         for isolation in ISOLATIONS {

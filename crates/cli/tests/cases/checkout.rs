@@ -45,7 +45,7 @@ cases! {
         for isolation in ISOLATIONS {
             for plant in [&commit, &forge] {
                 with_branches(w);
-                w.run(isolation, &format!("{plant} && git checkout -- {SETTINGS}")).says(&format!("--unprotect {}/{SETTINGS}", w.project.display()));
+                w.run(&format!("{isolation} --monitor alert"), &format!("{plant} && git checkout -- {SETTINGS}")).says(&format!("--unprotect {}/{SETTINGS}", w.project.display()));
                 assert_eq!(w.read(SETTINGS), "one");
             }
             with_branches(w);

@@ -142,7 +142,7 @@ cases! {
         w.sh("mkdir ~/.claude; echo node_modules >.git/info/exclude").ok();
         w.run("--profile claude-code", "mkdir -p ~/.claude/projects node_modules; for n in $(seq 30); do echo $n | tee node_modules/$n >~/.claude/projects/$n; done
             echo two >src/a; git commit -qam 'say two'").ok().says("and 1 git ref have changed");
-        let text = w.sh("holdpen diff last").ok().says("branch main  (1 commit)").says(" say two").says("node_modules  (31 paths").says("/.claude  (").out;
+        let text = w.sh("holdpen diff last").ok().says("branch main  (1 commit)").says(" say two").says("node_modules  (31 paths").says("/.claude/projects  (").out;
         assert!(text.starts_with("modified src/a\n") && text.lines().count() < 15, "{text}");
         w.sh("holdpen diff last ~/.claude --names").ok().says("projects/30");
     }

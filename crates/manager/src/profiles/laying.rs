@@ -20,7 +20,7 @@ impl HostEnvironment {
             let (read, write, settings) = (existing(read), existing(write), &mut builder.policy.settings);
             settings.snapshot |= profile.snapshot;
             // The host's agent obeys these, so they stay read-only even beneath a writable grant.
-            let obeyed = agent.copies.iter().map(|copy| copy.host.clone()).filter(|path| path.exists());
+            let obeyed = agent.copies.iter().map(|copy| copy.host.clone());
             add_new(&mut settings.own_files, protected.into_iter().chain(obeyed));
             add_new(&mut settings.not_undone, write.iter().filter(|_| !profile.program.is_empty()).cloned());
             add_agent(&mut settings.agent, agent);

@@ -83,10 +83,10 @@ pub struct Profile {
     pub profiles: Vec<String>,
     /// These two are as in a policy file, but their lists are added to.
     #[serde(skip_serializing_if = "Written::is_empty")]
-    #[schemars(with = "Option<PermissionsLayer>")]
+    #[schemars(with = "Option<serde_json::Map<String, Value>>")]
     pub permissions: Written<PermissionsLayer>,
     #[serde(skip_serializing_if = "Written::is_empty")]
-    #[schemars(with = "Option<QuotaLayer>")]
+    #[schemars(with = "Option<serde_json::Map<String, Value>>")]
     pub quota: Written<QuotaLayer>,
 }
 

@@ -81,7 +81,9 @@ impl Losses {
         let Some(to) = to.map(|to| PathBuf::from(decode(to))) else {
             let may_be_kept = origin == Origin::User
                 && in_repository(&path, file).is_none()
-                && (self.copies.take_over(&path, &grant(&path, file))
+                // As in a local clone. The loss comes with its last name.
+                && (holdpen_sys::disk::has_other_name(&path)
+                    || self.copies.take_over(&path, &grant(&path, file))
                     || self.overwrites.watch_unlinked(&path, event));
             return event.details.loss = (!may_be_kept).then(|| self.weigh(&path, file, origin)).flatten();
         };

@@ -47,8 +47,9 @@ impl Sample {
         if old.contains(&0) {
             return old.get(..3) == new.get(..3);
         }
-        let (old, new) = (words(old), words(new));
-        old.intersection(&new).count() * 3 >= old.len()
+        let (is_as_long, old, new) = (old.len() == new.len(), words(old), words(new));
+        // An edit of a file that is one word, such as a number, can keep none.
+        old.intersection(&new).count() * 3 >= old.len() || (is_as_long && old.len() == 1 && new.len() == 1)
     }
 }
 

@@ -104,3 +104,7 @@ pub fn copy_owner_and_mode(from: &Metadata, to: &File) -> io::Result<()> {
     }
     to.set_permissions(PermissionsExt::from_mode(from.mode() & 0o777))
 }
+
+pub fn has_other_name(path: &Path) -> bool {
+    path.symlink_metadata().is_ok_and(|facts| facts.is_file() && facts.nlink() > 1)
+}

@@ -118,3 +118,7 @@ pub fn inode_and_change_time(metadata: &std::fs::Metadata) -> (u64, std::time::S
 pub fn copy_owner_and_mode(_from: &std::fs::Metadata, _to: &File) -> io::Result<()> {
     Ok(())
 }
+
+pub fn has_other_name(path: &Path) -> bool {
+    File::open(path).and_then(|file| facts(&file)).is_ok_and(|facts| facts.nNumberOfLinks > 1)
+}
