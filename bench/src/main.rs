@@ -14,6 +14,7 @@ mod server;
 mod snapshots;
 mod soak;
 mod table;
+mod years;
 
 use anyhow::{Context, Result, ensure};
 
@@ -21,7 +22,9 @@ use scene::Scene;
 
 type Benchmark = fn(&Scene) -> Result<()>;
 
-const ALL: [(&str, Benchmark); 13] = [
+const ALL: [(&str, Benchmark); 15] = [
+    ("day", years::measure_day),
+    ("retention", years::measure_retention),
     ("soak", soak::measure),
     ("kubernetes", kubernetes::measure),
     ("snapshots", snapshots::measure),

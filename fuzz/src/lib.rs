@@ -156,8 +156,8 @@ pub fn wire(bytes: &[u8]) {
         let wire = Wire::new(std::io::sink(), side);
         let (stream, call) = (wire.open_stream(), wire.begin(&EngineRequest::Beat));
         match side {
-            Side::Supervisor => wire.listen(bytes, |_, _: (u64, Report)| {}),
-            Side::Engine => wire.listen(bytes, |_, _: EngineRequest| {}),
+            Side::Supervisor => wire.listen(bytes, |_, _: (u64, Report), _| Ok(())),
+            Side::Engine => wire.listen(bytes, |_, _: EngineRequest, _| Ok(())),
         }
         // Whoever waits is let go.
         let _ = (stream.drain_into(std::io::sink()), call.wait::<bool>());

@@ -91,7 +91,8 @@ impl Tool {
 }
 
 pub fn output(command: &mut Command) -> Result<Output> {
-    command
-        .output()
-        .cannot_as(ErrorCode::SandboxUnavailable, format_args!("start {}", show(command.get_program())))
+    // Saving an image copies it.
+    let minutes = if command.get_args().next().is_some_and(|word| word == "commit") { 20 } else { 2 };
+    holdpen_sys::programs::output_within(command, std::time::Duration::from_secs(minutes * 60))
+        .cannot_as(ErrorCode::SandboxUnavailable, format_args!("run {}", show(command.get_program())))
 }

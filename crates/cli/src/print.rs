@@ -23,6 +23,7 @@ impl Printer {
     }
 
     pub fn failure(self, error: &Error) {
+        let error = &error.shortened();
         say(&error.message);
         self.result(&json!({ "error": error }), String::new).or_log("print the error as JSON");
     }
@@ -46,6 +47,11 @@ pub fn say(text: &str) {
     let is_raw = holdpen_sys::tty::is_raw(io::stderr());
     let end = if is_raw { "\r\n" } else { "\n" };
     let _ = write_all(io::stderr(), format!("holdpen: {}{end}", printable(text)).as_bytes());
+}
+
+/// For lines that are harmless already, and name their speaker themselves.
+pub fn say_lines(lines: impl Iterator<Item = String>) {
+    let _ = write_all(io::stderr(), lines.map(|line| line + "\n").collect::<String>().as_bytes());
 }
 
 pub fn warn(text: &str) {

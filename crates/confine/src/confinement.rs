@@ -158,6 +158,9 @@ pub trait Processes: Send + Sync {
     /// In init, before it exits.
     fn tear_down_init(&self) {}
 
+    /// The files and objects of that. The engine calls it if init was killed.
+    fn remove_leftovers(&self) {}
+
     /// Whether killing init ends every process and leaves nothing behind. Otherwise it must tear down by itself.
     fn ends_with_init(&self) -> bool;
 }

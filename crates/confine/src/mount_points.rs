@@ -41,7 +41,7 @@ impl PointList {
         }
         let list = Self(open(own, true)?);
         list.remove_unless_used(paths, wanted)?;
-        list.0.lock_shared()?;
+        let list = Self(holdpen_sys::locks::shared(list.0, holdpen_sys::locks::Held::Briefly)?);
         list.add(wanted).map(|()| list)
     }
 

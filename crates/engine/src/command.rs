@@ -62,6 +62,7 @@ impl EngineCommand {
     }
 
     fn kill_after(&self, delay: Option<u64>) {
+        self.init.wake();
         // If init has been killed, its stub may still be alive.
         if self.init.tell(&ToInit::KillAfter { command: self.id, delay }, &[]).is_err() && delay == Some(0) {
             self.stub.send(&ToStub::Control(Control::Kill)).or_log("write to the stub");
@@ -116,6 +117,7 @@ impl Process for EngineCommand {
             .inspect_err(|_| self.kill_after(Some(0)))
             .cannot("start the watch")?;
         meanwhile();
+        self.init.await_word(&self.stub).inspect_err(|_| self.kill_after(Some(0)))?;
         match self.stub.receive_with().cannot("hear from the sandbox")? {
             Some((FromStub::Started { pid, program, is_watched, waits_killably, streams }, descriptors)) => {
                 let mut descriptors = descriptors.into_iter();

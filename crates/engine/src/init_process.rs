@@ -45,7 +45,7 @@ impl InitProcess {
         let ((ours, theirs), processes) =
             (Channel::pair().cannot("open a channel to init")?, confinement.processes());
         let pid = processes.fork_init(&|| init::main(&theirs, confinement, is_one_off))?;
-        let link = Arc::new(InitLink::new(ours));
+        let link = Arc::new(InitLink::new(ours, pid));
         if let Err(failure) = processes.admit_init(pid) {
             link.give_up(failure);
         } else {
@@ -67,8 +67,10 @@ impl InitProcess {
     }
 
     /// Returns once no process of the sandbox is left, since init is the last to end.
-    pub fn stop(&self) {
-        self.end(if self.can_be_killed { Signal::KILL } else { Signal::CONT });
+    /// `false` if it was killed by someone else, and so has not torn anything down.
+    pub fn stop(&self) -> bool {
+        let ended = self.end(if self.can_be_killed { Signal::KILL } else { Signal::CONT });
+        self.can_be_killed || ended.is_none_or(WaitStatus::exited)
     }
 
     fn end(&self, signal: Signal) -> Option<WaitStatus> {

@@ -147,6 +147,7 @@ impl Engine for NativeEngine {
 
     fn await_reading(&self) {
         self.services.meter.await_reading();
+        self.init.link.wake();
     }
 
     fn measure(&self, is_empty: bool) -> Reading {
@@ -166,7 +167,13 @@ impl Engine for NativeEngine {
     }
 
     fn stop(&self) {
-        self.init.stop();
+        if !self.init.stop() {
+            self.confinement.processes().remove_leftovers();
+        }
+    }
+
+    fn has_died(&self) -> bool {
+        !self.init.link.is_open()
     }
 
     /// Where init leaves nothing behind, waiting for it would only add to the time of a `run`.

@@ -20,6 +20,9 @@ pub const LOG_VARIABLE: &str = "HOLDPEN_LOG";
 const PASSED_ON: [&str; 4] =
     [SANDBOX_VARIABLE, LOG_VARIABLE, "DOCKER_CONFIG", crate::placement::ENGINE_VARIABLE];
 
+/// It may have to repair the record, and wait for its init.
+const START_TIME: std::time::Duration = std::time::Duration::from_secs(90);
+
 static IS_HOLDPEN: std::sync::OnceLock<()> = std::sync::OnceLock::new();
 
 /// Called by `holdpen` itself. Any other program that uses this library has to find one.
@@ -52,7 +55,8 @@ pub(crate) fn spawn(home: &StateHome, sandbox: &crate::Sandbox) -> Result<bool> 
     // A cluster's login may need any variable, and no command of a pod runs on this machine.
     let for_kubectl =
         std::env::vars_os().filter(|_| sandbox.backend().workspace_kind() == WorkspaceKind::Pod);
-    let started = child::keep_apart(&mut Command::new(program()?))
+    let mut supervisor = Command::new(program()?);
+    child::keep_apart(&mut supervisor)
         .args([WORD, &sandbox.id])
         .env_clear()
         .envs(for_kubectl)
@@ -64,8 +68,8 @@ pub(crate) fn spawn(home: &StateHome, sandbox: &crate::Sandbox) -> Result<bool> 
                 .filter_map(|name| Some((name, std::env::var_os(name)?))),
         )
         .current_dir("/")
-        .stdin(Stdio::null())
-        .output()
+        .stdin(Stdio::null());
+    let started = holdpen_sys::programs::output_within(&mut supervisor, START_TIME)
         .cannot_as(ErrorCode::SandboxUnavailable, "start the sandbox's supervisor")?;
     serde_json::from_slice(&started.stdout).unwrap_or_else(|_| {
         let said = String::from_utf8_lossy(&started.stderr);
@@ -90,6 +94,10 @@ pub fn main(id: &str) -> i32 {
                 lease.release();
             }
             supervisor.await_hooks();
+            // Opening one destroys this sandbox, if it was temporary and its app has died.
+            crate::Manager::open()
+                .map(|manager| crate::upkeep::after_use(manager.home(), 0))
+                .or_log("tidy up");
         }
         0
     };

@@ -16,7 +16,6 @@ use serde::Serialize;
 
 use crate::{Job, Manager};
 
-const MOST_CAPTURED: usize = 16 << 20;
 const CHUNK: usize = 64 << 10;
 /// A pipe holds no more chunks than this. What comes after is from processes left in the background.
 const LAST_CHUNKS: usize = 16;
@@ -39,8 +38,10 @@ pub struct Captured {
 }
 
 impl Captured {
+    pub const MOST: usize = 16 << 20;
+
     pub fn push(&mut self, bytes: &[u8]) {
-        let room = MOST_CAPTURED - self.bytes.len();
+        let room = Self::MOST - self.bytes.len();
         self.is_cut |= bytes.len() > room;
         self.bytes.extend(&bytes[..bytes.len().min(room)]);
     }
@@ -95,10 +96,19 @@ impl Execution {
     }
 
     /// Feeds it `input`, hands over all its output as it comes, and waits for its end.
-    pub fn finish(self, mut input: &[u8], mut on_output: impl FnMut(Stream, &[u8])) -> Result<Finished> {
+    pub fn finish(self, input: &[u8], mut on_output: impl FnMut(Stream, &[u8])) -> Result<Finished> {
+        let mut captured = [Captured::default(), Captured::default()];
+        let result = self.follow(input, |stream, bytes| {
+            captured[stream as usize].push(bytes);
+            on_output(stream, bytes);
+        })?;
+        Ok(Finished::new(result, &captured[0], &captured[1]))
+    }
+
+    /// The same, where none of its output is kept.
+    pub fn follow(self, mut input: &[u8], mut on_output: impl FnMut(Stream, &[u8])) -> Result<CommandResult> {
         let (command, Streams { input: mut feed, output, errors, .. }) = (self.command, self.streams);
-        let (mut sources, mut captured) = ([output, errors], [Captured::default(), Captured::default()]);
-        let mut buffer = Vec::with_capacity(CHUNK);
+        let (mut sources, mut buffer) = ([output, errors], Vec::with_capacity(CHUNK));
         let mut take = |index: usize, source: &mut Option<OwnedFd>| {
             buffer.clear();
             source.take_if(|open| {
@@ -108,7 +118,6 @@ impl Execution {
                 )
             });
             if !buffer.is_empty() {
-                captured[index].push(&buffer);
                 on_output([Stream::Stdout, Stream::Stderr][index], &buffer);
             }
         };
@@ -148,6 +157,6 @@ impl Execution {
             let [output, errors] = sources;
             command.hand_back(Streams { output, errors, ..Streams::default() });
         }
-        Ok(Finished::new(result, &captured[0], &captured[1]))
+        Ok(result)
     }
 }

@@ -47,10 +47,21 @@ pub struct FileInfo {
 impl Manager {
     /// A plain file of at most 46 MiB.
     pub fn read_file(&self, sandbox: &Sandbox, within: Within, path: &Path) -> Result<Vec<u8>> {
-        let real = self.clear(sandbox, within, Access::Read, path, "readFile")?;
         let mut bytes = Vec::new();
-        let read = self.runner(sandbox).run_with(FileOperation::Read(real), &mut io::empty(), &mut bytes)?;
-        read.map(|()| bytes).map_err(|cause| file_error(ErrorCode::FileNotFound, "read", path, &cause))
+        self.read_file_into(sandbox, within, path, &mut bytes).map(|()| bytes)
+    }
+
+    #[doc(hidden)]
+    pub fn read_file_into(
+        &self,
+        sandbox: &Sandbox,
+        within: Within,
+        path: &Path,
+        sink: &mut (impl io::Write + Send),
+    ) -> Result<()> {
+        let real = self.clear(sandbox, within, Access::Read, path, "readFile")?;
+        let read = self.runner(sandbox).run_with(FileOperation::Read(real), &mut io::empty(), sink)?;
+        read.map_err(|cause| file_error(ErrorCode::FileNotFound, "read", path, &cause))
     }
 
     /// By name.

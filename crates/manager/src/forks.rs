@@ -11,13 +11,14 @@ use holdpen_model::text::{printable, show};
 use holdpen_model::{Error, ErrorCode, OrLog, RawPath, Result, git_config};
 use holdpen_snapshot::fork::{Applied, Apply, Copies, Fork, Guard, Relocation, copy_folder};
 use holdpen_snapshot::{Difference, Saved, Selection};
+use holdpen_store::Purpose;
 use holdpen_store::StateHome;
 use holdpen_supervisor::reserve_ports;
+use holdpen_sys::locks::{self, Held};
 use holdpen_sys::tree;
 use serde_json::json;
 
 use crate::lifecycle::check_name;
-use crate::making::Making;
 use crate::{Manager, Sandbox, snapshots};
 
 /// Starts the name of the snapshot that `apply` takes. The start of the fork's id follows.
@@ -38,8 +39,10 @@ pub(crate) fn warn_of_gaps(left_out: &[PathBuf]) {
 
 /// Removes the half-made copies of a `fork` or a `run --fork` that was killed.
 pub(crate) fn remove_abandoned(home: &StateHome, is_unknown: &dyn Fn(&str) -> bool) {
-    for making in
-        Making::abandoned(home).into_iter().filter(|own| home.fork(&own.id).exists() && is_unknown(&own.id))
+    for making in Purpose::Making
+        .abandoned(home)
+        .into_iter()
+        .filter(|own| home.fork(&own.id).exists() && is_unknown(&own.id))
     {
         if remove_half_made(home, &making.id) {
             making.end();
@@ -91,7 +94,7 @@ impl Manager {
         parent.check_active()?;
         let (home, id) = (self.home(), uuid::Uuid::new_v4().to_string());
         remove_abandoned(home, &|id| self.is_unknown(id));
-        let making = Making::begin(home, &id)?;
+        let making = Purpose::Making.begin(home, &id)?;
         let made = self
             .copy_sandbox(parent, &id, name)
             .and_then(|sandbox| self.store.write(|writer| writer.insert(&sandbox)).map(|()| sandbox));
@@ -192,7 +195,8 @@ impl Manager {
     /// Two forks of one project would each overwrite what the other has just merged.
     fn take_turn_at_applying(&self) -> Result<std::fs::File> {
         let lock = std::fs::File::create(self.home().forks().with_extension("lock"));
-        lock.and_then(|file| file.lock().map(|()| file)).map_err(|cause| self.home().write_error(cause))
+        lock.and_then(|file| locks::exclusive(file, Held::ForLong))
+            .map_err(|cause| self.home().write_error(cause))
     }
 
     /// The target's policy for the originals, where no `--unprotect` counts: that was given for a copy.

@@ -34,7 +34,6 @@ mod lifecycle;
 mod live;
 #[doc(hidden)]
 pub mod logs;
-mod making;
 mod placement;
 mod profiles;
 mod records;
@@ -48,7 +47,11 @@ pub mod saved;
 mod script;
 mod snapshots;
 mod sources;
+#[doc(hidden)]
+pub mod space;
 mod toolchains;
+#[doc(hidden)]
+pub mod upkeep;
 mod why;
 
 use std::path::Path;
@@ -78,7 +81,7 @@ pub use holdpen_snapshot::{
 #[doc(hidden)]
 pub use holdpen_snapshot::{Tally, Warning};
 #[doc(hidden)]
-pub use holdpen_store::{Exported, Filter, Keep, StateHome, Verification, verify_export};
+pub use holdpen_store::{Exported, Filter, Keep, Mark, Purpose, StateHome, Verification, verify_export};
 pub use host_environment::Job;
 pub use sources::Sources;
 pub use why::{Answer, Authority};
@@ -112,8 +115,8 @@ impl Manager {
 
     fn open_home(home: &StateHome) -> Result<Self> {
         let store = Store::open(home)?;
-        store.repair_all()?;
-        Ok(Self { store, host_env: HostEnvironment::of_this_process()?, owner: None })
+        let manager = Self { store, host_env: HostEnvironment::of_this_process()?, owner: None };
+        manager.repair().map(|()| manager)
     }
 
     /// Another like this one, for another thread.
@@ -151,6 +154,17 @@ impl Manager {
         match &self.owner {
             Some(owner) => self.store.find_owned(word, owner),
             None => self.store.find(word, &self.host_env.folders.current),
+        }
+    }
+
+    /// As [`Manager::find_usable`], but it also finds one whose destruction was cut short, and which still runs.
+    #[doc(hidden)]
+    pub fn find_to_end(&self, word: &str) -> Result<Sandbox> {
+        let sandbox = self.find(word)?;
+        if self.home().leased_ids().contains(&sandbox.id) {
+            Ok(sandbox)
+        } else {
+            sandbox.check_not_destroyed().map(|()| sandbox)
         }
     }
 

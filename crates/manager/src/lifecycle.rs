@@ -11,6 +11,7 @@ use holdpen_model::sandbox::{Sandbox, Status, Usage};
 use holdpen_model::text::show;
 use holdpen_model::time::Timestamp;
 use holdpen_model::{Context, Error, ErrorCode, OrLog, RawPath, Result};
+use holdpen_store::Purpose;
 use holdpen_supervisor::client::Client;
 use holdpen_supervisor::reserve_ports;
 use holdpen_sys::tree;
@@ -18,7 +19,6 @@ use serde_json::json;
 
 use crate::copy::transfer;
 use crate::layout::{Folders, Python};
-use crate::making::Making;
 use crate::placement::place;
 use crate::{Backend, Direction, Job, Manager, Sources};
 
@@ -67,7 +67,7 @@ impl Manager {
         reserve_ports(&mut sandbox)?;
 
         // If this process is killed, the mark without its lock tells `cleanup` that nobody has used the sandbox.
-        let making = Making::begin(self.home(), &sandbox.id)?;
+        let making = Purpose::Making.begin(self.home(), &sandbox.id)?;
         let made = self.furnish(&sandbox, defaults == Defaults::Workspace, &values).and_then(|layout| {
             sandbox.policy.settings.layout = layout;
             self.store.write(|writer| writer.insert(&sandbox))
@@ -188,22 +188,46 @@ impl Manager {
 
     /// Tells the supervisor of a saved change. Returns the grants that a running command lacks.
     pub(crate) fn reload(&self, id: &str) -> Result<Vec<String>> {
-        let lacking = Client::connect(self.home(), id)?.map(Client::reload).transpose()?;
+        let lacking =
+            Client::connect(self.home(), id).and_then(|client| client.map(Client::reload).transpose());
+        let lacking = lacking
+            .map_err(|error| error.within("the change is saved, but its running commands may not have it"))?;
         Ok(lacking.unwrap_or_default())
     }
 
     /// Ends it even if it is busy, and keeps its log. Returns the bytes that its folders held.
     pub fn destroy(&self, id: &str) -> Result<u64> {
-        // Marked first, so that no new command can start while the old ones are ended.
+        self.store.with_room(|| {
+            // Marked first, so that no new command can start while the old ones are ended.
+            let marked = self.mark_destroyed(id);
+            // Where not even that fits on the disk, its files must make the room.
+            let is_put_off = marked.as_ref().is_err_and(|error| error.code == ErrorCode::SandboxUnavailable)
+                && self.home().is_full();
+            if !is_put_off {
+                marked?;
+            }
+            self.stop(id)?;
+            let freed = self.remove_folders(id)?;
+            crate::upkeep::after_use(self.home(), 0);
+            if is_put_off { self.mark_destroyed(id).map(|()| freed) } else { Ok(freed) }
+        })
+    }
+
+    fn mark_destroyed(&self, id: &str) -> Result<()> {
         self.store.write(|writer| {
             let mut sandbox = writer.sandbox(id)?;
-            // The copy of a `run --fork` outlasts its command.
-            if !(sandbox.one_off && self.has_copy(&sandbox)) {
+            // The copy of a `run --fork` outlasts its command, and an earlier `destroy` may have been cut short.
+            let has_remains = self.has_copy(&sandbox)
+                || self.home().sandbox(id).exists()
+                || self.home().leased_ids().contains(&sandbox.id);
+            if !has_remains {
                 sandbox.check_not_destroyed()?;
             }
             writer.mark_destroyed(&mut sandbox, "asked for")
-        })?;
-        self.stop(id)?;
+        })
+    }
+
+    fn remove_folders(&self, id: &str) -> Result<u64> {
         let remove = |folder: &std::path::PathBuf| {
             let step = format!("remove {}; `holdpen cleanup` tries again", show(folder));
             tree::remove(folder).cannot_as(ErrorCode::CleanupFailed, step)

@@ -12,9 +12,9 @@ use holdpen_model::link::Streams;
 use holdpen_model::policy::{Holder, QuotaKind};
 use holdpen_model::sandbox::{Sandbox, Status};
 use holdpen_model::text::show;
-use holdpen_model::{Context, Error, RawPath, Result};
+use holdpen_model::{Context, Error, OrLog, RawPath, Result};
 use holdpen_snapshot::FileWrites;
-use holdpen_store::Lease;
+use holdpen_store::{Lease, StateHome};
 use holdpen_supervisor::client::{Attached, Client};
 use sha2::{Digest, Sha256};
 
@@ -23,7 +23,9 @@ use crate::{Job, Manager, daemon, git_settings};
 
 /// How long a supervisor gets to stop by itself, and then to die.
 const STOP_TIME: Duration = Duration::from_secs(5);
-const START_TIME: Duration = Duration::from_secs(15);
+const START_TIME: Duration = Duration::from_secs(9);
+const MEASURING_TIME: Duration = Duration::from_secs(2);
+const MOST_MEASURED_AT_ONCE: usize = 16;
 const LARGEST_LENT: u64 = 256 << 20;
 const PAUSE: Duration = Duration::from_millis(2);
 
@@ -122,30 +124,35 @@ impl Manager {
                 sleep(PAUSE * 5);
             }
         }
-        Err(Error::unavailable(
-            "the sandbox's supervisor does not start; try `holdpen stop`, or `holdpen doctor`",
-        ))
+        let holder = Lease::holder(self.home(), &sandbox.id);
+        Err(Error::unavailable(format!(
+            "the sandbox's supervisor does not start, since it is held by {holder}, or use `holdpen stop`"
+        )))
     }
 
     /// The sandbox with its present figures. One whose supervisor does not answer has its saved ones.
     pub fn measured(&self, id: &str) -> Result<Sandbox> {
-        if let Ok(Some(client)) = Client::connect(self.home(), id) {
-            client.measure()?;
-        }
+        save_figures(self.home(), id);
         self.store.sandbox(id)
     }
 
     /// As [`Manager::list`], with the present figures of those that are live.
     pub fn list_measured(&self, with_runs: bool) -> Result<Vec<Sandbox>> {
-        let live = self.home().leased_ids();
-        let measure = |sandbox: Sandbox| {
-            if !sandbox.one_off && live.contains(&sandbox.id) {
-                self.measured(&sandbox.id)
-            } else {
-                Ok(sandbox)
+        let (home, mut live) = (self.home(), self.home().leased_ids());
+        live.retain(|id| self.store.sandbox(id).is_ok_and(|sandbox| !sandbox.one_off && self.sees(&sandbox)));
+        // Side by side, and for a bounded time, so that silent ones do not add up.
+        let deadline = Instant::now() + MEASURING_TIME * 2;
+        std::thread::scope(|scope| {
+            for part in live.chunks(live.len().div_ceil(MOST_MEASURED_AT_ONCE).max(1)) {
+                let measure = move || {
+                    part.iter()
+                        .take_while(|_| Instant::now() < deadline)
+                        .for_each(|id| save_figures(home, id))
+                };
+                std::thread::Builder::new().spawn_scoped(scope, measure).or_log("start a thread");
             }
-        };
-        self.list(with_runs)?.into_iter().map(measure).collect()
+        });
+        self.list(with_runs)
     }
 
     /// Only a supervisor knows, so one is started. For a destroyed sandbox it is what held them last.
@@ -153,7 +160,7 @@ impl Manager {
     pub fn quota_holders(&self, id: &str) -> Result<BTreeMap<QuotaKind, Holder>> {
         let sandbox = self.store.sandbox(id)?;
         if sandbox.status != Status::Destroyed {
-            return self.wake(&sandbox)?.measure();
+            return self.wake(&sandbox)?.measure(START_TIME);
         }
         Ok(self.store.last_result(id).map(|result| result.quota_held_by).unwrap_or_default())
     }
@@ -223,5 +230,17 @@ impl Manager {
                 }
             }
         }
+    }
+}
+
+fn save_figures(home: &StateHome, id: &str) {
+    let client = Client::connect_within(home, id, MEASURING_TIME);
+    if let Err(error) =
+        client.and_then(|client| client.map(|client| client.measure(MEASURING_TIME)).transpose())
+    {
+        holdpen_backends::tell(&format!(
+            "the figures of {id:.8} are those that it saved last: {}",
+            error.message
+        ));
     }
 }

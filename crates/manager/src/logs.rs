@@ -55,3 +55,10 @@ impl Tail {
         }
     }
 }
+
+/// No less than what [`collect`] will take.
+pub fn length(manager: &Manager, id: &str, command: u64) -> usize {
+    let files = ["out", "tty", "err"].map(|name| manager.home().command_log(id, command, name));
+    let files = files.into_iter().flat_map(|file| [file.with_added_extension("1"), file]);
+    files.filter_map(|file| file.metadata().ok()).map(|facts| facts.len() as usize).sum()
+}

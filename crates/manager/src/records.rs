@@ -1,20 +1,46 @@
 //! The stored records that the command line and the server read. None of these checks the owner, so a caller
 //! gets a sandbox's id from [`Manager::find`] first.
 
-use holdpen_model::Result;
 use holdpen_model::audit::Entry;
 use holdpen_model::command::CommandRecord;
 use holdpen_model::request::Request;
 use holdpen_model::sandbox::Sandbox;
-use holdpen_store::{Exported, Filter, Keep, PublicKey, Verification};
+use holdpen_model::{OrLog, Result};
+use holdpen_store::{Exported, Filter, Keep, Mark, PublicKey, Purpose, Verification};
 
 use crate::Manager;
 
 impl Manager {
-    /// Corrects the records of sandboxes whose supervisor has died.
+    /// Corrects the records of sandboxes whose supervisor has died, and destroys the temporary ones whose app has.
     #[doc(hidden)]
     pub fn repair(&self) -> Result<()> {
-        self.store.repair_all()
+        match self.store.repair_all() {
+            // The commands that only read, and those that free space, must work all the same.
+            Err(_) if self.home().is_full() => {
+                _ = self.store.with_room(|| self.store.repair_all()).or_log("repair the records")
+            }
+            repaired => repaired?,
+        }
+        for mark in Purpose::Temporary.abandoned(self.home()) {
+            self.end_temporary(mark);
+        }
+        Ok(())
+    }
+
+    /// Its client may have destroyed it already. After a failure, the mark stays for the next try.
+    #[doc(hidden)]
+    pub fn end_temporary(&self, mark: Mark) {
+        let is_there =
+            || self.store.sandbox(&mark.id).is_ok_and(|sandbox| sandbox.status != crate::Status::Destroyed);
+        if self.destroy(&mark.id).or_log("destroy a temporary sandbox").is_some() || !is_there() {
+            mark.end();
+        }
+    }
+
+    /// Whether its database is still the state folder's.
+    #[doc(hidden)]
+    pub fn is_current(&self) -> bool {
+        self.store.is_in_place()
     }
 
     #[doc(hidden)]
@@ -49,8 +75,8 @@ impl Manager {
     }
 
     #[doc(hidden)]
-    pub fn log_entries(&self, filter: Filter) -> Result<Vec<Entry>> {
-        self.store.entries(filter)
+    pub fn read_log(&self, filter: &mut Filter, each: impl FnMut(Entry) -> Result<()>) -> Result<()> {
+        self.store.read_entries(filter, each)
     }
 
     #[doc(hidden)]
@@ -75,8 +101,11 @@ impl Manager {
     }
 
     #[doc(hidden)]
-    pub fn prune_log(&self, id: &str, keep: Keep) -> Result<u64> {
-        self.store.prune(id, keep)
+    pub fn prune_logs(&self, ids: &[String], keep: Keep) -> Result<u64> {
+        self.store.with_room(|| {
+            let pruned = ids.iter().map(|id| self.store.prune(id, keep)).sum();
+            self.store.reclaim().and(pruned)
+        })
     }
 
     #[doc(hidden)]

@@ -1,5 +1,6 @@
 //! A sandbox for one command. The calling process is its supervisor.
 
+use std::cell::Cell;
 use std::sync::Arc;
 
 use holdpen_engine::Init;
@@ -12,14 +13,15 @@ use holdpen_model::{Context, Error, ErrorCode, RawPath, Result};
 use holdpen_snapshot::fork::Relocation;
 use holdpen_snapshot::{History, Tally};
 use holdpen_store::{Lease, StateHome, Store};
+use holdpen_store::{Mark, Purpose};
 use holdpen_supervisor::{Prepared, SocketServer, SupervisedCommand, Supervisor, reserve_ports};
 
-use crate::making::Making;
 use crate::placement::place;
 use crate::profiles::private_home;
 use crate::repository::Repository;
 use crate::{
     Backend, HostEnvironment, Isolation, Job, Snapshot, Sources, forks, git_settings, run_fork, snapshots,
+    upkeep,
 };
 
 #[doc(hidden)]
@@ -34,6 +36,8 @@ pub struct OneOff {
     serving: std::sync::Once,
     user_home: std::path::PathBuf,
     home: StateHome,
+    /// What its snapshot has added to the disk.
+    added: Cell<u64>,
 }
 
 /// A run whose policy has been read, and whose fork has been made.
@@ -48,7 +52,7 @@ pub struct RunPlan {
 }
 
 /// Removes a fork's copy, unless its sandbox has been recorded.
-struct HalfMade(Option<(StateHome, Making)>);
+struct HalfMade(Option<(StateHome, Mark)>);
 
 impl Drop for HalfMade {
     fn drop(&mut self) {
@@ -90,7 +94,7 @@ impl RunPlan {
         });
         // A connection to SQLite must not be open across a fork of this process.
         drop(store);
-        self.half_made.0 = Some((self.home.clone(), Making::begin(&self.home, &self.sandbox.id)?));
+        self.half_made.0 = Some((self.home.clone(), Purpose::Making.begin(&self.home, &self.sandbox.id)?));
         self.relocation = run_fork::enter(&self.home, &mut self.sandbox, &self.host_env)?;
         self.host_env.relocate(&self.relocation);
         self.values.values_mut().for_each(|value| value.0 = self.relocation.apply(&value.0));
@@ -158,6 +162,7 @@ impl OneOff {
             serving: std::sync::Once::new(),
             user_home: host_env.folders.home,
             home: home.clone(),
+            added: Cell::new(0),
         })
     }
 
@@ -172,6 +177,7 @@ impl OneOff {
             let taken = history
                 .supervised(|tracking| Ok(self.supervisor.flush_writes(tracking)))
                 .take(&roots, None)?;
+            self.added.set(taken.new_bytes);
             self.supervisor
                 .with_store(|store| snapshots::log_taking(store, &self.sandbox, &taken))
                 .map(|()| Some(taken))
@@ -187,12 +193,19 @@ impl OneOff {
         }
         // Whoever holds its snapshots now may be waiting for an answer.
         self.serve()?;
-        self.supervisor.tracker().end(&snapshots::tell_progress, &snapshots::aside(&self.sandbox))
+        let tally =
+            self.supervisor.tracker().end(&snapshots::tell_progress, &snapshots::aside(&self.sandbox))?;
+        Ok(tally.inspect(|tally| self.added.update(|added| added + tally.new_bytes)))
     }
 
     /// Once the command has finished: gives the host a login that was made inside. Returns warnings.
     pub fn hand_over(&self) -> Vec<String> {
         private_home::hand_over(&self.home.paths(&self.sandbox).home_store, &self.sandbox)
+    }
+
+    /// What the user is to be told once, about the state folder.
+    pub fn take_notice(&self) -> Option<String> {
+        upkeep::take_notice(&self.home)
     }
 
     /// Starts to write the log and to answer other callers. A command that has ended needs neither.
@@ -212,6 +225,10 @@ impl OneOff {
         }
         self.supervisor.await_hooks();
         self.supervisor.part_with_engine();
+        // A child of this process would see the fork's copy in the project's place.
+        if self.sandbox.policy.settings.fork.as_ref().is_none_or(|fork| !fork.is_mounted) {
+            upkeep::after_use(&self.home, self.added.get());
+        }
         // This process is about to end, which closes everything sooner.
         std::mem::forget(self.supervisor);
     }

@@ -34,6 +34,20 @@ impl Error {
         Self { code, message: message.into() }
     }
 
+    /// For showing it. A message may quote a value of any length, and its end holds the advice.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn shortened(&self) -> Self {
+        const KEPT: usize = 4096;
+        let text = &self.message;
+        let (start, end) =
+            (text.floor_char_boundary(KEPT), text.ceil_char_boundary(text.len().saturating_sub(KEPT)));
+        Self::new(
+            self.code,
+            if start < end { format!("{}…{}", &text[..start], &text[end..]) } else { text.clone() },
+        )
+    }
+
     pub fn invalid(message: impl Into<String>) -> Self {
         Self::new(ErrorCode::ConfigInvalid, message)
     }

@@ -42,7 +42,13 @@ pub trait Engine: Send + Sync {
     /// Begins to build a command's wall. Nothing runs until [`Process::start`].
     fn prepare(&self, launch: &Launch<'_>) -> Result<Arc<dyn Process>>;
 
+    /// It may wait for another process. After an error, the same limits can be set again.
     fn set_limits(&self, limits: Limits) -> Result<()>;
+
+    /// Whether it can start no more commands, so that only a new supervisor helps.
+    fn has_died(&self) -> bool {
+        false
+    }
 
     /// What enforces this quota here.
     fn holder(&self, kind: QuotaKind) -> Holder;

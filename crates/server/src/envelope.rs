@@ -4,6 +4,7 @@ use holdpen_model::{Error, ErrorCode};
 use serde_json::{Value, json};
 
 pub const LONGEST_MESSAGE: usize = 64 << 20;
+pub const LONGEST_REPLY: usize = 100 << 20;
 
 pub struct Fault {
     number: i32,
@@ -31,8 +32,18 @@ impl Fault {
         Self::request("the message is longer than 64 MiB; send a large file in parts, or with sandbox:copy")
     }
 
+    /// For a message or a reply that could not be kept.
+    pub fn of_spool(cause: &std::io::Error) -> Self {
+        Self::from(match cause.kind() {
+            std::io::ErrorKind::FileTooLarge => {
+                Error::failed("the reply is longer than 100 MiB; ask for less, or for a file in base64")
+            }
+            _ => Error::unavailable(format!("cannot keep a large message in the state folder: {cause}")),
+        })
+    }
+
     pub fn reply(&self, id: &Value) -> String {
-        let Error { code, message }: &Error = &self.error;
+        let Error { code, message } = self.error.shortened();
         json!({ "jsonrpc": "2.0", "id": id, "error": { "code": self.number, "message": message, "data": { "code": code } } }).to_string()
     }
 }

@@ -1,25 +1,35 @@
 //! HTTP and WebSocket on loopback. Any web page can send requests there, so each must carry the token,
 //! name this server in `Host`, and come from no other origin.
 
+use std::io::{self, Write};
 use std::net::{SocketAddr, TcpListener};
 use std::sync::Arc;
+use std::time::Duration;
 
 use axum::Router;
-use axum::body::{Body, to_bytes};
+use axum::body::{Body, Bytes};
 use axum::extract::ws::{Message, WebSocket, WebSocketUpgrade};
 use axum::extract::{Request, State};
 use axum::http::{HeaderName, StatusCode, header};
 use axum::middleware::{self, Next};
 use axum::response::{IntoResponse, Response};
 use axum::routing::post;
+use futures_util::{StreamExt, stream};
 use holdpen_model::{Context, Error, ErrorCode, OrLog, Result};
 use serde_json::Value;
 use subtle::ConstantTimeEq;
 use tokio::task::spawn_blocking;
 
+use crate::budget::Room;
 use crate::dispatch;
 use crate::envelope::{Fault, LONGEST_MESSAGE};
+use crate::methods::Call;
 use crate::service::Service;
+use crate::session::Message as Outgoing;
+
+/// A WebSocket holds at most three messages of this size outside the budget.
+const MOST_UNCOUNTED: usize = 8 << 20;
+const LONGEST_SEND: Duration = Duration::from_secs(30);
 
 #[derive(Clone)]
 pub struct Endpoint {
@@ -86,7 +96,7 @@ pub fn run(listener: TcpListener, routes: Router) -> Result<()> {
     })
 }
 
-fn reply(status: StatusCode, json: String) -> Response {
+fn reply(status: StatusCode, json: impl IntoResponse) -> Response {
     (status, [(header::CONTENT_TYPE, "application/json"), (header::CACHE_CONTROL, "no-store")], json)
         .into_response()
 }
@@ -130,15 +140,48 @@ async fn guard(State(endpoint): State<Endpoint>, request: Request, next: Next) -
     }
 }
 
-async fn call(State(service): State<Arc<Service>>, body: Body) -> Response {
-    let Ok(message) = to_bytes(body, LONGEST_MESSAGE).await else {
-        return reply(StatusCode::PAYLOAD_TOO_LARGE, Fault::too_long().reply(&Value::Null));
-    };
-    match spawn_blocking(move || dispatch::answer(&service, None, &message)).await {
-        Ok(Some(json)) => reply(StatusCode::OK, json),
+async fn call(State(service): State<Arc<Service>>, request: Request) -> Response {
+    let refusal = |status, fault: Fault| reply(status, fault.reply(&Value::Null));
+    let length = request
+        .headers()
+        .get(header::CONTENT_LENGTH)
+        .and_then(|text| text.to_str().ok()?.parse::<usize>().ok());
+    if length.is_some_and(|length| length > LONGEST_MESSAGE) {
+        return refusal(StatusCode::PAYLOAD_TOO_LARGE, Fault::too_long());
+    }
+    let (mut message, mut body) = (service.spool(LONGEST_MESSAGE), request.into_body().into_data_stream());
+    while let Some(part) = body.next().await {
+        match part.map_err(io::Error::other).and_then(|part| message.write_all(&part)) {
+            Err(cause) if cause.kind() == io::ErrorKind::FileTooLarge => {
+                return refusal(StatusCode::PAYLOAD_TOO_LARGE, Fault::too_long());
+            }
+            Err(cause) => return refusal(StatusCode::SERVICE_UNAVAILABLE, Fault::of_spool(&cause)),
+            Ok(()) => {}
+        }
+    }
+    match spawn_blocking(move || dispatch::answer(&Call::new(&service, None), message)).await {
+        Ok(Some(Outgoing::Text(json))) => reply(StatusCode::OK, json.to_string()),
+        Ok(Some(Outgoing::Spooled(json))) => {
+            let length = [(header::CONTENT_LENGTH, json.len())];
+            (length, reply(StatusCode::OK, Body::from_stream(stream::iter(json.into_chunks()))))
+                .into_response()
+        }
         Ok(None) => StatusCode::NO_CONTENT.into_response(),
         Err(_) => StatusCode::INTERNAL_SERVER_ERROR.into_response(),
     }
+}
+
+/// A WebSocket takes a message whole, and copies it.
+fn in_memory(service: &Service, message: Outgoing) -> Result<(String, Option<Room>)> {
+    let room =
+        (message.len() > MOST_UNCOUNTED).then(|| service.for_replies.take(message.len() * 2)).transpose()?;
+    let text = match message {
+        Outgoing::Text(text) => text.to_string(),
+        Outgoing::Spooled(spool) => {
+            String::from_utf8(spool.into_bytes().cannot("read a reply")?).cannot("read a reply")?
+        }
+    };
+    Ok((text, room))
 }
 
 async fn upgrade(State(service): State<Arc<Service>>, upgrade: WebSocketUpgrade) -> Response {
@@ -153,12 +196,21 @@ async fn converse(service: Arc<Service>, mut socket: WebSocket) {
     let ((to_client, mut unsent), (to_server, mut unread)) =
         (tokio::sync::mpsc::channel(1), tokio::sync::mpsc::channel(1));
     let (writer, reader, own_service) = (Arc::clone(&session), Arc::clone(&session), Arc::clone(&service));
-    spawn_blocking(
-        move || while writer.next().is_some_and(|message| to_client.blocking_send(message).is_ok()) {},
-    );
+    let for_writer = Arc::clone(&service);
     spawn_blocking(move || {
-        std::iter::from_fn(|| unread.blocking_recv())
-            .for_each(|message| dispatch::receive(&own_service, &reader, message))
+        let next = || in_memory(&for_writer, writer.next()?).or_log("send a message");
+        while next().is_some_and(|message| to_client.blocking_send(message).is_ok()) {}
+    });
+    spawn_blocking(move || {
+        while let Some::<Bytes>(bytes) = unread.blocking_recv() {
+            let mut message = own_service.spool(LONGEST_MESSAGE);
+            let kept = message.write_all(&bytes);
+            drop(bytes);
+            match kept {
+                Ok(()) => dispatch::receive(&own_service, &reader, message),
+                Err(cause) => reader.send(Fault::of_spool(&cause).reply(&Value::Null).into()),
+            }
+        }
     });
     // A message is read only when there is room for it, and replies go out meanwhile.
     let mut room = None;
@@ -166,12 +218,16 @@ async fn converse(service: Arc<Service>, mut socket: WebSocket) {
         tokio::select! {
             permit = to_server.reserve(), if room.is_none() => room = permit.ok(),
             message = unsent.recv() => match message {
-                Some(message) => if socket.send(Message::text(message)).await.is_err() { break },
+                Some((text, room)) => {
+                    // A client that keeps others' room for itself is dropped.
+                    let patience = if room.is_some() { LONGEST_SEND } else { Duration::MAX };
+                    if !matches!(tokio::time::timeout(patience, socket.send(Message::text(text))).await, Ok(Ok(()))) { break }
+                }
                 None => break,
             },
             message = socket.recv(), if room.is_some() => match message {
                 Some(Ok(message @ (Message::Text(_) | Message::Binary(_)))) => {
-                    room.take().into_iter().for_each(|room| room.send(message.clone().into_data().to_vec()));
+                    if let Some(room) = room.take() { room.send(message.into_data()) }
                 }
                 Some(Ok(Message::Ping(_) | Message::Pong(_))) => {}
                 // The rest of an oversized frame cannot be skipped, so this connection ends.

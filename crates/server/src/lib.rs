@@ -1,5 +1,6 @@
 //! JSON-RPC, MCP and the console. They translate to and from the manager, and decide nothing.
 
+mod budget;
 mod console;
 mod counters;
 mod dispatch;
@@ -9,13 +10,16 @@ mod http;
 mod lines;
 mod macros;
 mod mcp;
+mod mcp_lines;
 mod methods;
 mod metrics;
 mod service;
 mod session;
+mod shape;
 mod signals;
 #[cfg_attr(not(target_os = "linux"), path = "socket_elsewhere.rs")]
 mod socket;
+mod spool;
 mod threads;
 mod workspace;
 

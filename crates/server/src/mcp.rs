@@ -1,8 +1,9 @@
 //! One sandbox as MCP tools. The model behind the client is not trusted, so no tool approves or widens.
 
+use std::collections::VecDeque;
 use std::sync::{Arc, mpsc};
 
-use holdpen_manager::{Filter, Finished, Job, Manager, Sandbox, Sources, Within};
+use holdpen_manager::{Filter, Job, Manager, Sandbox, Sources, Within};
 use holdpen_model::policy::Defaults;
 use holdpen_model::{Context, Error, OrLog, Result, line};
 use rmcp::model::{
@@ -18,11 +19,14 @@ use tokio::sync::oneshot;
 use tokio::task::spawn_blocking;
 
 use crate::macros::params;
-use crate::methods::{ReadDir, ReadFile, WriteFile};
+use crate::mcp_lines::{self, LONGEST_RESULT};
+use crate::methods::{Call, ReadDir, ReadFile, WriteFile, entries_within};
 use crate::service::Service;
+use crate::shape;
 
 /// A model's context is small, so a longer text keeps its start and its end.
 const LONGEST_TEXT: usize = 100_000;
+const MOST_LISTED: usize = 10_000;
 
 pub enum McpSandbox {
     Existing(String),
@@ -69,23 +73,26 @@ pub fn mcp(wanted: McpSandbox) -> Result<()> {
             manager.owned_by("mcp").make(&name, Defaults::Workspace, *sources)?
         }
     };
-    service.join().temporary.lock().extend(is_temporary.then(|| sandbox.id.clone()));
+    if is_temporary {
+        service.make_temporary(&service.join(), &sandbox.id)?;
+    }
     let tools = Tools { service: Arc::clone(&service), sandbox: Arc::new(sandbox) };
     let serving = tokio::runtime::Builder::new_current_thread()
         .enable_all()
         .build()
         .cannot("start the server")
         .and_then(|runtime| {
+            let transport = mcp_lines::start(Arc::clone(&service), runtime.handle().clone(), finish)?;
             crate::threads::spawn(move || {
                 runtime.block_on(async {
                     // The error may quote the client's message, and with it a command line.
-                    let started =
-                        tools.serve(rmcp::transport::stdio()).await.map_err(|_| "the handshake failed");
+                    let started = tools.serve(transport).await.map_err(|_| "the handshake failed");
                     if let Some(running) = started.or_log("start MCP") {
                         running.waiting().await.or_log("serve MCP");
                     }
                 });
-                let _ = finish.send(());
+                // A command may still be running, and the lines need the runtime until they are out.
+                std::mem::forget(runtime);
             })
         });
     let _ = serving.is_ok().then(|| finished.recv());
@@ -182,23 +189,38 @@ impl Tools {
             Ok(Some(match name {
                 "run_command" => run(manager, &sandbox, parse(arguments)?, started)?,
                 "read_file" => {
-                    text(parse::<ReadFile>(arguments)?.perform(manager, &sandbox, Within::Grants)?)
+                    let call = Call::new(&self.service, None);
+                    let content =
+                        parse::<ReadFile>(arguments)?.perform(&call, manager, &sandbox, Within::Grants)?;
+                    if shape::fitting(content.as_bytes(), LONGEST_RESULT) < content.len() {
+                        return Err(Error::invalid(
+                            "the file is longer than 8 MiB; read a part of it with a command",
+                        ));
+                    }
+                    text(content)
                 }
                 "write_file" => parse::<WriteFile>(arguments)?
                     .perform(manager, &sandbox, Within::Grants)
                     .map(|()| text("written".into()))?,
                 "list_files" => {
                     let path = parse::<ReadDir>(arguments)?.path.unwrap_or_default();
-                    CallToolResult::structured(
-                        json!({ "files": manager.read_dir(&sandbox, Within::Grants, path.as_ref())? }),
-                    )
+                    let files = manager.read_dir(&sandbox, Within::Grants, path.as_ref())?;
+                    if files.len() > MOST_LISTED {
+                        return Err(Error::invalid(format!(
+                            "the folder has {} entries; list a part of it with a command",
+                            files.len()
+                        )));
+                    }
+                    CallToolResult::structured(json!({ "files": files }))
                 }
                 "read_audit_log" => {
                     let ReadLog { limit, denied } = parse(arguments)?;
                     let (sandbox_id, limit) = (Some(sandbox.id), Some(limit.unwrap_or(50).min(1000).into()));
                     let filter =
                         Filter { sandbox_id, limit, denied_only: denied == Some(true), ..Filter::default() };
-                    CallToolResult::structured(json!({ "entries": manager.log_entries(filter)? }))
+                    CallToolResult::structured(
+                        json!({ "entries": entries_within(manager, LONGEST_RESULT / 4, filter)? }),
+                    )
                 }
                 _ => return Ok(None),
             }))
@@ -221,11 +243,13 @@ fn run(
     };
     let execution = manager.start(sandbox, job)?;
     let _ = started.send(execution.command_id());
-    let Finished { result, stdout, stderr, .. } = execution.finish(b"", |_, _| {})?;
+    let mut outputs = [Ends::default(), Ends::default()];
+    let result = execution.follow(b"", |stream, bytes| outputs[stream as usize].push(bytes))?;
+    let [stdout, stderr] = outputs.map(Ends::into_text);
     let mut reply = CallToolResult::structured(json!({
         "exitCode": result.exit_code,
-        "stdout": shortened(&stdout),
-        "stderr": shortened(&stderr),
+        "stdout": stdout,
+        "stderr": stderr,
         "timedOut": result.timed_out,
         "denials": result.denials,
         "alerts": result.alerts,
@@ -235,11 +259,27 @@ fn run(
     Ok(reply)
 }
 
-fn shortened(text: &str) -> String {
-    if text.len() <= LONGEST_TEXT {
-        return text.to_owned();
+/// The start and the end of an output.
+#[derive(Default)]
+struct Ends {
+    start: Vec<u8>,
+    end: VecDeque<u8>,
+    left_out: usize,
+}
+
+impl Ends {
+    fn push(&mut self, bytes: &[u8]) {
+        let (start, rest) = bytes.split_at(bytes.len().min(LONGEST_TEXT / 2 - self.start.len()));
+        self.start.extend(start);
+        self.end.extend(rest);
+        self.left_out += self.end.drain(..self.end.len().saturating_sub(LONGEST_TEXT / 2)).len();
     }
-    let (start, end) =
-        (text.floor_char_boundary(LONGEST_TEXT / 2), text.ceil_char_boundary(text.len() - LONGEST_TEXT / 2));
-    format!("{}\n[{} bytes left out]\n{}", &text[..start], end - start, &text[end..])
+
+    fn into_text(mut self) -> String {
+        if self.left_out > 0 {
+            self.start.extend(format!("\n[{} bytes left out]\n", self.left_out).bytes());
+        }
+        self.start.extend(self.end);
+        String::from_utf8_lossy(&self.start).into_owned()
+    }
 }

@@ -1,18 +1,22 @@
 //! What all connections of one server share.
 
+use std::path::PathBuf;
 use std::sync::Arc;
 
-use holdpen_manager::{Manager, Sources};
+use holdpen_manager::{Manager, Purpose, Sources};
 use holdpen_model::{OrLog, Result};
 use parking_lot::{Mutex, RwLock};
 use serde::Serialize;
 
+use crate::budget::Budget;
 use crate::counters::CallCounters;
 use crate::envelope::notification;
-use crate::session::Session;
+use crate::session::{Message, Session};
+use crate::spool::Spool;
 
 /// Each holds a database connection.
 const MOST_SPARE_MANAGERS: usize = 32;
+const BUDGET: usize = 128 << 20;
 
 pub struct Service {
     /// The others are copied from it.
@@ -26,6 +30,11 @@ pub struct Service {
     /// Where new sandboxes run, unless a call says otherwise. Its backend, if it has one, is the only one.
     pub placement: Sources,
     pub calls: CallCounters,
+    /// For large messages while they are in memory. A call takes of the first before the second, so none waits in a circle.
+    pub for_requests: Arc<Budget>,
+    pub for_replies: Arc<Budget>,
+    /// Where large messages wait.
+    state_folder: PathBuf,
 }
 
 impl Service {
@@ -33,8 +42,13 @@ impl Service {
         // Each running command takes a few descriptors.
         holdpen_sys::stdio::allow_many_descriptors();
         let (spare, sessions, seen, exit, calls) = Default::default();
+        holdpen_sys::host::return_large_blocks();
+        let manager = Manager::open()?.owned_by(owner);
         Ok(Arc::new(Self {
-            first: Mutex::new(Manager::open()?.owned_by(owner)),
+            for_requests: Budget::new(BUDGET),
+            for_replies: Budget::new(BUDGET),
+            state_folder: manager.home().root().into(),
+            first: Mutex::new(manager),
             spare,
             sessions,
             seen,
@@ -44,8 +58,22 @@ impl Service {
         }))
     }
 
+    pub fn spool(&self, limit: usize) -> Spool {
+        Spool::new(&self.state_folder, limit)
+    }
+
+    /// It goes when this client does, or this process.
+    pub fn make_temporary(&self, session: &Session, id: &str) -> Result<()> {
+        self.with_manager(|manager| {
+            let mark = Purpose::Temporary.begin(manager.home(), id);
+            let mark = mark.inspect_err(|_| _ = manager.destroy(id).or_log("destroy a temporary sandbox"))?;
+            session.temporary.lock().push(mark);
+            Ok(())
+        })
+    }
+
     pub fn with_manager<T>(&self, work: impl FnOnce(&Manager) -> Result<T>) -> Result<T> {
-        let spare = self.spare.lock().pop();
+        let spare = self.spare.lock().pop().filter(Manager::is_current);
         let manager = spare.map_or_else(|| self.first.lock().try_clone(), Ok)?;
         let outcome = work(&manager);
         let mut spare = self.spare.lock();
@@ -56,7 +84,7 @@ impl Service {
     }
 
     pub fn join(&self) -> Arc<Session> {
-        let session = Arc::<Session>::default();
+        let session = Arc::new(Session::new());
         self.sessions.lock().push(Arc::clone(&session));
         session
     }
@@ -69,9 +97,12 @@ impl Service {
 
     fn part_with(&self, session: &Session) {
         session.close();
-        for id in std::mem::take(&mut *session.temporary.lock()) {
-            // Its client may have destroyed it already.
-            self.with_manager(|manager| manager.destroy(&id)).or_log("destroy a temporary sandbox");
+        for mark in std::mem::take(&mut *session.temporary.lock()) {
+            let end = |manager: &Manager| {
+                manager.end_temporary(mark);
+                Ok(())
+            };
+            self.with_manager(end).or_log("destroy a temporary sandbox");
         }
     }
 
@@ -86,9 +117,11 @@ impl Service {
     pub fn announce(&self, event: &str, params: &impl Serialize, except: Option<&Arc<Session>>) {
         let sessions = self.sessions.lock();
         let is_other = |session: &&Arc<Session>| except.is_none_or(|except| !Arc::ptr_eq(except, session));
-        let mut message = None;
+        let mut message: Option<Arc<str>> = None;
         for session in sessions.iter().filter(is_other).filter(|session| session.wants(event)) {
-            session.offer(message.get_or_insert_with(|| notification(event, params)).clone());
+            session.offer(Message::Text(Arc::clone(
+                message.get_or_insert_with(|| notification(event, params).into()),
+            )));
         }
     }
 }

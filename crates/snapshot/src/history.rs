@@ -8,6 +8,7 @@ use holdpen_model::error::did_you_mean;
 use holdpen_model::text::{printable, show};
 use holdpen_model::time::Timestamp;
 use holdpen_model::{Error, ErrorCode, RawPath, Result};
+use holdpen_sys::locks::{self, Held};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -77,8 +78,7 @@ pub(crate) fn open_lock(path: &Path) -> io::Result<File> {
 
 /// While it is held, no sweep removes an object.
 pub(crate) fn hold_off_sweeps(state: &Path) -> io::Result<File> {
-    let lock = open_lock(&folder_in(state).join("lock"))?;
-    lock.lock_shared().map(|()| lock)
+    locks::shared(open_lock(&folder_in(state).join("lock"))?, Held::Briefly)
 }
 
 impl<'a> History<'a> {
@@ -94,8 +94,8 @@ impl<'a> History<'a> {
                 .iter()
                 .try_for_each(|name| fs::create_dir_all(folder.join(name)))?;
             let all = hold_off_sweeps(state)?;
-            let own = open_lock(&record_file.with_extension("lock"))?;
-            own.lock().map(|()| [all, own])
+            locks::exclusive(open_lock(&record_file.with_extension("lock"))?, Held::ForLong)
+                .map(|own| [all, own])
         };
         let locks = lock().map_err(|cause| snapshot_error("open the snapshots", &cause))?;
         Ok(Self {

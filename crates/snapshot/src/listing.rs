@@ -92,6 +92,8 @@ pub struct Tally {
     /// Outside git folders.
     pub paths: usize,
     pub refs: usize,
+    /// What noting that has added to the disk.
+    pub new_bytes: u64,
 }
 
 impl Kind {
@@ -332,6 +334,7 @@ impl Tally {
         Self {
             paths: Plan::of(present).wishes.iter().filter(is_own).count(),
             refs: moved_refs(present).iter().filter(is_local).count(),
+            new_bytes: 0,
         }
     }
 }

@@ -74,7 +74,7 @@ impl Intake<'_> {
             return Ok(Content::File { size: length, hash });
         }
         if length > RESERVE
-            && platform::free_bytes(self.folder.path())
+            && holdpen_sys::disk::free_bytes(self.folder.path())
                 .is_some_and(|free| free < platform::bytes_taken(source) + RESERVE)
         {
             return Err(io::ErrorKind::StorageFull.into());

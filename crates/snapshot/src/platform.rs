@@ -68,10 +68,6 @@ mod own {
         folder.symlink_contents(target, name)
     }
 
-    pub fn free_bytes(folder: &Path) -> Option<u64> {
-        rustix::fs::statvfs(folder).ok().map(|disk| disk.f_bavail.saturating_mul(disk.f_frsize))
-    }
-
     pub fn set_file_mode(file: &std::fs::File, mode: u32) -> io::Result<()> {
         file.set_permissions(std::os::unix::fs::PermissionsExt::from_mode(mode))
     }
@@ -166,10 +162,6 @@ mod own {
 
     pub fn make_link(folder: &Dir, target: &Path, name: &Path) -> io::Result<()> {
         cap_fs_ext::DirExt::symlink(folder, target, name)
-    }
-
-    pub fn free_bytes(_: &Path) -> Option<u64> {
-        None
     }
 
     pub fn set_file_mode(file: &std::fs::File, mode: u32) -> io::Result<()> {

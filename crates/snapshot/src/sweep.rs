@@ -4,8 +4,10 @@ use std::collections::HashSet;
 use std::fs;
 use std::io;
 use std::path::{Path, PathBuf};
+use std::thread::sleep;
+use std::time::{Duration, Instant};
 
-use holdpen_model::Result;
+use holdpen_model::{OrLog, Result};
 
 use crate::authors::Authors;
 use crate::history::{folder_in, log_file, open_lock, snapshot_error};
@@ -16,13 +18,45 @@ use crate::tree::{Content, Hash, Node, Tree};
 use crate::undo::Steps;
 use crate::write_log::{self, Entry};
 
-/// Returns the bytes that it freed. While a snapshot is in use, it leaves all to the next time.
+/// A snapshot that begins meanwhile waits for no more than this.
+const LONGEST_TURN: Duration = Duration::from_millis(100);
+const PAUSE: Duration = Duration::from_millis(2);
+const MOST_TRIES: usize = 1000;
+
+/// Returns the bytes that it freed. While a snapshot stays in use, it leaves the rest to the next time.
 pub fn sweep(state: &Path, is_needed: &dyn Fn(&str) -> bool) -> Result<u64> {
     let folder = folder_in(state);
-    let Some(_alone) = open_lock(&folder.join("lock")).ok().filter(|lock| lock.try_lock().is_ok()) else {
-        return Ok(0);
+    let Ok(lock) = open_lock(&folder.join("lock")) else { return Ok(0) };
+    let mut sweep = Sweep {
+        objects: Objects(folder.join("objects")),
+        folder,
+        is_needed,
+        used: Used::default(),
+        freed: 0,
     };
-    remove_unused(&folder, is_needed).map_err(|cause| snapshot_error("remove old snapshots", &cause))
+    let mut work = || {
+        // The long part needs no lock. What it misses, or fails on, is seen in each turn.
+        sweep.mark().or_log("look through the snapshots");
+        let mut unused = sweep.unused()?;
+        while (0..MOST_TRIES).any(|_| lock.try_lock().inspect_err(|_| sleep(PAUSE)).is_ok()) {
+            sweep.take_turn(&mut unused)?;
+            lock.unlock()?;
+            if unused.is_empty() {
+                break;
+            }
+            sleep(PAUSE);
+        }
+        Ok(sweep.freed)
+    };
+    work().map_err(|cause| snapshot_error("remove old snapshots", &cause))
+}
+
+struct Sweep<'a> {
+    folder: PathBuf,
+    objects: Objects,
+    is_needed: &'a dyn Fn(&str) -> bool,
+    used: Used,
+    freed: u64,
 }
 
 #[derive(Default)]
@@ -30,6 +64,8 @@ struct Used {
     objects: HashSet<Hash>,
     /// The trees of snapshots.
     whole: HashSet<Hash>,
+    /// The lists of authors that have been read.
+    authors: HashSet<Hash>,
 }
 
 impl Used {
@@ -41,14 +77,16 @@ impl Used {
 
     fn add(&mut self, objects: &Objects, record: &Record, log: &Path) -> io::Result<()> {
         for tree in record.snapshots.iter().flat_map(|snapshot| &snapshot.trees).map(|own| own.tree.0) {
-            if self.whole.insert(tree) {
+            if !self.whole.contains(&tree) {
                 self.objects
                     .extend(objects.load::<Tree>(&tree)?.files().map(|(_, hash)| *hash).chain([tree]));
+                self.whole.insert(tree);
             }
         }
         self.objects.extend(record.checkpoint.trees.iter().map(|own| own.tree.0));
-        if let Some(authors) = record.checkpoint.authors {
+        if let Some(authors) = record.checkpoint.authors.filter(|own| !self.authors.contains(&own.0)) {
             self.objects.extend(objects.load::<Authors>(&authors.0)?.kept_contents().chain([authors.0]));
+            self.authors.insert(authors.0);
         }
         for (_, entry) in write_log::read(log, record.checkpoint.log.read_to).all {
             if let Entry::Touch { found: Some(found), .. } = entry {
@@ -69,33 +107,54 @@ fn list(folder: &Path) -> io::Result<Vec<PathBuf>> {
     fs::read_dir(folder)?.map(|entry| Ok(entry?.path())).collect()
 }
 
-fn remove_unused(folder: &Path, is_needed: &dyn Fn(&str) -> bool) -> io::Result<u64> {
-    let (objects, mut used, mut kept) = (Objects(folder.join("objects")), Used::default(), HashSet::new());
-    let files = list(&folder.join("records"))?;
-    for file in files.iter().filter(|file| file.extension().is_some_and(|ending| ending == "json")) {
-        if is_needed(&file.file_stem().unwrap_or_default().to_string_lossy()) {
-            let record = Record::read(file)?;
-            let log = log_file(file, record.checkpoint.log.generation);
-            used.add(&objects, &record, &log)?;
-            kept.extend([file.clone(), log]);
+impl Sweep<'_> {
+    /// Returns the files of the records that are not needed.
+    fn mark(&mut self) -> io::Result<Vec<PathBuf>> {
+        let (mut files, mut kept) = (list(&self.folder.join("records"))?, HashSet::new());
+        for file in files.iter().filter(|file| file.extension().is_some_and(|ending| ending == "json")) {
+            if (self.is_needed)(&file.file_stem().unwrap_or_default().to_string_lossy()) {
+                let record = Record::read(file)?;
+                let log = log_file(file, record.checkpoint.log.generation);
+                self.used.add(&self.objects, &record, &log)?;
+                kept.extend([file.clone(), log]);
+            }
         }
+        files.retain(|file| !kept.contains(file));
+        Ok(files)
     }
-    files.iter().filter(|file| !kept.contains(*file)).try_for_each(fs::remove_file)?;
-    // First, or a later snapshot could take contents for kept that are not.
-    for pointer in list(&folder.join("latest"))? {
-        if !fs::read(&pointer)?.try_into().is_ok_and(|hash: Hash| used.whole.contains(&hash)) {
-            fs::remove_file(pointer)?;
+
+    fn is_used(&self, object: &Path) -> bool {
+        let hash =
+            object.file_name().and_then(|name| hex::decode(name.as_encoded_bytes()).ok()?.try_into().ok());
+        hash.is_some_and(|hash: Hash| self.used.objects.contains(&hash))
+    }
+
+    /// With the drafts of snapshots, which are either named or dead by our turn.
+    fn unused(&self) -> io::Result<Vec<PathBuf>> {
+        let all = list(&self.objects.0)?.into_iter().flat_map(|group| list(&group).unwrap_or_default());
+        Ok(all.filter(|object| !self.is_used(object)).collect())
+    }
+
+    fn take_turn(&mut self, unused: &mut Vec<PathBuf>) -> io::Result<()> {
+        self.mark()?.iter().try_for_each(fs::remove_file)?;
+        // First, or a later snapshot could take contents for kept that are not.
+        for pointer in list(&self.folder.join("latest"))? {
+            if !fs::read(&pointer)?.try_into().is_ok_and(|hash: Hash| self.used.whole.contains(&hash)) {
+                fs::remove_file(pointer)?;
+            }
         }
-    }
-    let (used, mut freed): (HashSet<_>, _) =
-        (used.objects.iter().map(|hash| objects.path(hash)).collect(), 0);
-    for group in list(&objects.0)? {
-        for object in list(&group)?.into_iter().filter(|object| !used.contains(object)) {
-            freed += platform::bytes_taken(&fs::File::open(&object)?);
-            fs::remove_file(object)?;
+        let deadline = Instant::now() + LONGEST_TURN;
+        while let Some(object) = unused.pop_if(|_| Instant::now() < deadline) {
+            if let Some(file) = fs::File::open(&object).ok().filter(|_| !self.is_used(&object)) {
+                self.freed += platform::bytes_taken(&file);
+                drop(file);
+                fs::remove_file(object)?;
+            }
         }
-        // It fails for a group that still holds an object, which is the usual case.
-        let _ = fs::remove_dir(group);
+        for group in list(&self.objects.0)?.into_iter().filter(|_| unused.is_empty()) {
+            // It fails for a group that still holds an object, which is the usual case.
+            let _ = fs::remove_dir(group);
+        }
+        Ok(())
     }
-    Ok(freed)
 }

@@ -89,6 +89,12 @@ impl Head {
     }
 }
 
+/// A head that is ready to be written.
+pub(crate) struct SignedHead {
+    file: fs::File,
+    bytes: Vec<u8>,
+}
+
 pub(crate) struct Key(SigningKey);
 
 #[derive(Clone, Debug)]
@@ -160,13 +166,23 @@ impl Store {
     }
 
     pub(crate) fn write_head(&self, head: &Head) -> Result<()> {
+        self.put_head(self.sign(head)?)
+    }
+
+    /// Does all that is likely to fail.
+    pub(crate) fn sign(&self, head: &Head) -> Result<SignedHead> {
         let mut head = Head { boot_id: BOOT_ID.clone(), ..head.clone() };
         head.signature = hex::encode(self.key()?.0.sign(head.message().as_bytes()).to_bytes());
-        let bytes = format!("{:1$}\n", to_json(&head), HEAD_SIZE - 1).into_bytes();
         let path = self.home.heads().join(&head.sandbox_id);
         let file = holdpen_sys::files::private().write(true).create(true).truncate(false).open(path);
-        file.and_then(|file| holdpen_sys::disk::overwrite(&file, &bytes))
-            .map_err(|cause| self.home.write_error(cause))?;
+        Ok(SignedHead {
+            file: file.map_err(|cause| self.home.write_error(cause))?,
+            bytes: format!("{:1$}\n", to_json(&head), HEAD_SIZE - 1).into_bytes(),
+        })
+    }
+
+    pub(crate) fn put_head(&self, SignedHead { file, bytes }: SignedHead) -> Result<()> {
+        holdpen_sys::disk::overwrite(&file, &bytes).map_err(|cause| self.home.write_error(cause))?;
         *self.last_head.borrow_mut() = bytes;
         Ok(())
     }

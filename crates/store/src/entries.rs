@@ -16,6 +16,7 @@ use crate::{Head, Store};
 pub(crate) const COLUMNS: &str = "id, sequence, sandbox_id, action, target, result, details, timestamp, hash";
 /// A slow reader must not hold a read transaction, which would let the write-ahead log grow.
 const PAGE: usize = 1000;
+const PAGE_BYTES: usize = 4 << 20;
 
 #[derive(Clone, Debug, Default)]
 pub struct Filter {
@@ -97,9 +98,17 @@ impl Store {
             self.connection.prepare(&format!("SELECT {COLUMNS} {from} LIMIT {PAGE}")).in_store(self)?;
         loop {
             let values: [&dyn ToSql; 4] = [&sandbox_id, &filter.after, &since, &search];
-            let page: Vec<Entry> =
-                query.query_map(values, from_row).and_then(Iterator::collect).in_store(self)?;
-            let (is_last, before) = (page.len() < PAGE, filter.after);
+            let mut bytes = 0;
+            let has_room = |entry: &rusqlite::Result<Entry>| {
+                let length = entry.as_ref().map_or(0, |entry| entry.target.len() + entry.details.get().len());
+                bytes += length;
+                bytes - length < PAGE_BYTES
+            };
+            let page: Vec<Entry> = query
+                .query_map(values, from_row)
+                .and_then(|rows| rows.take_while(has_room).collect())
+                .in_store(self)?;
+            let (is_last, before) = (page.len() < PAGE && bytes < PAGE_BYTES, filter.after);
             for entry in page {
                 if left == Some(0) {
                     return Ok(());
@@ -138,14 +147,17 @@ impl Store {
         Ok(())
     }
 
-    /// For a filter with a limit.
-    pub fn entries(&self, mut filter: Filter) -> Result<Vec<Entry>> {
-        let mut entries = Vec::new();
-        self.read_entries(&mut filter, |entry| {
-            entries.push(entry);
-            Ok(())
-        })?;
-        Ok(entries)
+    /// The times of its oldest entry and its newest.
+    pub fn span(&self, sandbox_id: &str) -> Result<Option<(Timestamp, Timestamp)>> {
+        let time = |order: &str| {
+            let query = format!(
+                "SELECT timestamp FROM sandbox_audit WHERE sandbox_id = ? ORDER BY sequence {order} LIMIT 1"
+            );
+            let text =
+                self.connection.query_row(&query, [sandbox_id], |row| row.get::<_, String>(0)).optional();
+            text.in_store(self).map(|text| text?.parse().ok())
+        };
+        Ok(time("ASC")?.zip(time("DESC")?))
     }
 
     pub fn newest_entry_id(&self) -> Result<i64> {

@@ -56,6 +56,14 @@ impl StateHome {
         self.root.join("holdpen.db")
     }
 
+    pub(crate) fn write_ahead_log(&self) -> PathBuf {
+        self.root.join("holdpen.db-wal")
+    }
+
+    pub(crate) fn write_lock(&self) -> PathBuf {
+        self.root.join("write.lock")
+    }
+
     /// Holds a lock, a socket and its secret for each sandbox that has a supervisor.
     pub fn live(&self) -> PathBuf {
         self.root.join("live")
@@ -147,10 +155,19 @@ impl StateHome {
     }
 
     pub fn write_error(&self, cause: impl std::fmt::Display) -> Error {
+        let fix = match self.is_full() {
+            true => {
+                "its disk is full, so free some space with `holdpen cleanup --older-than 1d`, `destroy` or `audit prune`"
+            }
+            false => "make it writable, free some space",
+        };
         Error::unavailable(format!(
-            "cannot write to the state folder {}: {cause}; make it writable, free some space, or set \
-             HOLDPEN_HOME to another folder",
+            "cannot write to the state folder {}: {cause}; {fix}, or set HOLDPEN_HOME to another folder",
             show(&self.named)
         ))
+    }
+
+    pub fn is_full(&self) -> bool {
+        disk::free_bytes(&self.root).is_some_and(|free| free < 1 << 20)
     }
 }

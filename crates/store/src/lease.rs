@@ -4,7 +4,7 @@ use std::fs::{self, File, TryLockError};
 use std::path::PathBuf;
 
 use holdpen_model::error::allow_missing;
-use holdpen_model::{OrLog, Result};
+use holdpen_model::{Error, OrLog, Result};
 
 use crate::StateHome;
 use crate::home::CGROUP_NOTE;
@@ -52,12 +52,19 @@ impl Lease {
     /// For a sandbox that has no record yet. Only a passing repair can be in the way. A child that is
     /// forked meanwhile shares the lock until it closes its descriptors.
     pub fn take_new(home: &StateHome, id: &str) -> Result<Self> {
-        loop {
+        for _ in 0..8000 {
             match Self::take(home, id)? {
                 Some(lease) => return Ok(lease),
-                None => std::thread::yield_now(),
+                None => std::thread::sleep(std::time::Duration::from_millis(1)),
             }
         }
+        Err(Error::unavailable(format!("the new sandbox is held by {}", Self::holder(home, id))))
+    }
+
+    /// For a message.
+    pub fn holder(home: &StateHome, id: &str) -> String {
+        let lock = File::open(home.live().join(format!("{id}.lock"))).ok();
+        holdpen_sys::locks::culprit(lock.as_ref().and_then(holdpen_sys::others::Other::holding))
     }
 
     /// The cgroups of a dead holder still have its limits and its counts.

@@ -12,6 +12,8 @@ use crate::entries::{COLUMNS, bytes};
 
 /// Entries in one turn at the write lock, so that running sandboxes are not held up.
 const STEP: i64 = 2000;
+/// Each page that a step changes is first written to the reserve's room.
+const STEP_ON_A_FULL_DISK: i64 = 100;
 
 #[derive(Clone, Copy, Debug)]
 pub enum Keep {
@@ -47,7 +49,8 @@ impl Store {
             Keep::Since(time) => (0, Some(time.to_string())),
         };
         // The newest entry always stays, to carry the seal of an export.
-        let last = (head.end.sequence - kept.max(1)).min(head.start.sequence + STEP);
+        let step = if self.reserve.is_in_use() { STEP_ON_A_FULL_DISK } else { STEP };
+        let last = (head.end.sequence - kept.max(1)).min(head.start.sequence + step);
         let query = format!(
             "SELECT {COLUMNS} FROM sandbox_audit WHERE sandbox_id = ? AND sequence <= ? ORDER BY sequence"
         );

@@ -165,7 +165,7 @@ impl Writer<'_> {
     }
 
     /// Withdraws every command of a sandbox that has none left, and with `all` the other askers too.
-    pub(crate) fn close_requests(&mut self, sandbox_id: &str, all: bool) -> Result<()> {
+    pub fn close_requests(&mut self, sandbox_id: &str, all: bool) -> Result<()> {
         for mut stored in self.stored_pending(Some(sandbox_id))? {
             stored.tickets.retain(|ticket| ticket.is_none() && !all);
             self.save_request(&stored)?;

@@ -81,6 +81,8 @@ impl Store {
         for folder in [self.home.live(), self.home.heads()] {
             self.home.make(&folder)?;
         }
+        // It takes effect only before the first table is made.
+        self.connection.pragma_update(None, "auto_vacuum", "INCREMENTAL").in_store(self)?;
         self.connection.pragma_update(None, "journal_mode", "WAL").in_store(self)?;
         let transaction = self.connection.unchecked_transaction().in_store(self)?;
         migrations.iter().try_for_each(|migration| transaction.execute_batch(migration)).in_store(self)?;

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::io::Write;
 use std::sync::OnceLock;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use holdpen_model::audit::Event;
 use holdpen_model::command::{Caller, Invocation};
@@ -13,14 +13,23 @@ use holdpen_model::{Context, Error, OrLog, Result};
 use holdpen_snapshot::{Running, Tracking};
 use holdpen_store::{Secret, StateHome};
 use holdpen_sys::channel::Channel;
-use holdpen_sys::local;
-use rustix::fd::{AsFd, BorrowedFd};
+use holdpen_sys::locks::culprit;
+use holdpen_sys::others::Other;
+use holdpen_sys::{local, wait};
+use rustix::fd::{AsFd, BorrowedFd, OwnedFd};
+use serde::de::DeserializeOwned;
 
-use crate::handle::{AlertListener, CommandHandle, Update};
+use crate::handle::{CommandHandle, Listener, Notice, Update};
 use crate::protocol::{CallerRequest, Greeting, Reply, VERSION};
 
+const GLANCE: Duration = Duration::from_millis(250);
 /// A supervisor greets at once, unless it is a `run` that Ctrl-Z has stopped.
-const GREETING_TIME: Duration = Duration::from_secs(10);
+const GREETING_TIME: Duration = Duration::from_secs(8);
+/// For how long a supervisor may be stopped while it owes an answer.
+const LONGEST_STOP: Duration = Duration::from_secs(4);
+/// These two are longer than it waits for an engine.
+const RELOAD_TIME: Duration = Duration::from_secs(9);
+const USUAL_TIME: Duration = Duration::from_secs(60);
 
 pub struct Client {
     channel: Channel,
@@ -31,22 +40,18 @@ pub struct Attached {
     pub command_id: u64,
     channel: Channel,
     warnings: Vec<String>,
-    listener: OnceLock<AlertListener>,
+    listener: OnceLock<Listener>,
 }
 
 impl Client {
     /// `None` if no supervisor is there, or it is leaving.
     pub fn connect(home: &StateHome, id: &str) -> Result<Option<Self>> {
+        Self::connect_within(home, id, GREETING_TIME)
+    }
+
+    pub fn connect_within(home: &StateHome, id: &str, patience: Duration) -> Result<Option<Self>> {
         let Some(channel) = knock(home, id) else { return Ok(None) };
-        let wait_for =
-            |time| channel.socket().set_read_timeout(time).cannot("reach the sandbox's supervisor");
-        wait_for(Some(GREETING_TIME))?;
-        let greeting = channel.receive().map_err(|_| {
-            Error::unavailable(
-                "the sandbox's supervisor does not answer; resume it if it is stopped, or use `holdpen stop`",
-            )
-        })?;
-        wait_for(None)?;
+        let greeting = hear(&channel, Some(patience))?.map(|(greeting, _)| greeting);
         match greeting {
             Some(Greeting { is_refusal: true, .. }) => Err(Error::unavailable(
                 "the sandbox's supervisor refuses the secret in the state folder; `holdpen stop` it first",
@@ -72,7 +77,7 @@ impl Client {
     /// A connection to the engine, for one file operation. The supervisor stays while this client does.
     pub fn open_file_channel(&self) -> Result<local::Socket> {
         self.channel.send(&CallerRequest::OpenFileChannel).map_err(|_| died())?;
-        match self.channel.receive_with().cannot("hear from the sandbox's supervisor")? {
+        match hear(&self.channel, None)? {
             Some((Reply::Failed(error), _)) => Err(error),
             reply => reply.and_then(|(_, mut ends)| ends.pop()).map(Into::into).ok_or_else(died),
         }
@@ -80,7 +85,7 @@ impl Client {
 
     /// Returns each new grant that a running command cannot have, with the reason.
     pub fn reload(self) -> Result<Vec<String>> {
-        match self.exchange(&CallerRequest::Reload) {
+        match self.exchange(&CallerRequest::Reload, Some(RELOAD_TIME))? {
             Some(Reply::Reloaded(lacking)) => Ok(lacking),
             Some(Reply::Failed(error)) => Err(error),
             Some(_) => Ok(vec!["a new path, since an older holdpen has started it".into()]),
@@ -89,8 +94,8 @@ impl Client {
     }
 
     /// Has the present figures saved, and returns what holds each limit.
-    pub fn measure(self) -> Result<BTreeMap<QuotaKind, Holder>> {
-        match self.exchange(&CallerRequest::Measure) {
+    pub fn measure(self, patience: Duration) -> Result<BTreeMap<QuotaKind, Holder>> {
+        match self.exchange(&CallerRequest::Measure, Some(patience))? {
             Some(Reply::Holders(holders)) => Ok(holders),
             Some(Reply::Failed(error)) => Err(error),
             _ => Ok(BTreeMap::new()),
@@ -99,7 +104,7 @@ impl Client {
 
     /// Brings the write log up to date. `None` if no command runs.
     pub fn flush_writes(self, tracking: &Tracking) -> Result<Option<Running>> {
-        match self.exchange(&CallerRequest::FlushWrites(tracking.clone())) {
+        match self.exchange(&CallerRequest::FlushWrites(tracking.clone()), Some(USUAL_TIME))? {
             Some(Reply::Flushed(running)) => Ok(running),
             Some(Reply::Failed(_)) => Err(other_version()),
             _ => Ok(None),
@@ -125,7 +130,7 @@ impl Client {
         self.channel
             .send(&CallerRequest::Start { invocation: Box::new(invocation), detached })
             .map_err(|_| died())?;
-        match self.channel.receive_with().cannot("hear from the sandbox's supervisor")? {
+        match hear(&self.channel, None)? {
             Some((Reply::Started { command, streams, warnings }, descriptors)) => {
                 let streams = Streams::unpack(streams, &mut descriptors.into_iter());
                 Ok((
@@ -145,16 +150,43 @@ impl Client {
 
     /// A supervisor that has gone has no command left, which settles every one of these requests.
     fn ask(self, request: &CallerRequest) -> Result<()> {
-        match self.exchange(request) {
+        let patience = Some(USUAL_TIME).filter(|_| !matches!(request, CallerRequest::Wait { .. }));
+        match self.exchange(request, patience)? {
             Some(Reply::Failed(error)) => Err(error),
             _ => Ok(()),
         }
     }
 
     /// `None` if the supervisor has gone.
-    fn exchange(&self, request: &CallerRequest) -> Option<Reply> {
-        self.channel.send(request).and_then(|()| self.channel.receive()).or_log("hear from the supervisor")?
+    fn exchange(&self, request: &CallerRequest, patience: Option<Duration>) -> Result<Option<Reply>> {
+        match self.channel.send(request).or_log("write to the supervisor") {
+            Some(()) => Ok(hear(&self.channel, patience)?.map(|(reply, _)| reply)),
+            None => Ok(None),
+        }
     }
+}
+
+/// `None` if the supervisor has gone. Without `patience` it waits for as long as the supervisor runs, since that may be
+/// waiting for a command, a person or an image.
+fn hear<T: DeserializeOwned>(
+    channel: &Channel,
+    patience: Option<Duration>,
+) -> Result<Option<(T, Vec<OwnedFd>)>> {
+    let (mut waited, mut stopped) = (Duration::ZERO, Duration::ZERO);
+    while !wait::readable([channel.socket().as_fd()], Some(Instant::now() + GLANCE))
+        .cannot("wait for the supervisor")?[0]
+    {
+        let supervisor = Other::listening_to(channel.socket());
+        stopped = if supervisor.is_some_and(Other::is_stopped) { stopped + GLANCE } else { Duration::ZERO };
+        waited += GLANCE;
+        if stopped >= LONGEST_STOP || patience.is_some_and(|patience| waited >= patience) {
+            return Err(Error::unavailable(format!(
+                "the sandbox's supervisor does not answer. It is {}, or use `holdpen stop`",
+                culprit(supervisor)
+            )));
+        }
+    }
+    Ok(channel.receive_with().or_log("hear from the supervisor").flatten())
 }
 
 /// Connects, and shows the secret. Without one it sends zeroes, so that it hears a refusal.
@@ -176,6 +208,11 @@ fn died() -> Error {
 }
 
 impl Attached {
+    fn tell(&self, notice: &Notice) -> Update {
+        self.listener.get().into_iter().for_each(|hear| hear(notice));
+        Update::Alerted
+    }
+
     /// It is readable when there is an update.
     pub fn updates(&self) -> BorrowedFd<'_> {
         self.channel.socket().as_fd()
@@ -190,15 +227,13 @@ impl CommandHandle for Attached {
     fn next(&self) -> Result<Update> {
         match self.channel.receive() {
             Ok(Some(Reply::Update(update))) => Ok(update),
-            Ok(Some(Reply::Alert(alert))) => {
-                self.listener.get().into_iter().for_each(|hear| hear(&alert));
-                Ok(Update::Alerted)
-            }
+            Ok(Some(Reply::Alert(alert))) => Ok(self.tell(&Notice::Alert(alert))),
+            Ok(Some(Reply::Warning(text))) => Ok(self.tell(&Notice::Warning(text))),
             _ => Err(died()),
         }
     }
 
-    fn on_alert(&self, listener: AlertListener) {
+    fn on_notice(&self, listener: Listener) {
         self.listener.get_or_init(|| listener);
     }
 

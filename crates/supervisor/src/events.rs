@@ -40,8 +40,7 @@ impl CommandEvents {
         {
             command.tally.lock().suspect = Some(refusal.clone());
         }
-        let push =
-            |event| command.policy.permissions.audit == AuditLevel::Off || sandbox.recorder.push(event);
+        let push = |event| command.policy.permissions.audit == AuditLevel::Off || self.log(event);
         let is_suspended =
             sandbox.suspension.is_suspended() || alert.as_ref().is_some_and(|alert| alert.suspended);
         let held = (is_suspended && has_effect(&event)).then(|| event.clone());
@@ -57,6 +56,18 @@ impl CommandEvents {
             }
             None => is_recorded,
         }
+    }
+
+    fn log(&self, event: Event) -> bool {
+        let (recorder, mut reads) = (&self.sandbox.recorder, self.command.reads.lock());
+        if !reads.is_repeat(&event) {
+            drop(reads);
+            return recorder.push(event);
+        }
+        if reads.are_counts_due() {
+            reads.take_counts().into_iter().for_each(|counts| recorder.push_draft(counts));
+        }
+        recorder.failure().is_none()
     }
 }
 

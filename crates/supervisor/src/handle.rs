@@ -6,13 +6,21 @@ use holdpen_model::link::{Control, Streams};
 use holdpen_monitor::Alert;
 use serde::{Deserialize, Serialize};
 
-pub type AlertListener = Box<dyn Fn(&Alert) + Send + Sync>;
+/// What a caller hears while its command runs.
+#[derive(Clone)]
+pub enum Notice {
+    Alert(Alert),
+    /// It is in the result too.
+    Warning(String),
+}
+
+pub type Listener = Box<dyn Fn(&Notice) + Send + Sync>;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Update {
     Stopped(i32),
     WantsKeyboard,
-    /// An alert has been passed to the [`AlertListener`].
+    /// A notice has been passed to the [`Listener`].
     Alerted,
     Finished {
         result: Box<CommandResult>,
@@ -29,8 +37,8 @@ pub trait CommandHandle: Send + Sync {
 
     fn control(&self, control: Control);
 
-    /// The listener gets every alert, including earlier ones, and may be called on any thread.
-    fn on_alert(&self, listener: AlertListener);
+    /// The listener gets every notice, including earlier ones, and may be called on any thread.
+    fn on_notice(&self, listener: Listener);
 
     /// Runs `pause`, which may stop this whole process, at a moment when the process holds no database lock.
     fn at_rest(&self, pause: &dyn Fn()) {

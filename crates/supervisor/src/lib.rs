@@ -31,7 +31,7 @@ mod sink;
 mod supervisor;
 mod suspension;
 
-pub use handle::{AlertListener, CommandHandle, Update};
+pub use handle::{CommandHandle, Notice, Update};
 pub use lifecycle::SupervisedCommand;
 pub use network::{Inspector, Proxy, reserve_ports};
 pub use prepared::Prepared;

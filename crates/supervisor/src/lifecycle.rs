@@ -12,7 +12,7 @@ use holdpen_model::{Error, ErrorCode, OrLog, Result};
 use holdpen_sys::signals::{SIGHUP, SIGINT, SIGQUIT, SIGTERM};
 
 use crate::command::{CommandState, FIRST};
-use crate::handle::{AlertListener, CommandHandle, Update};
+use crate::handle::{CommandHandle, Listener, Update};
 use crate::prepared::Prepared;
 use crate::result;
 use crate::sandbox::SandboxState;
@@ -157,6 +157,8 @@ impl SupervisedCommand {
         self.services.gateway.close_connections(self.state.id, delivers_last_bytes);
         self.services.quotas.take_reading(Some(self.state.id));
         self.services.sandbox.check_git(true);
+        let counts = self.state.reads.lock().take_counts();
+        counts.into_iter().for_each(|entry| self.services.sandbox.recorder.push_draft(entry));
     }
 
     fn finish(&self, exit: Exit) -> Update {
@@ -200,7 +202,7 @@ impl CommandHandle for SupervisedCommand {
         })
     }
 
-    fn on_alert(&self, listener: AlertListener) {
+    fn on_notice(&self, listener: Listener) {
         self.state.alerts.lock().listen(listener);
     }
 

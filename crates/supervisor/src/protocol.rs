@@ -74,4 +74,5 @@ pub enum Reply {
     },
     Update(Update),
     Alert(holdpen_monitor::Alert),
+    Warning(String),
 }

@@ -29,14 +29,16 @@ pub struct Quotas {
     /// Held from a reading until its breaches are noted. A command that the engine has killed for a breach
     /// waits for it, so that its result names the cause.
     reading: Mutex<()>,
+    /// Held while the engine is told the limits, so that older ones never follow newer.
+    enforcing: Mutex<()>,
     pub pace: Pace,
     on_retire: OnceLock<Box<dyn Fn() + Send + Sync>>,
 }
 
 impl Quotas {
     pub fn new(sandbox: Arc<SandboxState>, behaviour: Arc<Behaviour>) -> Self {
-        let (account, reading, pace, on_retire) = Default::default();
-        Self { sandbox, behaviour, account, reading, pace, on_retire }
+        let (account, reading, enforcing, pace, on_retire) = Default::default();
+        Self { sandbox, behaviour, account, reading, enforcing, pace, on_retire }
     }
 
     /// `retire` is called when only a new supervisor can bring the sandbox back within its quota.
@@ -69,9 +71,12 @@ impl Quotas {
         let mut account = self.account.lock();
         account.take_in(&reading);
         let (near, total) = (account.newly_near(recorder.log_size()), account.total);
-        // Storage never counts below zero, so deleting more than the sandbox had added moves the engine's limit.
-        engine.set_limits(account.limits()).or_log("update the engine's limits");
         drop(account);
+        // Storage never counts below zero, so deleting more than the sandbox had added moves the engine's limit.
+        // A limit that the engine has refused is also sent again here.
+        if let Err(error) = self.enforce() {
+            commands.iter().for_each(|command| command.warn(&error.message));
+        }
 
         for command in &commands {
             command.tally.lock().usage.observe(total.memory, total.processes, total.storage);
@@ -85,9 +90,10 @@ impl Quotas {
         for (kind, limit, used) in
             near.into_iter().filter(|(kind, ..)| reading.breaches.iter().all(|breach| breach.kind != *kind))
         {
-            for command in &commands {
-                command.tally.lock().warnings.push(kind.warning(limit, used));
-            }
+            let way =
+                format!(", from another terminal: holdpen quota {:.8} {} …", self.sandbox.id, kind.flag());
+            let warning = kind.warning(limit, used) + if kind == QuotaKind::Audit { &way } else { "" };
+            commands.iter().for_each(|command| command.warn(&warning));
             self.log(Action::Alert, kind, &json!({ "type": "quota-warning", "limit": limit, "used": used }));
         }
     }
@@ -173,17 +179,26 @@ impl Quotas {
     /// Reads the stored sandbox, and passes it through [`Self::adopt`]. The caller writes it back.
     pub fn balance(&self, writer: &Writer<'_>) -> Result<Sandbox> {
         let mut sandbox = writer.sandbox(&self.sandbox.id)?;
-        self.adopt(&mut sandbox)?;
+        self.adopt(&mut sandbox);
         Ok(sandbox)
     }
 
-    /// Enforces the sandbox's quota from now on, and adds the usage that is not yet saved to its figures.
-    pub fn adopt(&self, sandbox: &mut Sandbox) -> Result<()> {
+    /// Takes the sandbox's quota, and adds the usage that is not yet saved to its figures.
+    pub fn adopt(&self, sandbox: &mut Sandbox) {
         let mut account = self.account.lock();
         account.quota = sandbox.policy.quota;
         account.merge(&mut sandbox.resource_usage);
         self.pace.set(account.quota.get(QuotaKind::Bandwidth));
-        self.sandbox.engine.set_limits(account.limits())
+    }
+
+    /// Gives the engine the limits. It may be slow to answer, so never call this within a transaction.
+    pub fn enforce(&self) -> Result<()> {
+        let _turn = self.enforcing.lock();
+        let limits = self.account.lock().limits();
+        self.sandbox
+            .engine
+            .set_limits(limits)
+            .map_err(|error| error.within("its quota is not in force yet, and is sent again until it is"))
     }
 
     pub fn save(&self) -> Result<Sandbox> {

@@ -15,7 +15,7 @@ use holdpen_sys::{local, wait};
 use parking_lot::Mutex;
 use rustix::fd::AsFd;
 
-use crate::handle::{CommandHandle, Update};
+use crate::handle::{CommandHandle, Notice, Update};
 use crate::lifecycle::{SupervisedCommand, send_control};
 use crate::output::Keeper;
 use crate::protocol::{CallerRequest, Greeting, Reply, VERSION};
@@ -24,6 +24,9 @@ use crate::supervisor::Supervisor;
 
 /// How long a supervisor stays without a caller or a process.
 const IDLE: Duration = Duration::from_secs(30);
+
+/// How often it looks whether its sandbox is still wanted.
+const GLANCE: Duration = Duration::from_secs(2);
 
 pub struct SocketServer {
     listener: local::Listener,
@@ -58,8 +61,16 @@ impl SocketServer {
                 self.stop();
             }
         }
+        let mut next_look = Instant::now() + GLANCE;
         while !self.is_stopping.load(Ordering::Acquire) {
-            match wait::readable([self.listener.as_fd()], Some(Instant::now() + IDLE / 3)) {
+            if Instant::now() >= next_look {
+                next_look = Instant::now() + GLANCE;
+                if supervisor.is_unwanted() {
+                    self.stop();
+                    break;
+                }
+            }
+            match wait::readable([self.listener.as_fd()], Some(next_look)) {
                 Ok([true]) if !self.is_stopping.load(Ordering::Acquire) => self.accept(supervisor),
                 _ if supervisor.sandbox().one_off => {}
                 _ if matches!(*self.callers.lock(), (0, since) if since.elapsed() >= IDLE) => break,
@@ -108,6 +119,11 @@ impl SocketServer {
 
     fn answer(&self, supervisor: &Arc<Supervisor>, channel: &Arc<Channel>) -> Result<()> {
         let is_refusal = !Secret::read_from(channel.socket()).is_ok_and(|shown| shown.matches(&self.secret));
+        // Without a greeting, the caller starts another supervisor.
+        if !is_refusal && !supervisor.sandbox().one_off && supervisor.sandbox().engine.has_died() {
+            self.stop();
+            return Ok(());
+        }
         channel.send(&Greeting { protocol: VERSION, is_refusal }).cannot("greet")?;
         if is_refusal {
             return Ok(());
@@ -191,9 +207,13 @@ impl SocketServer {
         drop(descriptors);
         if !detached {
             let caller = Arc::downgrade(channel);
-            command.on_alert(Box::new(move |alert| {
+            command.on_notice(Box::new(move |notice| {
+                let reply = match notice.clone() {
+                    Notice::Alert(alert) => Reply::Alert(alert),
+                    Notice::Warning(text) => Reply::Warning(text),
+                };
                 if let Some(caller) = caller.upgrade() {
-                    caller.send(&Reply::Alert(alert.clone())).or_log("send an alert to a caller");
+                    caller.send(&reply).or_log("send a notice to a caller");
                 }
             }));
         }

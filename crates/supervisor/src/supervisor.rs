@@ -8,11 +8,11 @@ use holdpen_model::audit::{Action, Details, Event};
 use holdpen_model::command::Invocation;
 use holdpen_model::link::Engine;
 use holdpen_model::policy::{Approval, Policy, QuotaKind};
-use holdpen_model::sandbox::{Port, Sandbox};
+use holdpen_model::sandbox::{Port, Sandbox, Status};
 use holdpen_model::time::Timestamp;
 use holdpen_model::{Error, OrLog, Result};
 use holdpen_snapshot::{Running, Tracker, Tracking};
-use holdpen_store::Store;
+use holdpen_store::{Purpose, Store};
 use parking_lot::{Mutex, RwLock};
 
 use crate::command::{CommandState, FIRST};
@@ -43,7 +43,8 @@ impl Supervisor {
             last_command_id: AtomicU64::new(last_command_id),
             gate: RwLock::new(()),
         });
-        supervisor.services.quotas.adopt(&mut sandbox.clone())?;
+        supervisor.services.quotas.adopt(&mut sandbox.clone());
+        supervisor.services.quotas.enforce()?;
         supervisor.open_network(sandbox)?;
         if !sandbox.one_off && sandbox.isolation().is_none() {
             supervisor.sandbox().recorder.commit(|writer| {
@@ -155,6 +156,7 @@ impl Supervisor {
             }
         })??;
         let command = SupervisedCommand::new(&self.services, prepared, line.clone());
+        self.services.quotas.enforce().map_err(|error| command.refuse_start(error))?;
         self.services
             .behaviour
             .observe(&command.state, Event::new(Action::Execute, line, Details::default()));
@@ -174,7 +176,8 @@ impl Supervisor {
         let _alone = self.gate.write();
         let sandbox = self.services.quotas.save()?;
         let (opened, policy) = (self.open_network(&sandbox), sandbox.policy);
-        self.services.quotas.take_reading(None);
+        let opened =
+            self.services.quotas.enforce().inspect(|()| self.services.quotas.take_reading(None)).and(opened);
         self.sandbox().recorder.reopen(policy.quota.get(QuotaKind::Audit));
         let resolve = |path: &Path| holdpen_sys::disk::real_path(path).unwrap_or_else(|_| path.to_owned());
         let mut too_wide = self.sandbox().commands.all();
@@ -212,6 +215,15 @@ impl Supervisor {
         Ok(command.process.allow(policy))
     }
 
+    /// Whether it was destroyed by a caller that died before it could tell us, or the app that it was made for has died.
+    pub(crate) fn is_unwanted(&self) -> bool {
+        let SandboxState { id, home, one_off, commands, .. } = self.sandbox();
+        // A `run` marks itself when it is over.
+        let is_destroyed = || self.sandbox().stored().is_ok_and(|own| own.status == Status::Destroyed);
+        let is_under_way = !one_off || commands.get(FIRST).is_some_and(|first| !first.is_finished());
+        (is_under_way && is_destroyed()) || Purpose::Temporary.take_over(home, id).is_some()
+    }
+
     pub fn with_store<T>(&self, work: impl FnOnce(&Store) -> T) -> T {
         work(&self.sandbox().recorder.store())
     }
@@ -244,6 +256,8 @@ impl Supervisor {
             self.sandbox()
                 .recorder
                 .commit(|writer| {
+                    // The threads that asked may not get to withdraw their requests before this process ends.
+                    writer.close_requests(&self.sandbox().id, false)?;
                     writer.save_trails(&self.sandbox().id, self.sandbox().scorer.take_changes(true))
                 })
                 .or_log("save the monitor's scores");

@@ -10,7 +10,9 @@ pub mod files;
 pub mod handles;
 pub mod identity;
 pub mod links;
+pub mod locks;
 pub mod proc_text;
+pub mod programs;
 pub mod wait;
 
 #[cfg_attr(target_os = "linux", path = "linux/host.rs")]
@@ -19,6 +21,8 @@ pub mod wait;
 pub mod host;
 #[cfg_attr(not(target_os = "linux"), path = "elsewhere/net.rs")]
 pub mod net;
+#[cfg_attr(not(target_os = "linux"), path = "elsewhere/others.rs")]
+pub mod others;
 #[cfg_attr(not(target_os = "linux"), path = "elsewhere/signals.rs")]
 pub mod signals;
 

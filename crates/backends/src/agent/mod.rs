@@ -57,7 +57,10 @@ pub fn main() -> i32 {
     });
     let own = Arc::clone(&agent);
     if spawn(move || own.leave_when_forgotten()).is_ok() {
-        agent.wire.listen(input, |number, request| agent.hear(number, request));
+        agent.wire.listen(input, |number, request, _| {
+            agent.hear(number, request);
+            Ok(())
+        });
     }
     agent.engine.stop();
     0
@@ -102,7 +105,6 @@ impl Agent {
 
     fn hear(self: &Arc<Self>, number: u64, request: EngineRequest) {
         match request {
-            EngineRequest::Beat => {}
             EngineRequest::Control { command, control } => {
                 self.commands.lock().get(&command).iter().for_each(|one| one.control(control))
             }
@@ -147,7 +149,8 @@ impl Agent {
                 wire.reply(number, &socket.is_ok());
                 socket.and_then(|socket| crate::file_ops::serve(&socket)).or_log("serve a file operation");
             }
-            EngineRequest::Control { .. } | EngineRequest::Forget { .. } | EngineRequest::Beat => {}
+            EngineRequest::Beat => wire.reply(number, &()),
+            EngineRequest::Control { .. } | EngineRequest::Forget { .. } => {}
         }
     }
 

@@ -12,7 +12,9 @@ use holdpen_model::link::Setup;
 use holdpen_model::text::{printable, show};
 use holdpen_model::{Context, Error, ErrorCode, OrLog, Result};
 use parking_lot::Mutex;
+use serde::de::DeserializeOwned;
 
+use super::queue::{ReportQueue, Reports};
 use crate::wire::messages::{EngineRequest, GREETING, HEARTBEAT, Hello, Report};
 use crate::wire::{Side, Wire, spawn};
 
@@ -21,14 +23,16 @@ const START_TIME: Duration = Duration::from_secs(120);
 const STOP_TIME: Duration = Duration::from_secs(4);
 const MOST_SAID: u64 = 16 << 10;
 
-pub type Reports = mpsc::Receiver<(u64, Report)>;
+/// After so many beats without an answer, the engine has ended its commands too, if it can.
+const MOST_MISSED: u32 = 12;
 
 pub struct Link {
     pub wire: Arc<Wire>,
     backend: Backend,
     launcher: Mutex<Child>,
+    launcher_id: u32,
     /// Where the reports go of each command that may have a process.
-    commands: Mutex<HashMap<u64, mpsc::Sender<(u64, Report)>>>,
+    commands: Mutex<HashMap<u64, ReportQueue>>,
     /// Closes when the engine's output has.
     ended: Mutex<mpsc::Receiver<Greeted>>,
 }
@@ -60,6 +64,7 @@ impl Link {
         let link = Arc::new(Self {
             wire: Wire::new(input, Side::Supervisor),
             backend,
+            launcher_id: child.id(),
             launcher: Mutex::new(child),
             commands: Mutex::default(),
             ended: Mutex::new(ended),
@@ -68,7 +73,7 @@ impl Link {
         let beat = move || {
             while wire.is_open() {
                 std::thread::sleep(HEARTBEAT);
-                wire.tell(&EngineRequest::Beat);
+                wire.begin(&EngineRequest::Beat);
             }
         };
         let threads = spawn(move || own.listen(BufReader::with_capacity(128 << 10, output), &greet));
@@ -76,6 +81,8 @@ impl Link {
         let complaints = complaints.inspect_err(|_| link.close()).cannot("start a thread")?;
         let greeted = link.ended.lock().recv_timeout(START_TIME);
         if let Ok(Ok(Ok(hello))) = greeted {
+            let own = Arc::clone(&link);
+            spawn(move || own.close_when_silent()).inspect_err(|_| link.close()).cannot("start a thread")?;
             return Ok((link, hello));
         }
         link.close();
@@ -97,21 +104,38 @@ impl Link {
 
     fn listen(&self, mut output: impl BufRead, greet: &mpsc::Sender<Greeted>) {
         let _ = greet.send(read_greeting(&mut output));
-        self.wire.listen(output, |number, (command, report): (u64, Report)| {
-            let commands = self.commands.lock();
-            if commands.get(&command).is_some_and(|queue| queue.send((number, report)).is_ok()) {
-                return;
-            }
+        self.wire.listen(output, |number, (command, report): (u64, Report), length| {
+            let queued = self.commands.lock().get(&command).map(|queue| queue.push(number, report, length));
             let wire = Arc::clone(&self.wire);
-            if number != 0 {
+            if queued.transpose()? != Some(true) && number != 0 {
                 spawn(move || wire.reply(number, &())).or_log("start a thread");
             }
+            Ok(())
         });
         self.commands.lock().clear();
     }
 
+    /// That frees whatever is stuck on its pipes. Beats are counted, so that a machine that has slept loses nothing.
+    fn close_when_silent(&self) {
+        let mut missed = 0;
+        while self.wire.is_open() && missed < MOST_MISSED {
+            std::thread::sleep(HEARTBEAT);
+            missed = if self.wire.silence() > HEARTBEAT * 2 { missed + 1 } else { 0 };
+        }
+        if self.wire.is_open() {
+            self.close();
+            self.wire.abandon();
+            self.commands.lock().clear();
+        }
+    }
+
+    /// `None` if the engine has gone, or is silent.
+    pub fn ask<T: DeserializeOwned>(&self, request: &EngineRequest) -> Option<T> {
+        self.wire.ask(request, &EngineRequest::Beat)
+    }
+
     pub fn enrol(&self, command: u64) -> Reports {
-        let (queue, reports) = mpsc::channel();
+        let (queue, reports) = ReportQueue::new();
         self.commands.lock().insert(command, queue);
         reports
     }
@@ -128,8 +152,14 @@ impl Link {
 
     pub fn loss(&self) -> Error {
         let backend = self.backend;
+        if self.wire.is_open() {
+            let id = self.launcher_id;
+            return Error::unavailable(format!(
+                "the engine under {backend}, which process {id} has started, does not answer; continue it if it is stopped, or use `holdpen stop`"
+            ));
+        }
         Error::unavailable(format!(
-            "the engine under {backend} was ended from outside, and the command was lost; the next command starts another"
+            "the engine under {backend} was ended from outside or went silent, and the command was lost; the next command starts another"
         ))
     }
 
@@ -138,7 +168,10 @@ impl Link {
         self.wire.hang_up();
         let _ = self.ended.lock().recv_timeout(STOP_TIME);
         let mut launcher = self.launcher.lock();
-        launcher.kill().or_log("kill the launcher");
+        // firejail leaves its children behind, and a stopped engine would stay for ever.
+        if matches!(launcher.try_wait(), Ok(None)) {
+            holdpen_sys::child::kill_group(&mut launcher).or_log("kill the launcher");
+        }
         launcher.wait().or_log("wait for the launcher");
     }
 }

@@ -2,6 +2,7 @@
 
 mod link;
 mod process;
+mod queue;
 mod reports;
 
 use std::io;
@@ -28,6 +29,8 @@ pub struct RemoteEngine {
     setup: Setup,
     /// Held while a command is given its engine, which can take seconds.
     connecting: Mutex<()>,
+    /// Held while limits are sent, so that they arrive in order.
+    limiting: Mutex<()>,
     state: Mutex<State>,
 }
 
@@ -37,6 +40,8 @@ struct State {
     hello: Option<Hello>,
     /// As the supervisor counts, over all of this value's life.
     limits: Limits,
+    /// What the present engine has taken, as it counts.
+    accepted: Option<Limits>,
     latest: Reading,
     /// What earlier engines had counted.
     before: Reading,
@@ -62,7 +67,13 @@ impl RemoteEngine {
         {
             path.0 = launcher.translate(path)?;
         }
-        Ok(Self { launcher: launcher.into(), setup, connecting: Mutex::default(), state: Mutex::default() })
+        Ok(Self {
+            launcher: launcher.into(),
+            setup,
+            connecting: Mutex::default(),
+            limiting: Mutex::default(),
+            state: Mutex::default(),
+        })
     }
 
     fn link(&self) -> Option<Arc<Link>> {
@@ -97,17 +108,36 @@ impl RemoteEngine {
 
     /// The caller has its turn at connecting.
     fn renew(&self) -> Result<Arc<Link>> {
+        // One that is only silent may come back, with its commands.
+        if let Some(link) = self.link().filter(|link| link.is_busy()) {
+            return Err(link.loss());
+        }
         self.hang_up();
         // A later engine must have the isolation that the first one chose.
         let setup = Setup { isolation: self.setup.isolation.or(self.isolation()), ..self.setup.clone() };
         let (link, hello) = Link::open(self.launcher.command()?, self.launcher.backend(), &setup)?;
         let mut state = self.state.lock();
-        (state.link, state.hello, state.before) =
-            (Some(Arc::clone(&link)), Some(hello), state.latest.clone());
-        link.wire
-            .call(&EngineRequest::SetLimits(state.limits_for_link()))
-            .unwrap_or(Ok::<_, holdpen_model::Error>(()))?;
-        Ok(link)
+        (state.link, state.hello, state.before, state.accepted) =
+            (Some(Arc::clone(&link)), Some(hello), state.latest.clone(), None);
+        drop(state);
+        self.send_limits().map(|()| link)
+    }
+
+    /// Unless the present engine has taken them already.
+    fn send_limits(&self) -> Result<()> {
+        let _turn = self.limiting.lock();
+        let (limits, accepted) = {
+            let state = self.state.lock();
+            (state.limits_for_link(), state.accepted)
+        };
+        let Some(link) = self.link().filter(|_| accepted != Some(limits)) else { return Ok(()) };
+        // Without a reply, it is not known which the engine has.
+        self.state.lock().accepted = None;
+        match link.ask::<Result<()>>(&EngineRequest::SetLimits(limits)) {
+            Some(reply) => reply.map(|()| self.state.lock().accepted = Some(limits)),
+            None if link.wire.is_open() => Err(link.loss()),
+            None => Ok(()),
+        }
     }
 
     fn hang_up(&self) {
@@ -145,13 +175,10 @@ impl Engine for RemoteEngine {
     }
 
     fn set_limits(&self, limits: Limits) -> Result<()> {
-        let mut state = self.state.lock();
-        if std::mem::replace(&mut state.limits, limits) == limits {
-            return Ok(());
+        if std::mem::replace(&mut self.state.lock().limits, limits) != limits {
+            self.launcher.set_limits(&limits);
         }
-        self.launcher.set_limits(&limits);
-        let request = EngineRequest::SetLimits(state.limits_for_link());
-        state.link.as_ref().and_then(|link| link.wire.call(&request)).unwrap_or(Ok(()))
+        self.send_limits()
     }
 
     fn holder(&self, kind: QuotaKind) -> Holder {
@@ -165,14 +192,14 @@ impl Engine for RemoteEngine {
     }
 
     fn await_reading(&self) {
-        let waited = self.link().and_then(|link| link.wire.call(&EngineRequest::AwaitReading));
+        let waited = self.link().and_then(|link| link.ask(&EngineRequest::AwaitReading));
         waited.unwrap_or_else(|| std::thread::sleep(Duration::from_millis(100)));
     }
 
     fn measure(&self, is_empty: bool) -> Reading {
         let link = self.link();
         let reading: Option<Reading> =
-            link.as_ref().and_then(|link| link.wire.call(&EngineRequest::Measure { is_empty }));
+            link.as_ref().and_then(|link| link.ask(&EngineRequest::Measure { is_empty }));
         let mut state = self.state.lock();
         let is_current = link.zip(state.link.as_ref()).is_some_and(|(asked, now)| Arc::ptr_eq(&asked, now));
         let (before, latest) = (&state.before, &state.latest);
@@ -188,17 +215,17 @@ impl Engine for RemoteEngine {
     }
 
     fn set_frozen(&self, is_frozen: bool) {
-        self.link().and_then(|link| link.wire.call::<()>(&EngineRequest::SetFrozen(is_frozen)));
+        self.link().and_then(|link| link.ask::<()>(&EngineRequest::SetFrozen(is_frozen)));
     }
 
     fn open_files(&self) -> Vec<RawPath> {
-        self.link().and_then(|link| link.wire.call(&EngineRequest::OpenFiles)).unwrap_or_default()
+        self.link().and_then(|link| link.ask(&EngineRequest::OpenFiles)).unwrap_or_default()
     }
 
     fn reach(&self, port: u16) -> io::Result<TcpStream> {
-        let wire = Arc::clone(&self.link().ok_or(io::ErrorKind::ConnectionRefused)?.wire);
-        let stream = wire.open_stream();
-        if wire.call(&EngineRequest::Reach { stream: stream.number, port }) != Some(true) {
+        let link = self.link().ok_or(io::ErrorKind::ConnectionRefused)?;
+        let stream = link.wire.open_stream();
+        if link.ask(&EngineRequest::Reach { stream: stream.number, port }) != Some(true) {
             return Err(io::ErrorKind::ConnectionRefused.into());
         }
         let (ours, theirs) = reports::connected_pair()?;
@@ -208,8 +235,7 @@ impl Engine for RemoteEngine {
     fn open_file_channel(&self) -> Result<OwnedFd> {
         let open = |link: &Link| {
             let stream = Arc::new(link.wire.open_stream());
-            link.wire
-                .call(&EngineRequest::OpenFileChannel { stream: stream.number })
+            link.ask(&EngineRequest::OpenFileChannel { stream: stream.number })
                 .filter(|is_open: &bool| *is_open)
                 .map(|_| stream)
         };

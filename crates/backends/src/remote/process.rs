@@ -13,7 +13,8 @@ use holdpen_sys::local;
 use parking_lot::Mutex;
 use rustix::fd::OwnedFd;
 
-use super::link::{Link, Reports};
+use super::link::Link;
+use super::queue::Reports;
 use super::reports;
 use crate::launcher::Launcher;
 use crate::wire::messages::EngineRequest;
@@ -29,7 +30,7 @@ pub struct RemoteProcess {
     id: u64,
     warnings: Vec<String>,
     /// Until the start.
-    unheard: Mutex<Option<(Reports, mpsc::Sender<Progress>)>>,
+    unheard: Mutex<Option<(Reports, mpsc::SyncSender<Progress>)>>,
     /// With whether its end has been told.
     progress: Mutex<(mpsc::Receiver<Progress>, bool)>,
     outputs: OnceLock<Vec<Arc<WireStream>>>,
@@ -37,16 +38,16 @@ pub struct RemoteProcess {
 }
 
 impl RemoteProcess {
-    /// `None` if the engine has gone.
+    /// `None` if the engine has gone, or is silent.
     pub fn prepare(
         link: &Arc<Link>,
         launcher: &Arc<dyn Launcher>,
         id: u64,
         request: &EngineRequest,
     ) -> Option<Result<Arc<dyn Process>>> {
-        let prepared: Result<Vec<String>> = link.wire.call(request)?;
+        let prepared: Result<Vec<String>> = link.ask(request)?;
         Some(prepared.map(|warnings| {
-            let (sender, progress) = mpsc::channel();
+            let (sender, progress) = mpsc::sync_channel(64);
             Arc::new(Self {
                 link: Arc::clone(link),
                 launcher: Arc::clone(launcher),
@@ -82,14 +83,15 @@ impl Process for RemoteProcess {
     fn start(&self, sink: Arc<dyn EventSink>, meanwhile: &dyn Fn()) -> Result<Streams> {
         let (wire, unheard) = (&self.link.wire, self.unheard.lock().take());
         let (own, (reports, sender)) = (Arc::clone(wire), unheard.ok_or_else(|| self.link.loss())?);
-        spawn(move || reports::hear(&own, &reports, &sink, &sender)).cannot("start a thread")?;
+        spawn(move || reports::hear(&own, reports, &sink, &sender)).cannot("start a thread")?;
         let streams = [(); 4].map(|()| Arc::new(wire.open_stream()));
         let pending = wire.begin(&EngineRequest::Start {
             command: self.id,
             streams: streams.each_ref().map(|stream| stream.number),
         });
         meanwhile();
-        let started: Result<[bool; 4]> = pending.wait().unwrap_or_else(|| Err(self.link.loss()));
+        let started: Result<[bool; 4]> =
+            wire.wait_while_heard(&pending, &EngineRequest::Beat).unwrap_or_else(|| Err(self.link.loss()));
         let mut in_use = started.inspect_err(|_| self.link.forget(self.id))?.into_iter();
         let [input, output, errors, terminal] = streams.map(|stream| in_use.next()?.then_some(stream));
         let _ = self.outputs.set([&output, &errors, &terminal].into_iter().flatten().cloned().collect());
@@ -137,9 +139,7 @@ impl Process for RemoteProcess {
     fn allow(&self, policy: &Policy) -> Vec<String> {
         let mut policy = Box::new(policy.clone());
         match policy.map_paths(&|path| self.launcher.translate(path)) {
-            Ok(()) => {
-                self.link.wire.call(&EngineRequest::Allow { command: self.id, policy }).unwrap_or_default()
-            }
+            Ok(()) => self.link.ask(&EngineRequest::Allow { command: self.id, policy }).unwrap_or_default(),
             Err(error) => vec![format!("the new paths: {}", error.message)],
         }
     }

@@ -9,7 +9,7 @@ use holdpen_model::OrLog;
 use holdpen_model::link::{Admission, EventSink, Progress, Upstream};
 use parking_lot::Mutex;
 
-use super::link::Reports;
+use super::queue::{Reports, is_passing};
 use crate::wire::messages::{Admitted, DIAL_FAILURES, Report};
 use crate::wire::{Wire, WireStream, spawn};
 
@@ -18,9 +18,9 @@ type BlockingCall = Box<dyn FnOnce(&Wire, Arc<dyn EventSink>) + Send>;
 /// Returns once the command has no process left, or its engine has gone.
 pub fn hear(
     wire: &Arc<Wire>,
-    reports: &Reports,
+    reports: Reports,
     sink: &Arc<dyn EventSink>,
-    progress_queue: &mpsc::Sender<Progress>,
+    progress_queue: &mpsc::SyncSender<Progress>,
 ) {
     let questions = Arc::<Mutex<HashSet<u64>>>::default();
     for (number, report) in reports {
@@ -58,6 +58,7 @@ pub fn hear(
                 }));
             }
             Report::Withdraw(question) => drop(questions.lock().remove(&question)),
+            Report::Progress(progress) if is_passing(&progress) => drop(progress_queue.try_send(progress)),
             Report::Progress(progress) => drop(progress_queue.send(progress)),
         }
     }

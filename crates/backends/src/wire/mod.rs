@@ -17,6 +17,9 @@ use serde::de::DeserializeOwned;
 pub use stream::WireStream;
 
 const LARGEST_FRAME: usize = 64 << 20;
+const GLANCE: Duration = Duration::from_millis(500);
+/// After so many glances without a word, the other side counts as silent.
+const MOST_SILENT: u32 = 10;
 
 /// A frame is one of these, a number, a length, and so many bytes.
 mod kind {
@@ -94,7 +97,8 @@ impl Wire {
 
     /// The other side reads the end of its input.
     pub fn hang_up(&self) {
-        self.writer.lock().take();
+        // A writer may be stuck on a full pipe, until the other side is killed.
+        self.writer.try_lock_for(GLANCE).map(|mut writer| writer.take());
     }
 
     fn number(&self) -> u64 {
@@ -126,6 +130,32 @@ impl Wire {
         self.begin(message).wait()
     }
 
+    /// As [`Self::call`], but it waits only while the other side answers a `ping`, however long its work takes.
+    pub fn ask<T: DeserializeOwned>(&self, message: &impl Serialize, ping: &impl Serialize) -> Option<T> {
+        drop(self.writer.try_lock_for(GLANCE * MOST_SILENT)?);
+        self.wait_while_heard(&self.begin(message), ping)
+    }
+
+    pub fn wait_while_heard<T: DeserializeOwned>(
+        &self,
+        pending: &Pending,
+        ping: &impl Serialize,
+    ) -> Option<T> {
+        let mut silent = 0;
+        while silent < MOST_SILENT {
+            match pending.reply.recv_timeout(GLANCE) {
+                Err(mpsc::RecvTimeoutError::Timeout) => {
+                    silent = if self.silence() > GLANCE { silent + 1 } else { 0 }
+                }
+                reply => return serde_json::from_slice(&reply.ok()?).ok(),
+            }
+            if silent == 1 && !self.writer.is_locked() {
+                self.begin(ping);
+            }
+        }
+        None
+    }
+
     pub fn reply(&self, number: u64, reply: &impl Serialize) {
         if number != 0 {
             self.write_json(kind::REPLY, number, reply);
@@ -146,11 +176,21 @@ impl Wire {
         WireStream::new(Arc::clone(self), number, shared)
     }
 
-    /// Returns once the other side has gone or broken the protocol. `hear` must not wait for anything.
-    pub fn listen<M: DeserializeOwned>(&self, mut reader: impl BufRead, mut hear: impl FnMut(u64, M)) {
+    /// Returns once the other side has gone or broken the protocol, or `hear` has failed. That also gets each message's
+    /// length, and must not wait for anything.
+    pub fn listen<M: DeserializeOwned>(
+        &self,
+        mut reader: impl BufRead,
+        mut hear: impl FnMut(u64, M, usize) -> io::Result<()>,
+    ) {
         while self.take_frame(&mut reader, &mut hear).is_ok() {
             *self.heard_at.lock() = Instant::now();
         }
+        self.abandon();
+    }
+
+    /// Ends every call and stream.
+    pub fn abandon(&self) {
         let open = self.open.lock().take();
         open.iter().flat_map(|open| open.streams.values()).for_each(|stream| stream.cut());
     }
@@ -158,7 +198,7 @@ impl Wire {
     fn take_frame<M: DeserializeOwned>(
         &self,
         reader: &mut impl Read,
-        hear: &mut impl FnMut(u64, M),
+        hear: &mut impl FnMut(u64, M, usize) -> io::Result<()>,
     ) -> io::Result<()> {
         let (mut kind, mut number, mut length) = ([0; 1], [0; 8], [0; 4]);
         [&mut kind[..], &mut number, &mut length].into_iter().try_for_each(|part| reader.read_exact(part))?;
@@ -167,7 +207,7 @@ impl Wire {
             vec![0; (length <= LARGEST_FRAME).then_some(length).ok_or(io::ErrorKind::InvalidData)?];
         reader.read_exact(&mut body)?;
         match kind[0] {
-            kind::MESSAGE => hear(number, serde_json::from_slice(&body)?),
+            kind::MESSAGE => hear(number, serde_json::from_slice(&body)?, length)?,
             kind::REPLY => {
                 let caller = self.open.lock().as_mut().and_then(|open| open.callers.remove(&number));
                 caller.map(|caller| caller.send(body));

@@ -4,6 +4,7 @@ mod audit;
 mod placement;
 mod policy;
 mod snapshots;
+mod usage;
 
 use std::ffi::OsString;
 use std::path::PathBuf;
@@ -167,13 +168,22 @@ pub enum CliCommand {
     Mcp(Box<McpArgs>),
     /// List the profiles, or show the rules of one
     Profiles { name: Option<String> },
-    /// Remove finished runs, and destroy idle sandboxes, that have long been unused
+    /// Destroy the sandboxes, and remove the finished runs and the logs, that have long been unused
     Cleanup {
         /// How long is long
         #[arg(long, value_name = "DURATION", default_value = "7d", value_parser = duration)]
         older_than: u64,
     },
-    /// Show the state folder and what it holds
+    /// Show or set how much of the past is kept; finished runs beyond that are removed by themselves
+    Retention {
+        /// Such as 30d; `none` lifts it
+        #[arg(long, value_name = "DURATION", value_parser = policy::limit(Unit::Milliseconds))]
+        age: Option<Limit>,
+        /// Of logs, snapshots and the home folders of runs, such as 2g; `none` lifts it
+        #[arg(long, value_name = "SIZE", value_parser = policy::limit(Unit::Size(1 << 20)))]
+        size: Option<Limit>,
+    },
+    /// Show the state folder, and what takes its space
     Status,
     /// Check that this machine can run sandboxes, and say how to fix it
     Doctor {
@@ -352,7 +362,7 @@ impl Cli {
             let run = RunArgs { argv: words.split_off(3), ..RunArgs::default() };
             return Self { json: false, command: CliCommand::Run(Box::new(run)) };
         }
-        Self::parse_from(words)
+        Self::try_parse_from(words).unwrap_or_else(|error| usage::exit(error))
     }
 }
 

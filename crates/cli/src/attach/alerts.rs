@@ -9,7 +9,7 @@ use holdpen_manager::{Alert, Manager, Sandbox, Status};
 use holdpen_model::link::Control;
 use holdpen_model::text::printable;
 use holdpen_model::{Context, Result};
-use holdpen_supervisor::CommandHandle;
+use holdpen_supervisor::{CommandHandle, Notice};
 use parking_lot::Mutex;
 
 use super::question::{self, GLANCE};
@@ -25,11 +25,13 @@ pub struct Alerts {
     asking: Mutex<Option<JoinHandle<()>>>,
     /// Those that a full-screen program has drawn over.
     hidden: Mutex<Vec<String>>,
+    /// The warnings that the user has been able to read.
+    pub said: Mutex<Vec<String>>,
 }
 
 impl Alerts {
     pub fn follow(sandbox: &Sandbox, command: &Arc<dyn CommandHandle>) -> Arc<Self> {
-        let (has_ended, asking, hidden) = Default::default();
+        let (has_ended, asking, hidden, said) = Default::default();
         let alerts = Arc::new(Self {
             sandbox_id: sandbox.id.clone(),
             one_off: sandbox.one_off,
@@ -37,9 +39,13 @@ impl Alerts {
             has_ended,
             asking,
             hidden,
+            said,
         });
         let own = Arc::clone(&alerts);
-        command.on_alert(Box::new(move |alert| own.hear(alert)));
+        command.on_notice(Box::new(move |notice| match notice {
+            Notice::Alert(alert) => own.hear(alert),
+            Notice::Warning(text) => own.warn(text),
+        }));
         alerts
     }
 
@@ -52,6 +58,11 @@ impl Alerts {
     /// For when the command has left the screen.
     pub fn repeat_hidden(&self) {
         self.hidden.lock().drain(..).for_each(|message| say(&format!("alert: {message}")));
+    }
+
+    fn warn(&self, text: &str) {
+        crate::print::warn(text);
+        self.said.lock().extend((!super::screen::is_drawn_on()).then(|| text.into()));
     }
 
     fn hear(self: &Arc<Self>, alert: &Alert) {

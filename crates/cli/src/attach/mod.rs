@@ -44,6 +44,8 @@ pub struct Outcome {
     pub result: CommandResult,
     pub output: Captured,
     pub errors: Captured,
+    /// The result's warnings that were said while the command ran.
+    pub said: Vec<String>,
 }
 
 impl Attachment {
@@ -87,7 +89,12 @@ impl Attachment {
             [(streams.output, stdout()), (streams.errors, stderr())].map(|(source, stream)| {
                 source.map(|source| output::relay(source, self.sink(stream), None).0).unwrap_or_default()
             });
-        Ok(Outcome { result, output, errors })
+        Ok(Outcome {
+            result,
+            output,
+            errors,
+            said: self.alerts.map(|alerts| alerts.said.lock().clone()).unwrap_or_default(),
+        })
     }
 
     /// Returns once the command has ended, and all that it wrote has been passed on.
@@ -148,7 +155,12 @@ impl Attachment {
                 terminal: screen_rest,
             });
         }
-        Ok(Outcome { result, output, errors })
+        Ok(Outcome {
+            result,
+            output,
+            errors,
+            said: self.alerts.map(|alerts| alerts.said.lock().clone()).unwrap_or_default(),
+        })
     }
 }
 

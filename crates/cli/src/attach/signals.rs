@@ -8,7 +8,9 @@ use holdpen_model::Result;
 use holdpen_model::link::Control;
 use holdpen_supervisor::CommandHandle;
 use holdpen_sys::signals::{self, SignalReader};
-use holdpen_sys::signals::{SIGCONT, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGTSTP, SIGUSR1, SIGUSR2, SIGWINCH};
+use holdpen_sys::signals::{
+    SIGALRM, SIGCONT, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGTSTP, SIGUSR1, SIGUSR2, SIGWINCH,
+};
 use holdpen_sys::wait;
 use rustix::fd::AsFd;
 
@@ -28,7 +30,8 @@ pub struct Forwarder {
 impl Signals {
     pub fn new() -> io::Result<Self> {
         // What our caller ignores, as `nohup` does, must not reach the command either.
-        let mut wanted = vec![SIGINT, SIGQUIT, SIGHUP, SIGTSTP, SIGTERM, SIGUSR1, SIGUSR2, SIGWINCH, SIGCONT];
+        let mut wanted =
+            vec![SIGINT, SIGQUIT, SIGHUP, SIGTSTP, SIGTERM, SIGUSR1, SIGUSR2, SIGALRM, SIGWINCH, SIGCONT];
         wanted.retain(|signal| !signals::is_ignored(*signal));
         SignalReader::new(&wanted).map(|reader| Self(reader, wanted))
     }
@@ -73,7 +76,7 @@ impl Forwarder {
                 command.control(Control::SignalGroup(signal));
             }
             SIGCONT if !self.take_stop() => {}
-            SIGTERM | SIGUSR1 | SIGUSR2 => command.control(Control::Signal(signal)),
+            SIGTERM | SIGUSR1 | SIGUSR2 | SIGALRM => command.control(Control::Signal(signal)),
             _ => command.control(Control::SignalGroup(signal)),
         }
     }

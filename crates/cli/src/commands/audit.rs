@@ -42,7 +42,7 @@ pub fn audit(args: AuditArgs, printer: Printer) -> Result<i32> {
                 Some(id) => vec![id],
                 None => manager.all_sandboxes()?.into_iter().map(|sandbox| sandbox.id).collect(),
             };
-            let pruned: u64 = ids.iter().map(|id| manager.prune_log(id, keep)).sum::<Result<_>>()?;
+            let pruned = manager.prune_logs(&ids, keep)?;
             printer.result(&json!({ "pruned": pruned }), || format!("Removed {pruned} entries"))
         }
     }

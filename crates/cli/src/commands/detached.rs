@@ -34,7 +34,7 @@ pub fn ps(manager: &Manager, id: &str, printer: Printer) -> Result<i32> {
 }
 
 pub fn kill(manager: &Manager, of: &CommandId, signal: Option<i32>, printer: Printer) -> Result<i32> {
-    manager.kill(&manager.find_usable(&of.id)?.id, of.command, signal)?;
+    manager.kill(&manager.find_to_end(&of.id)?.id, of.command, signal)?;
     printer.result(&json!({ "success": true }), String::new)
 }
 
@@ -42,7 +42,7 @@ pub fn wait(manager: &Manager, of: &CommandId, printer: Printer) -> Result<i32> 
     let id = manager.find(&of.id)?.id;
     let result = manager.wait(&id, of.command)?;
     let [output, errors] = if printer.json { collect(manager, &id, of.command)? } else { Default::default() };
-    outcome::conclude(&Outcome { result, output, errors }, false, 0, printer)
+    outcome::conclude(&Outcome { result, output, errors, said: Vec::new() }, false, 0, printer)
 }
 
 pub fn logs(manager: &Manager, of: &CommandId, follow: bool, printer: Printer) -> Result<i32> {

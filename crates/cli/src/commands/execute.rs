@@ -98,6 +98,9 @@ pub fn run_once(
         Ok(_) => {}
         Err(error) => print::warn(&error.message),
     }
+    if !printer.json {
+        run.take_notice().iter().for_each(|notice| print::say(notice));
+    }
     run.hand_over().iter().for_each(|warning| print::warn(warning));
     // An agent's own last words say how to resume it outside.
     if !printer.json && outcome.result.exit_code == 0 && std::io::stdout().is_terminal() {

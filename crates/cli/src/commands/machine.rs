@@ -2,9 +2,11 @@
 
 use holdpen_manager::Manager;
 use holdpen_manager::doctor::{Diagnosis, diagnose};
+use holdpen_manager::space::Retention;
 use holdpen_model::Result;
 use holdpen_model::sandbox::Status;
 use holdpen_model::text::{encode, show};
+use holdpen_model::units::Unit;
 use serde_json::{Value, json};
 
 use crate::print::{Printer, table};
@@ -12,7 +14,7 @@ use crate::print::{Printer, table};
 pub fn status(manager: &Manager, printer: Printer) -> Result<i32> {
     let (home, all) = (manager.home(), manager.all_sandboxes()?);
     let count = |status| all.iter().filter(|sandbox| !sandbox.one_off && sandbox.status == status).count();
-    let summary = json!({
+    let mut summary = json!({
         "version": env!("CARGO_PKG_VERSION"),
         "home": encode(home.root()),
         "database": encode(home.database()),
@@ -23,13 +25,22 @@ pub fn status(manager: &Manager, printer: Printer) -> Result<i32> {
         "runs": all.iter().filter(|sandbox| sandbox.one_off).count(),
         "live": home.leased_ids().len(),
     });
-    printer.result(&summary, || {
-        let text = |value: &Value| value.as_str().map_or_else(|| value.to_string(), str::to_owned);
-        table(
-            ["", ""],
-            summary.as_object().into_iter().flatten().map(|(key, value)| [key.clone(), text(value)]),
-        )
-    })
+    let (space, retention) = (json!(manager.space()), Retention::read(home)?);
+    let rows = |table: &Value, text: &dyn Fn(&str, &Value) -> [String; 2]| {
+        table.as_object().into_iter().flatten().map(|(key, value)| text(key, value)).collect::<Vec<_>>()
+    };
+    let counts = rows(&summary, &|key, value| {
+        [key.into(), value.as_str().map_or_else(|| value.to_string(), str::to_owned)]
+    });
+    let sizes = rows(&space, &|key, bytes| {
+        [
+            if key == "total" { "space".into() } else { format!("  {key}") },
+            Unit::Size(1).format(bytes.as_u64().unwrap_or(0)),
+        ]
+    });
+    (summary["space"], summary["retention"]) = (space, json!(retention));
+    let keeps = ["keeps".into(), super::space::describe(retention)];
+    printer.result(&summary, || table(["", ""], counts.into_iter().chain(sizes).chain([keeps])))
 }
 
 pub fn init_database(manager: &Manager, printer: Printer) -> Result<i32> {

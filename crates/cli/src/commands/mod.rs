@@ -17,6 +17,7 @@ mod requests;
 mod sandboxes;
 mod servers;
 mod snapshots;
+mod space;
 mod trust;
 
 use clap::CommandFactory;
@@ -65,7 +66,7 @@ pub fn dispatch(command: CliCommand, printer: Printer) -> Result<i32> {
         CliCommand::Resume(of) => sandboxes::resume(&manager()?, &of.id, printer),
         CliCommand::Console { listen } => servers::console(listen, printer),
         CliCommand::Destroy { id, yes } => sandboxes::destroy(&manager()?, &id, yes, printer),
-        CliCommand::Cleanup { older_than } => sandboxes::cleanup(&manager()?, older_than, printer),
+        CliCommand::Cleanup { older_than } => space::cleanup(&manager()?, older_than, printer),
         CliCommand::Audit(args) => audit::audit(args, printer),
         CliCommand::Profiles { name } => info::profiles(name.as_deref(), printer),
         CliCommand::Pending { id } => requests::pending(&manager()?, id.as_deref(), printer),
@@ -80,6 +81,7 @@ pub fn dispatch(command: CliCommand, printer: Printer) -> Result<i32> {
         }
         CliCommand::Serve(args) => servers::serve(args),
         CliCommand::Mcp(args) => servers::mcp(*args),
+        CliCommand::Retention { age, size } => space::retention(&manager()?, age, size, printer),
         CliCommand::Status => machine::status(&manager()?, printer),
         CliCommand::Doctor { apparmor_profile: true } => machine::apparmor_profile(printer),
         CliCommand::Doctor { .. } => machine::doctor(printer),

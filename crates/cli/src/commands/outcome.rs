@@ -13,12 +13,17 @@ const MOST_SHOWN: usize = 5;
 
 /// Returns our exit status. The first `warnings_said` warnings came before the command's output.
 pub fn conclude(outcome: &Outcome, explains: bool, warnings_said: usize, printer: Printer) -> Result<i32> {
-    let Outcome { result, output, errors } = outcome;
+    let Outcome { result, output, errors, said } = outcome;
     let truncated = output.is_cut || errors.is_cut;
     if printer.json {
         return printer.result(&Finished::new(result.clone(), output, errors), String::new);
     }
-    result.warnings.iter().skip(warnings_said).for_each(|warning| warn(warning));
+    result
+        .warnings
+        .iter()
+        .skip(warnings_said)
+        .filter(|warning| !said.contains(warning))
+        .for_each(|warning| warn(warning));
     explain_refusals(result, explains);
     if result.timed_out {
         say("the command timed out; give it longer with --timeout");

@@ -2,13 +2,11 @@
 
 use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
-use std::time::Duration;
 
 use holdpen_manager::{Change, Changed, Direction, Manager};
 
 use holdpen_model::sandbox::{Sandbox, Status};
 use holdpen_model::text::{decode, encode, printable};
-use holdpen_model::units::Unit;
 use holdpen_model::{Error, Result};
 use serde_json::json;
 
@@ -22,6 +20,9 @@ pub fn create(manager: &Manager, args: CreateArgs, printer: Printer) -> Result<i
     let name = args.agent_id.or(args.name).unwrap_or_default();
     let sandbox = manager.create(&name, args.policy.sources()?)?;
     warn_of_policy(manager, &sandbox)?;
+    if name == "last" {
+        warn(&format!("`last` also means this folder's newest sandbox, so call this one {:.8}", sandbox.id));
+    }
     let written = &sandbox.policy.permissions.file_system.write;
     if !written.is_empty() && !written.contains(&sandbox.root_path) {
         let (id, workspace) = (&sandbox.id, &sandbox.root_path);
@@ -68,7 +69,7 @@ pub fn change(manager: &Manager, args: ChangeArgs, change: Change, printer: Prin
 }
 
 pub fn stop(manager: &Manager, id: &str, printer: Printer) -> Result<i32> {
-    let id = manager.find_usable(id)?.id;
+    let id = manager.find_to_end(id)?.id;
     manager.stop(&id)?;
     report(manager, &id, "Stopped", printer)
 }
@@ -150,20 +151,4 @@ fn inside(manager: &Manager, word: &OsStr) -> Option<Result<(Sandbox, PathBuf)>>
     let colons = text.match_indices(':').filter(|_| !text.starts_with('/') && !text.starts_with("./"));
     let found = |(index, _)| Ok((manager.find_usable(&text[..index])?, decode(&text[index + 1..]).into()));
     colons.map(found).reduce(|first, next| first.or_else(|error| next.or(Err(error))))
-}
-
-pub fn cleanup(manager: &Manager, older_than: u64, printer: Printer) -> Result<i32> {
-    let cleaned = manager.cleanup(Duration::from_millis(older_than))?;
-    cleaned.errors.iter().for_each(|error| say(error));
-    for id in cleaned.unapplied_forks.iter().filter(|_| !printer.json) {
-        say(&format!(
-            "the fork {id:.8} stays, since it has changes; `holdpen apply` or `holdpen destroy` it"
-        ));
-    }
-    printer.result(&cleaned, || {
-        let (sandboxes, runs) = (cleaned.destroyed.len(), cleaned.removed_runs);
-        let freed = Unit::Size(1).format(cleaned.freed_bytes);
-        format!("Destroyed {sandboxes} idle sandboxes, removed {runs} finished runs, and freed {freed}")
-    })?;
-    Ok(i32::from(!cleaned.errors.is_empty()))
 }

@@ -3,9 +3,9 @@
 use std::collections::BTreeSet;
 use std::path::{Component, Path, PathBuf};
 
-use serde_json::json;
+use serde_json::{Value, json};
 
-use crate::support::{SECRET, World, python, quoted};
+use crate::support::{SECRET, World, eventually, python, quoted};
 
 /// The opens and the program starts in the files that `strace -ff -y -xx` wrote.
 fn traced(w: &World) -> BTreeSet<(bool, PathBuf)> {
@@ -56,8 +56,16 @@ fn agrees_with_strace(w: &World, job: &str, at_least: usize) {
         })
         .collect();
     let traced = traced(w);
-    let (unlogged, untraced): (Vec<_>, Vec<_>) =
-        (traced.difference(&logged).collect(), logged.difference(&traced).collect());
+    // A file's one entry is that of its first reader, which may be strace.
+    let is_first_read = |(is_start, path): &&(bool, PathBuf)| {
+        let is_own = |entry: &&Value| entry["details"]["program"] == "/usr/bin/strace";
+        let mut own = log.iter().filter(is_own).filter(|entry| entry["action"] == "file-read");
+        !is_start && own.any(|entry| tidy(entry["target"].as_str().unwrap().as_ref()) == *path)
+    };
+    let (unlogged, untraced): (Vec<_>, Vec<_>) = (
+        traced.difference(&logged).filter(|call| !is_first_read(call)).collect(),
+        logged.difference(&traced).collect(),
+    );
     assert!(unlogged.is_empty() && untraced.is_empty(), "not logged: {unlogged:?}\nnot traced: {untraced:?}");
     assert!(logged.len() >= at_least, "{logged:?}");
 }
@@ -104,6 +112,28 @@ cases! {
             let actions: BTreeSet<&str> = log.iter().map(|entry| entry["action"].as_str().unwrap()).collect();
             assert_eq!(Vec::from_iter(actions).join(" "), expected);
         }
+    }
+
+    fn a_file_is_logged_at_its_first_read_and_its_repeats_are_counted(w) {
+        w.sh("mkdir src && for n in $(seq 300); do echo x >src/$n; done && echo x | tee often >.env").ok();
+        w.run("", "for n in $(seq 5); do cat src/* often often .env; cat $OUT/secret; done >/dev/null 2>&1; true").ok();
+        let log = w.log("last");
+        let count = |entry: &Value| entry["details"]["count"].as_u64().unwrap_or(1);
+        let of = |name: &str| log.iter().filter(|entry| entry["target"].as_str().unwrap().ends_with(name)).map(count).collect::<Vec<_>>();
+        assert_eq!((of("/often"), of("/.env"), of("/outside/secret")), (vec![1, 9], vec![1; 5], vec![1; 5]));
+        let reads = log.iter().filter(|entry| entry["target"].as_str().unwrap().contains("/src/") || entry["details"]["operation"] == "other-repeats");
+        assert!(reads.clone().count() <= 401 && reads.map(count).sum::<u64>() >= 1500);
+        w.sh("holdpen audit verify").ok();
+    }
+
+    fn a_log_that_is_nearly_full_is_said_while_the_command_can_be_saved(w) {
+        let fill = |count: u32| python(&format!("for n in range({count}): open(f'made-{{n}}', 'w').close()"));
+        let script = format!("{}; until [ -e go ]; do sleep 0.1; done; {}", fill(2500), fill(2500));
+        let run = w.start(&format!("{} 2>said", w.run_line("--audit-size 1 --monitor off", &script)));
+        eventually("it warns", || w.has("said") && w.read("said").contains("80% of the audit"));
+        w.sh("holdpen quota last --audit-size 10 && touch go").ok();
+        run.finish().ok();
+        assert_eq!(w.read("said").matches("80%").count(), 1);
     }
 
     fn repeats_fold_and_none_is_lost(w) {

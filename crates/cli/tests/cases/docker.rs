@@ -136,9 +136,29 @@ cases! {
 /// It empties the daemon, so it runs last and alone.
 #[test]
 #[ignore = "needs Docker"]
+fn an_agents_package_joins_the_default_image_and_it_gets_its_settings_and_hosts() {
+    let w = World::of_user();
+    w.sh("mkdir -p ~/.config/holdpen/profiles ~/.own && echo settings >~/.own/config").ok();
+    // The daemon reaches no registry, so the package is one that the image has a folder of.
+    let profile =
+        "package = 'npm:/usr/share/nodejs/semver'\ncopy = ['~/.own/config']\nkeep = ['~/.own/login']";
+    w.write("../.config/holdpen/profiles/own.toml", profile);
+    let flags = "--backend docker --profile own";
+    w.run(flags, "command -v semver && cat ~/.own/config && echo new | tee ~/.own/login >~/.own/config")
+        .prints("/usr/local/bin/semver\nsettings");
+    assert_eq!([w.read("../.own/login"), w.read("../.own/config")], ["new", "settings"]);
+    w.run("--backend docker", "ls /usr/local/bin/semver").fails();
+    let run = w.start_held(flags, "true");
+    w.sh("holdpen allow last --allow-read $OUT/secret").exits(1).says("a running container can gain no path");
+    w.sh("holdpen allow last --allowed-hosts api.test && holdpen exec last -- touch go").ok();
+    run.finish().ok();
+}
+
+#[test]
+#[ignore = "needs Docker"]
 fn pruning_loses_only_the_container_and_the_default_image_is_built_again() {
     let w = World::of_user();
-    w.sh("docker rmi --force holdpen-default:1; docker save debian:bookworm-slim -o $OUT/base.tar").ok();
+    w.sh("docker rmi --force holdpen-default:2; docker save node:22-bookworm-slim -o $OUT/base.tar").ok();
     w.sh("holdpen create box --backend docker")
         .ok()
         .says("building the default image")

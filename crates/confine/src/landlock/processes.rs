@@ -68,6 +68,10 @@ impl Processes for Subreaper {
 
     fn tear_down_init(&self) {
         descendants::kill_children(&[]);
+        self.remove_leftovers();
+    }
+
+    fn remove_leftovers(&self) {
         if let Some(scratch) = &self.scratch {
             super::tmp_links::remove_all(scratch);
             super::ipc::remove_all(scratch);

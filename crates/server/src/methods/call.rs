@@ -1,5 +1,6 @@
 //! What every method is given, and the params and results that several of them share.
 
+use std::cell::{OnceCell, RefCell};
 use std::sync::Arc;
 
 use holdpen_manager::{Manager, Sandbox};
@@ -7,16 +8,61 @@ use holdpen_model::{Error, Result};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use crate::budget::Room;
 use crate::macros::params;
 use crate::service::Service;
 use crate::session::Session;
+use crate::spool::MOST_IN_MEMORY;
+
+/// For a result whose size is not known before it is built.
+pub const A_LONG_LIST: usize = 32 << 20;
 
 pub struct Call<'a> {
     pub service: &'a Arc<Service>,
+    /// Without one, nothing can be sent but the reply.
     pub session: Option<&'a Arc<Session>>,
+    for_request: RefCell<Option<Room>>,
+    for_reply: RefCell<Option<Room>>,
+    /// Its place among its client's large replies. It is held until the reply is queued.
+    turn: OnceCell<Room>,
 }
 
-impl Call<'_> {
+impl<'a> Call<'a> {
+    pub fn new(service: &'a Arc<Service>, session: Option<&'a Arc<Session>>) -> Self {
+        let (for_request, for_reply, turn) = Default::default();
+        Self { service, session, for_request, for_reply, turn }
+    }
+
+    pub fn hold_request(&self, room: Room) {
+        self.for_request.replace(Some(room));
+    }
+
+    /// For a call that lasts, and needs no more than this of its request.
+    pub fn keep_only(&self, bytes: usize) {
+        self.for_request.borrow_mut().iter_mut().for_each(|room| room.shrink_to(bytes));
+    }
+
+    /// Call it before fetching a result that may be large. It waits while the client has several such unread.
+    pub fn take_turn(&self) -> Result<()> {
+        if let Some(session) = self.session.filter(|_| self.turn.get().is_none()) {
+            let _ = self.turn.set(session.large_replies.take(1)?);
+        }
+        Ok(())
+    }
+
+    /// Call it before building a result that takes about so much memory.
+    pub fn make_room(&self, bytes: usize) -> Result<()> {
+        if bytes > MOST_IN_MEMORY {
+            self.take_turn()?;
+            self.for_reply.replace(Some(self.service.for_replies.take(bytes)?));
+        }
+        Ok(())
+    }
+
+    pub fn free_reply(&self) {
+        self.for_reply.take();
+    }
+
     /// For a sandbox that is not destroyed.
     pub fn on<T>(&self, session_id: &str, work: impl FnOnce(&Manager, Sandbox) -> Result<T>) -> Result<T> {
         self.service.with_manager(|manager| work(manager, manager.find_usable(session_id)?))

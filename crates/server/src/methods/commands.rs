@@ -1,16 +1,21 @@
 //! Running commands.
 
 use std::collections::BTreeMap;
+use std::io::Write;
 
-use holdpen_manager::{CommandResult, Finished, Job, Manager, Sandbox, Stream, logs};
+use holdpen_manager::{Captured, CommandResult, Finished, Job, Manager, Sandbox, Stream, logs};
 use holdpen_model::command::CommandRecord;
-use holdpen_model::{Error, OrLog, RawPath, Result};
+use holdpen_model::{Context, Error, OrLog, RawPath, Result};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::call::{Call, Named, SUCCESS, Success};
 use crate::envelope::notification;
 use crate::macros::{params, results};
+use crate::shape;
+
+/// An output is in memory as bytes, and twice as text, which can be longer.
+const COPIES: usize = 5;
 
 #[derive(Clone, Copy, PartialEq, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
@@ -103,7 +108,7 @@ fn job(manager: &Manager, sandbox: &Sandbox, asked: &Execute, options: &Options)
 /// The caller's own notifications wait for it, so that a slow reader slows its command and loses nothing.
 fn tell(call: &Call<'_>, of: &Running, event: &str, params: &impl Serialize) {
     if let Some(session) = call.session.filter(|session| of.execution_id.is_some() || session.wants(event)) {
-        session.send(notification(event, params));
+        session.send(notification(event, params).into());
     }
     call.service.announce(event, params, call.session);
 }
@@ -119,7 +124,10 @@ pub fn execute(call: &Call<'_>, mut asked: Execute) -> Result<Finished> {
         command_id: execution.command_id(),
         execution_id: options.execution_id,
     };
+    let input = options.input.unwrap_or_default();
+    call.keep_only(input.len());
     tell(call, &of, "execute:start", &of);
+    let mut outputs = [(); 2].map(|()| (call.service.spool(Captured::MOST), false));
     // A character may be split between two reads.
     let mut decoders = [(); 2].map(|()| encoding_rs::UTF_8.new_decoder_without_bom_handling());
     let mut pass_on = |stream: Stream, bytes: &[u8]| {
@@ -131,20 +139,33 @@ pub fn execute(call: &Call<'_>, mut asked: Execute) -> Result<Finished> {
         if options.stdio == Some(Stdio::Inherit) {
             holdpen_sys::stdio::write_all(std::io::stderr(), bytes)
                 .or_log("pass a command's output to standard error");
+        } else if let (kept, is_cut @ false) = &mut outputs[stream as usize] {
+            let room = kept.room();
+            *is_cut = kept.write_all(&bytes[..bytes.len().min(room)]).is_err() || bytes.len() > room;
         }
     };
-    let mut finished = execution.finish(options.input.unwrap_or_default().as_bytes(), &mut pass_on)?;
+    let result = execution.follow(input.as_bytes(), &mut pass_on)?;
     [Stream::Stdout, Stream::Stderr].into_iter().for_each(|stream| pass_on(stream, &[]));
-    if options.stdio == Some(Stdio::Inherit) {
-        finished = Finished::new(finished.result, &Default::default(), &Default::default());
-    }
-    let complete = Complete {
-        session_id: &of.session_id,
-        execution_id: of.execution_id.as_deref(),
-        result: &finished.result,
-    };
+    let complete =
+        Complete { session_id: &of.session_id, execution_id: of.execution_id.as_deref(), result: &result };
     tell(call, &of, "execute:complete", &complete);
-    Ok(finished)
+    call.make_room((outputs[0].0.len() + outputs[1].0.len()) * COPIES)?;
+    let [output, errors] =
+        outputs.map(|(kept, is_cut)| kept.into_bytes().map(|bytes| fitted(Captured { bytes, is_cut })));
+    Ok(Finished::new(result, &output.cannot("read the output")?, &errors.cannot("read the output")?))
+}
+
+/// JSON spells a control character in six bytes.
+fn fitted(mut output: Captured) -> Captured {
+    let length = shape::fitting(&output.bytes, Captured::MOST * 2);
+    output.is_cut |= length < output.bytes.len();
+    output.bytes.truncate(length);
+    output
+}
+
+fn collect(call: &Call<'_>, manager: &Manager, id: &str, command: u64) -> Result<[Captured; 2]> {
+    call.make_room(logs::length(manager, id, command) * COPIES)?;
+    logs::collect(manager, id, command).map(|both| both.map(fitted))
 }
 
 pub fn spawn(call: &Call<'_>, mut asked: Execute) -> Result<Running> {
@@ -175,7 +196,7 @@ pub fn ps(call: &Call<'_>, Named { session_id }: Named) -> Result<Vec<CommandRec
 pub fn logs(call: &Call<'_>, Numbered { session_id, command_id }: Numbered) -> Result<Logs> {
     call.on(&session_id, |manager, Sandbox { id, .. }| {
         manager.command(&id, command_id)?;
-        let [output, errors] = logs::collect(manager, &id, command_id)?;
+        let [output, errors] = collect(call, manager, &id, command_id)?;
         Ok(Logs { stdout: output.text(), stderr: errors.text(), truncated: output.is_cut || errors.is_cut })
     })
 }
@@ -183,7 +204,7 @@ pub fn logs(call: &Call<'_>, Numbered { session_id, command_id }: Numbered) -> R
 pub fn wait(call: &Call<'_>, Numbered { session_id, command_id }: Numbered) -> Result<Finished> {
     call.on(&session_id, |manager, Sandbox { id, .. }| {
         let result = manager.wait(&id, command_id)?;
-        logs::collect(manager, &id, command_id)
+        collect(call, manager, &id, command_id)
             .map(|[output, errors]| Finished::new(result, &output, &errors))
     })
 }

@@ -3,11 +3,11 @@
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use holdpen_manager::{Direction, FileInfo, Manager, Sandbox, Within};
-use holdpen_model::{Error, RawPath, Result};
+use holdpen_model::{Context, Error, RawPath, Result};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::call::{Call, SUCCESS, Success};
+use super::call::{A_LONG_LIST, Call, SUCCESS, Success};
 use crate::macros::{params, results};
 
 #[derive(Clone, Copy, PartialEq, Deserialize, JsonSchema)]
@@ -82,8 +82,22 @@ results! {
 }
 
 impl ReadFile {
-    pub fn perform(self, manager: &Manager, sandbox: &Sandbox, within: Within) -> Result<String> {
-        let bytes = manager.read_file(sandbox, within, holdpen_model::text::decode(&self.path).as_ref())?;
+    pub fn perform(
+        self,
+        call: &Call<'_>,
+        manager: &Manager,
+        sandbox: &Sandbox,
+        within: Within,
+    ) -> Result<String> {
+        let mut file = call.service.spool(usize::MAX);
+        manager.read_file_into(
+            sandbox,
+            within,
+            holdpen_model::text::decode(&self.path).as_ref(),
+            &mut file,
+        )?;
+        call.make_room(file.len() * 5 / 2)?;
+        let bytes = file.into_bytes().cannot("read the file's copy")?;
         match self.encoding {
             Some(Encoding::Base64) => Ok(BASE64_STANDARD.encode(bytes)),
             _ => String::from_utf8(bytes)
@@ -96,8 +110,8 @@ impl WriteFile {
     pub fn perform(self, manager: &Manager, sandbox: &Sandbox, within: Within) -> Result<()> {
         let bytes = match self.encoding {
             Some(Encoding::Base64) => {
-                let digits: Vec<u8> =
-                    self.content.bytes().filter(|byte| !byte.is_ascii_whitespace()).collect();
+                let mut digits = self.content.into_bytes();
+                digits.retain(|byte| !byte.is_ascii_whitespace());
                 BASE64_STANDARD
                     .decode(digits)
                     .map_err(|cause| Error::invalid(format!("the content is not base64: {cause}")))?
@@ -110,7 +124,8 @@ impl WriteFile {
 
 pub fn read_file(call: &Call<'_>, Read { session_id, path, encoding }: Read) -> Result<Content> {
     let read = ReadFile { path: holdpen_model::text::encode(path), encoding };
-    call.on(&session_id, |manager, sandbox| read.perform(manager, &sandbox, Within::Workspace))
+    call.take_turn()?;
+    call.on(&session_id, |manager, sandbox| read.perform(call, manager, &sandbox, Within::Workspace))
         .map(|content| Content { content })
 }
 
@@ -121,6 +136,7 @@ pub fn write_file(call: &Call<'_>, Write { session_id, path, content, encoding }
 }
 
 pub fn read_dir(call: &Call<'_>, ListFolder { session_id, path }: ListFolder) -> Result<Files> {
+    call.make_room(A_LONG_LIST)?;
     call.on(&session_id, |manager, sandbox| manager.read_dir(&sandbox, Within::Workspace, &path))
         .map(|files| Files { files })
 }

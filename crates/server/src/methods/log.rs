@@ -1,11 +1,11 @@
 //! The audit log, and what the monitor makes of it.
 
-use holdpen_manager::{Filter, Keep, Verification};
-use holdpen_model::Result;
+use holdpen_manager::{Filter, Keep, Manager, Verification};
 use holdpen_model::audit::{Action, Entry};
 use holdpen_model::time::Timestamp;
+use holdpen_model::{Error, Result};
 
-use super::call::{Call, Named, Nothing};
+use super::call::{A_LONG_LIST, Call, Named, Nothing};
 use crate::macros::{params, results};
 
 const MOST_ENTRIES: u64 = 10_000;
@@ -41,19 +41,41 @@ results! {
 }
 
 pub fn audit(call: &Call<'_>, asked: Audit) -> Result<Vec<Entry>> {
+    call.make_room(A_LONG_LIST)?;
     call.service.with_manager(|manager| {
-        manager.log_entries(Filter {
-            sandbox_id: Some(manager.find(&asked.session_id)?.id),
-            actions: asked.actions.unwrap_or_default(),
-            denied_only: asked.denied == Some(true),
-            since: asked.since,
-            search: asked.search,
-            limit: Some(asked.limit.unwrap_or(1000).min(MOST_ENTRIES)),
-            keeps_first: asked.after.is_some(),
-            after: asked.after.unwrap_or(0),
-            before: asked.before,
-        })
+        entries_within(
+            manager,
+            A_LONG_LIST,
+            Filter {
+                sandbox_id: Some(manager.find(&asked.session_id)?.id),
+                actions: asked.actions.unwrap_or_default(),
+                denied_only: asked.denied == Some(true),
+                since: asked.since,
+                search: asked.search,
+                limit: Some(asked.limit.unwrap_or(1000).min(MOST_ENTRIES)),
+                keeps_first: asked.after.is_some(),
+                after: asked.after.unwrap_or(0),
+                before: asked.before,
+            },
+        )
     })
+}
+
+/// One entry may hold a command line of megabytes.
+pub fn entries_within(manager: &Manager, most_bytes: usize, mut filter: Filter) -> Result<Vec<Entry>> {
+    let (mut entries, mut bytes) = (Vec::new(), 0);
+    manager.read_log(&mut filter, |entry| {
+        bytes += entry.target.len() + entry.details.get().len();
+        entries.push(entry);
+        match bytes > most_bytes && entries.len() > 1 {
+            true => Err(Error::failed(format!(
+                "these entries take more than {} MiB; give a lower limit",
+                most_bytes >> 20
+            ))),
+            false => Ok(()),
+        }
+    })?;
+    Ok(entries)
 }
 
 pub fn monitor(call: &Call<'_>, Named { session_id }: Named) -> Result<holdpen_manager::Report> {
@@ -61,6 +83,7 @@ pub fn monitor(call: &Call<'_>, Named { session_id }: Named) -> Result<holdpen_m
 }
 
 pub fn report(call: &Call<'_>, Named { session_id }: Named) -> Result<holdpen_manager::Activity> {
+    call.make_room(A_LONG_LIST)?;
     call.service.with_manager(|manager| manager.report(&manager.find(&session_id)?))
 }
 
@@ -70,7 +93,7 @@ pub fn verify(call: &Call<'_>, Named { session_id }: Named) -> Result<Verificati
 
 pub fn prune(call: &Call<'_>, Prune { session_id, keep }: Prune) -> Result<Pruned> {
     call.service
-        .with_manager(|manager| manager.prune_log(&manager.find(&session_id)?.id, Keep::Last(keep)))
+        .with_manager(|manager| manager.prune_logs(&[manager.find(&session_id)?.id], Keep::Last(keep)))
         .map(|pruned| Pruned { pruned })
 }
 

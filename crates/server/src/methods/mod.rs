@@ -10,8 +10,10 @@ mod subscriptions;
 mod workspaces;
 
 use holdpen_manager::Request;
+use std::io::{BufWriter, Write};
+
+use holdpen_model::Result;
 use holdpen_model::error::did_you_mean;
-use holdpen_model::{Context, Result};
 use schemars::generate::SchemaSettings;
 use schemars::{JsonSchema, SchemaGenerator};
 use serde::Serialize;
@@ -20,9 +22,11 @@ use serde_json::{Map, Value, json};
 
 pub use call::Call;
 pub use files::{ReadDir, ReadFile, WriteFile};
+pub use log::entries_within;
 
 use crate::envelope::Fault;
 use crate::events::{self, EVENTS};
+use crate::spool::Spool;
 use crate::workspace::Workspace;
 
 type Method<P, R> = fn(&Call<'_>, P) -> Result<R>;
@@ -31,7 +35,8 @@ fn run<P: DeserializeOwned, R: Serialize>(
     method: Method<P, R>,
     call: &Call<'_>,
     params: Value,
-) -> Result<String, Fault> {
+    reply: Option<(&str, &mut Spool)>,
+) -> Result<(), Fault> {
     let params = match params {
         Value::Null => json!({}),
         Value::Array(list) if list.is_empty() => json!({}),
@@ -44,7 +49,15 @@ fn run<P: DeserializeOwned, R: Serialize>(
     let outcome = method(call, params);
     // So a client hears of what its call did before the call returns.
     events::announce_new(call.service);
-    Ok(serde_json::to_string(&outcome?).cannot("write JSON")?)
+    let write = |result: R, (head, spool): (&str, &mut Spool)| {
+        let mut text = BufWriter::new(spool);
+        text.write_all(head.as_bytes())?;
+        serde_json::to_writer(&mut text, &result)?;
+        text.write_all(b"}").and_then(|()| text.flush())
+    };
+    let written = outcome.map(|result| reply.map_or(Ok(()), |reply| write(result, reply)));
+    call.free_reply();
+    written?.map_err(|cause| Fault::of_spool(&cause))
 }
 
 fn describe<P: JsonSchema, R: JsonSchema>(
@@ -56,18 +69,18 @@ fn describe<P: JsonSchema, R: JsonSchema>(
 
 macro_rules! methods {
     ($($name:literal => $method:path,)+) => {
-        /// Returns the result as JSON.
-        pub fn invoke(call: &Call<'_>, name: &str, params: Value) -> Result<String, Fault> {
+        /// Where a `reply` is due, it writes that start of it, and then the result and the end.
+        pub fn invoke(call: &Call<'_>, name: &str, params: Value, reply: Option<(&str, &mut Spool)>) -> Result<(), Fault> {
             match name {
                 $($name => {
                     let began = std::time::Instant::now();
-                    let outcome = run($method, call, params);
+                    let outcome = run($method, call, params, reply);
                     call.service.calls.count($name, outcome.is_err(), began.elapsed());
                     outcome
                 })+
                 _ => {
                     let shown: String = name.chars().take(100).collect();
-                    Err(Fault::method(format!("there is no method `{shown}`{}", did_you_mean(name, [$($name),+]))))
+                    Err(Fault::method(format!("there is no method `{shown}`{}", did_you_mean(&shown, [$($name),+]))))
                 }
             }
         }

@@ -78,6 +78,7 @@ pub fn delete(call: &Call<'_>, DeleteSnapshot { session_id, name }: DeleteSnapsh
 
 pub fn diff(call: &Call<'_>, Diff { session_id, paths, patch, to, fork }: Diff) -> Result<Vec<Difference>> {
     let (paths, with_patches) = (plain(paths), patch == Some(true));
+    call.make_room(super::call::A_LONG_LIST * if with_patches { 4 } else { 1 })?;
     call.on(&session_id, |manager, sandbox| match (&to, fork == Some(true)) {
         (Some(_), true) => Err(holdpen_model::Error::invalid("give `to` or `fork`, and not both")),
         (Some(name), false) => manager.diff_to(&sandbox, name, &paths, with_patches),

@@ -172,7 +172,7 @@ pub fn make(
     let keeper = is_temporary.then(|| call.lasting_session("a temporary workspace")).transpose()?;
     let busy = call.service.exit.read();
     let sandbox = call.service.with_manager(make)?;
-    keeper.iter().for_each(|session| session.temporary.lock().push(sandbox.id.clone()));
+    keeper.iter().try_for_each(|session| call.service.make_temporary(session, &sandbox.id))?;
     drop(busy);
     // Its client has gone meanwhile.
     keeper.filter(|session| session.is_closed()).into_iter().for_each(|session| call.service.leave(session));

@@ -43,7 +43,7 @@ impl Tracker {
     pub fn begin(&self, progress: Progress<'_>) -> Result<()> {
         let id = holdpen_sys::random().map_or(1, u64::from_ne_bytes);
         *self.period.lock() = Some(Period { id, files: None });
-        let Some(present) = self.checkpoint(progress, |_| {})? else { return Ok(()) };
+        let Some((present, _)) = self.checkpoint(progress, |_| {})? else { return Ok(()) };
         if let Some(files) = self.files() {
             files.lock().keep_before_changing(present.authors.last_changed_by_others());
         }
@@ -59,7 +59,7 @@ impl Tracker {
         };
         let saved = self.checkpoint(progress, stop);
         *self.period.lock() = None;
-        Ok(saved?.map(|present| Tally::of(&present, aside)))
+        Ok(saved?.map(|(present, new_bytes)| Tally { new_bytes, ..Tally::of(&present, aside) }))
     }
 
     /// As [`History::cover`], for a path that a running command is about to get.
@@ -72,11 +72,12 @@ impl Tracker {
             .cover(root)
     }
 
+    /// Also returns the bytes that it has added to the disk.
     fn checkpoint(
         &self,
         progress: Progress<'_>,
         adjust: impl FnOnce(&mut Present),
-    ) -> Result<Option<Present>> {
+    ) -> Result<Option<(Present, u64)>> {
         // A first snapshot that is being taken has its lock, and no record yet.
         let record = record_file(&self.state, &self.sandbox_id);
         if !record.with_extension("lock").exists() && !record.exists() {
@@ -89,7 +90,7 @@ impl Tracker {
         let save = || {
             let mut present = Present::look(&history, record, &snapshot)?;
             adjust(&mut present);
-            present.save(&history, history.objects.intake()?).map(|_| Some(present))
+            present.save(&history, history.objects.intake()?).map(|new_bytes| Some((present, new_bytes)))
         };
         save().map_err(|cause| snapshot_error("note what has changed", &cause))
     }

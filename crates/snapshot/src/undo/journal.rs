@@ -56,7 +56,7 @@ pub fn drop_what_does_not_fit(plan: &mut Plan, present: &Present, objects: &Obje
         }
     }
     // Half, since the restored files need room too.
-    let room = platform::free_bytes(&objects.0).map_or(MOST_BYTES, |free| MOST_BYTES.min(free / 2));
+    let room = holdpen_sys::disk::free_bytes(&objects.0).map_or(MOST_BYTES, |free| MOST_BYTES.min(free / 2));
     let (mut needed, mut dropped): (u64, (u64, u64)) = (sizes.iter().map(|(size, _)| size).sum(), (0, 0));
     sizes.sort_by_key(|(size, _)| std::cmp::Reverse(*size));
     for (size, wish) in sizes.into_iter().filter(|(_, wish)| !wish.is_forced) {

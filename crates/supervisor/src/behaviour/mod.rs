@@ -17,6 +17,7 @@ use parking_lot::Mutex;
 use serde_json::json;
 
 use crate::command::{CommandState, scene};
+use crate::handle::Notice;
 use crate::sandbox::SandboxState;
 
 pub struct Behaviour {
@@ -84,7 +85,7 @@ impl Behaviour {
             self.start_hook(caller, hook, &alert);
         }
         for command in commands.all() {
-            command.alerts.lock().push(&alert);
+            command.alerts.lock().push(Notice::Alert(alert.clone()));
         }
     }
 

@@ -1,35 +1,39 @@
-//! The monitor's alerts during one command, kept for its result and passed to its caller.
+//! The monitor's alerts and the warnings during one command, which are passed to its caller.
 
 use holdpen_monitor::Alert;
 
-use crate::handle::AlertListener;
+use crate::handle::{Listener, Notice};
 
-const MOST_ALERTS: usize = 50;
+const MOST_KEPT: usize = 50;
 
 #[derive(Default)]
 pub struct Alerts {
-    latest: Vec<Alert>,
-    listener: Option<AlertListener>,
+    latest: Vec<Notice>,
+    listener: Option<Listener>,
 }
 
 impl Alerts {
-    pub fn push(&mut self, alert: &Alert) {
-        self.latest.drain(..(self.latest.len() + 1).saturating_sub(MOST_ALERTS));
-        self.latest.push(alert.clone());
+    pub fn push(&mut self, notice: Notice) {
         if let Some(listener) = &self.listener {
-            listener(alert);
+            listener(&notice);
         }
+        self.latest.drain(..(self.latest.len() + 1).saturating_sub(MOST_KEPT));
+        self.latest.push(notice);
     }
 
-    /// The listener first gets the alerts that it has missed.
-    pub fn listen(&mut self, listener: AlertListener) {
-        for alert in &self.latest {
-            listener(alert);
+    /// The listener first gets those that it has missed.
+    pub fn listen(&mut self, listener: Listener) {
+        for notice in &self.latest {
+            listener(notice);
         }
         self.listener = Some(listener);
     }
 
     pub fn messages(&self) -> Vec<String> {
-        self.latest.iter().map(|alert| alert.message.clone()).collect()
+        let message = |notice: &Notice| match notice {
+            Notice::Alert(Alert { message, .. }) => Some(message.clone()),
+            Notice::Warning(_) => None,
+        };
+        self.latest.iter().filter_map(message).collect()
     }
 }

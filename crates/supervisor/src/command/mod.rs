@@ -2,6 +2,7 @@
 
 mod alerts;
 mod answers;
+mod reads;
 mod tally;
 
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -15,13 +16,16 @@ use holdpen_model::text::encode;
 use holdpen_monitor::Scene;
 use parking_lot::{Mutex, RwLock};
 
+use crate::handle::Notice;
 use crate::prepared::Prepared;
 use alerts::Alerts;
 use answers::Answers;
+use reads::Reads;
 pub use tally::{Overrun, Tally};
 
 /// The number of the command that a `run` was started for.
 pub const FIRST: u64 = 1;
+const MOST_WARNINGS: usize = 100;
 
 pub struct CommandState {
     pub id: u64,
@@ -36,6 +40,7 @@ pub struct CommandState {
     pub answers: Mutex<Answers>,
     pub tally: Mutex<Tally>,
     pub alerts: Mutex<Alerts>,
+    pub reads: Mutex<Reads>,
     end_reason: OnceLock<String>,
     is_finished: AtomicBool,
 }
@@ -60,6 +65,7 @@ impl CommandState {
             answers: Mutex::new(Answers::new(approved)),
             tally: Mutex::default(),
             alerts: Mutex::default(),
+            reads: Mutex::new(Reads::new(id, encode(workspace))),
             end_reason: OnceLock::new(),
             is_finished: AtomicBool::new(false),
         }
@@ -81,6 +87,16 @@ impl CommandState {
             if *is_writable { &mut files.write } else { &mut files.read }.push(path.clone());
         }
         policy
+    }
+
+    /// Once, at once and in its result.
+    pub fn warn(&self, text: &str) {
+        let mut tally = self.tally.lock();
+        if tally.warnings.len() < MOST_WARNINGS && tally.warnings.iter().all(|own| own != text) {
+            tally.warnings.push(text.into());
+            drop(tally);
+            self.alerts.lock().push(Notice::Warning(text.into()));
+        }
     }
 
     /// Kills every process of the command. The reason becomes the error in its result.

@@ -32,3 +32,7 @@ pub fn ends_by(child: &mut Child, deadline: Instant) -> io::Result<bool> {
     }
     Ok(true)
 }
+
+pub fn give_way() {}
+
+pub fn return_large_blocks() {}

@@ -86,3 +86,17 @@ pub fn may_ignore_case(folder: &Path) -> bool {
     let flags = std::fs::File::open(folder).and_then(|folder| Ok(rustix::fs::ioctl_getflags(folder)?));
     !is_native_folder(folder) || flags.is_ok_and(|flags| flags.bits() & CASEFOLD != 0)
 }
+
+/// For work that nobody waits for.
+pub fn give_way() {
+    crate::or_log(rustix::process::nice(5), "lower the priority");
+}
+
+/// glibc would otherwise come to keep blocks of up to 32 MiB after they are freed, for each thread that has had one.
+pub fn return_large_blocks() {
+    // SAFETY: it only sets a number of the allocator, under the allocator's own lock.
+    #[cfg(target_env = "gnu")]
+    unsafe {
+        libc::mallopt(libc::M_MMAP_THRESHOLD, 512 << 10)
+    };
+}

@@ -3,7 +3,8 @@
 use std::sync::atomic::{AtomicU32, Ordering};
 
 /// Linux's number, and the host's.
-const NUMBERS: [(i32, i32); 9] = [
+const NUMBERS: [(i32, i32); 10] = [
+    (super::SIGALRM, libc::SIGALRM),
     (super::SIGHUP, libc::SIGHUP),
     (super::SIGINT, libc::SIGINT),
     (super::SIGQUIT, libc::SIGQUIT),

@@ -17,7 +17,7 @@ use rustix::termios::ttyname;
 
 use crate::checked;
 
-pub use common::{ends_by, in_background, with_short_path};
+pub use common::{ends_by, give_way, in_background, return_large_blocks, with_short_path};
 pub use std::env::current_exe as own_program;
 
 /// It changes when the machine restarts.

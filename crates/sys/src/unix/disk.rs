@@ -108,3 +108,13 @@ pub fn copy_owner_and_mode(from: &Metadata, to: &File) -> io::Result<()> {
 pub fn has_other_name(path: &Path) -> bool {
     path.symlink_metadata().is_ok_and(|facts| facts.is_file() && facts.nlink() > 1)
 }
+
+/// What this user may still write on the disk that holds it.
+pub fn free_bytes(folder: &Path) -> Option<u64> {
+    rustix::fs::statvfs(folder).ok().map(|disk| disk.f_bavail.saturating_mul(disk.f_frsize))
+}
+
+/// Has the file take this much of the disk, which a mere length would not.
+pub fn allocate(file: &File, bytes: u64) -> io::Result<()> {
+    Ok(rustix::fs::fallocate(file, rustix::fs::FallocateFlags::empty(), 0, bytes)?)
+}

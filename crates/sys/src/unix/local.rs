@@ -29,8 +29,12 @@ pub fn listen(path: &Path) -> io::Result<Listener> {
     Listener::bind(path)
 }
 
+/// It does not wait for a listener whose queue is full.
 pub fn connect(path: &Path) -> io::Result<Socket> {
-    Socket::connect(path)
+    let socket = socket2::Socket::new(socket2::Domain::UNIX, socket2::Type::STREAM, None)?;
+    socket.set_write_timeout(Some(std::time::Duration::from_secs(1)))?;
+    socket.connect(&socket2::SockAddr::unix(path)?)?;
+    socket.set_write_timeout(None).map(|()| OwnedFd::from(socket).into())
 }
 
 /// Kills the process that listens at the other end.

@@ -27,6 +27,11 @@ pub fn await_hang_up(output: impl std::os::fd::AsFd) {
     let _ = crate::wait::ready([(output.as_fd(), PollFlags::empty())], None);
 }
 
+/// `None` where there is no limit.
+pub fn most_descriptors() -> Option<u64> {
+    getrlimit(Resource::Nofile).current
+}
+
 pub fn allow_many_descriptors() {
     // macOS refuses more than its OPEN_MAX.
     let (limit, enough) =

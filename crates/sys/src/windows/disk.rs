@@ -122,3 +122,11 @@ pub fn copy_owner_and_mode(_from: &std::fs::Metadata, _to: &File) -> io::Result<
 pub fn has_other_name(path: &Path) -> bool {
     File::open(path).and_then(|file| facts(&file)).is_ok_and(|facts| facts.nNumberOfLinks > 1)
 }
+
+pub fn free_bytes(_folder: &Path) -> Option<u64> {
+    None
+}
+
+pub fn allocate(file: &File, bytes: u64) -> io::Result<()> {
+    file.set_len(bytes)
+}

@@ -12,7 +12,7 @@ use windows_sys::Win32::System::IO::CancelIoEx;
 
 use crate::child::keep_apart;
 
-pub use common::{ends_by, in_background, with_short_path};
+pub use common::{ends_by, give_way, in_background, return_large_blocks, with_short_path};
 pub use std::env::current_exe as own_program;
 
 /// Windows documents none. So an end of the log that a crash has lost is reported as cut.

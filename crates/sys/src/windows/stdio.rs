@@ -59,6 +59,10 @@ pub fn await_hang_up(_output: impl AsHandle) {
     }
 }
 
+pub fn most_descriptors() -> Option<u64> {
+    None
+}
+
 /// Windows has no low limit.
 pub fn allow_many_descriptors() {}
 
