@@ -31,6 +31,7 @@ pub struct Git {
     pub(crate) shared: PathBuf,
     own: PathBuf,
     /// Root works as the repository's owner, who must be able to change what it leaves.
+    #[cfg_attr(windows, expect(dead_code))]
     owner: Option<(u32, u32)>,
     variables: Vec<(&'static str, OsString)>,
 }

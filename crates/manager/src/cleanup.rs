@@ -32,7 +32,7 @@ pub struct Cleaned {
     pub removed_logs: u64,
     /// What their folders, snapshots and logs took.
     pub freed_bytes: u64,
-    /// The ids of the forks of `run` that stay, since they have changes which nobody has applied.
+    /// The ids of the forks that stay, since they have changes which nobody has applied.
     pub unapplied_forks: Vec<String>,
     /// Why some could not be removed.
     pub errors: Vec<String>,
@@ -53,11 +53,17 @@ impl Manager {
                 if sandbox.last_accessed_at > cutoff || self.is_busy(&sandbox.id)? {
                     continue;
                 }
+                let has_parent =
+                    |id: &String| self.store.sandbox(id).is_ok_and(|own| own.status != Status::Destroyed);
+                let can_be_applied = self.has_copy(&sandbox)
+                    && sandbox.policy.settings.fork.iter().flat_map(|fork| &fork.parent).all(has_parent);
+                if can_be_applied
+                    && !self.diff_of_fork(&sandbox, &[], false).is_ok_and(|changes| changes.is_empty())
+                {
+                    cleaned.unapplied_forks.push(sandbox.id);
+                    continue;
+                }
                 if sandbox.one_off && self.has_copy(&sandbox) {
-                    if !self.diff_of_fork(&sandbox, &[], false).is_ok_and(|changes| changes.is_empty()) {
-                        cleaned.unapplied_forks.push(sandbox.id);
-                        continue;
-                    }
                     cleaned.freed_bytes +=
                         self.destroy(&sandbox.id).or_log("remove a fork's copy").unwrap_or(0);
                 }

@@ -197,7 +197,9 @@ impl Manager {
 
     /// Ends it even if it is busy, and keeps its log. Returns the bytes that its folders held.
     pub fn destroy(&self, id: &str) -> Result<u64> {
-        self.store.with_room(|| {
+        // If this process is killed, the next call finds the mark without its lock.
+        let mark = self.store.sandbox(id).and_then(|own| Purpose::Destroying.begin(self.home(), &own.id));
+        let outcome = self.store.with_room(|| {
             // Marked first, so that no new command can start while the old ones are ended.
             let marked = self.mark_destroyed(id);
             // Where not even that fits on the disk, its files must make the room.
@@ -210,7 +212,9 @@ impl Manager {
             let freed = self.remove_folders(id)?;
             crate::upkeep::after_use(self.home(), 0);
             if is_put_off { self.mark_destroyed(id).map(|()| freed) } else { Ok(freed) }
-        })
+        });
+        mark.map(holdpen_store::Mark::end).or_log("mark a sandbox that is being destroyed");
+        outcome
     }
 
     fn mark_destroyed(&self, id: &str) -> Result<()> {

@@ -21,7 +21,10 @@ impl Manager {
             }
             repaired => repaired?,
         }
-        for mark in Purpose::Temporary.abandoned(self.home()) {
+        for mark in [Purpose::Temporary, Purpose::Destroying]
+            .iter()
+            .flat_map(|purpose| purpose.abandoned(self.home()))
+        {
             self.end_temporary(mark);
         }
         Ok(())

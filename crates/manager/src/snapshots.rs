@@ -50,7 +50,14 @@ pub(crate) fn log_taking(store: &Store, sandbox: &Sandbox, taken: &Taken) -> Res
     if let Some(name) = &taken.name {
         details["name"] = json!(name);
     }
-    store.write(|writer| writer.append(&sandbox.id, &[Draft::new(Action::Snapshot, &sandbox.name, &details)]))
+    store.write(|writer| {
+        writer.append(&sandbox.id, &[Draft::new(Action::Snapshot, &sandbox.name, &details)])?;
+        // It counts as use, or `cleanup` could take the snapshot a moment later.
+        writer.update(&Sandbox {
+            last_accessed_at: holdpen_model::time::Timestamp::now(),
+            ..writer.sandbox(&sandbox.id)?
+        })
+    })
 }
 
 /// What the paths of `diff`, `undo` and `apply` start from.

@@ -1,5 +1,6 @@
 //! What takes the state folder's space, and how much of the past the user wants kept.
 
+use std::collections::HashSet;
 use std::time::Duration;
 
 use holdpen_model::text::show;
@@ -127,6 +128,14 @@ impl Manager {
             }
             // Its user may be about to `undo` it.
             ended.pop();
+            let mut folders = HashSet::new();
+            let newest: HashSet<String> = ended
+                .iter()
+                .rev()
+                .filter(|(_, own)| folders.insert(&own.origin))
+                .map(|(_, own)| own.id.clone())
+                .collect();
+            ended.sort_by_key(|(_, own)| newest.contains(&own.id));
             // It goes well below the size, so that what comes until the next time fits too.
             let Some(aim) = size.map(|size| size / 10 * 7) else { return Ok(cleaned) };
             loop {
@@ -150,10 +159,12 @@ impl Manager {
         })
     }
 
-    /// Oldest first.
+    /// Oldest first. Without a folder's newest, `undo last` there would mean its stored sandbox, so that one is left out.
     fn ended(&self) -> Result<Vec<(Timestamp, Sandbox)>> {
-        let mut all = Vec::new();
-        for sandbox in self.list(true)? {
+        let (mut all, sandboxes) = (Vec::new(), self.list(true)?);
+        let stored = sandboxes.iter().filter(|own| !own.one_off && own.status != Status::Destroyed);
+        let mut folders: HashSet<_> = stored.map(|own| own.origin.clone()).collect();
+        for sandbox in sandboxes.into_iter().rev().filter(|own| !folders.remove(&own.origin)) {
             all.extend(self.ended_at(&sandbox)?.map(|time| (time, sandbox)));
         }
         all.sort_by_key(|(time, _)| *time);

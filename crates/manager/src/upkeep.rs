@@ -122,7 +122,7 @@ impl Manager {
                 None => "to have old runs removed, use `holdpen retention --size 2g`",
             };
             let notice = format!(
-                "holdpen's logs, snapshots and caches take {}; {fix}. `holdpen status` has the details",
+                "logs, snapshots and caches take {}; {fix}. `holdpen status` has the details",
                 Unit::Size(1).format(size)
             );
             fs::write(home.root().join("notice"), notice).map_err(|cause| home.write_error(cause))?;

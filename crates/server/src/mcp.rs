@@ -194,7 +194,7 @@ impl Tools {
                         parse::<ReadFile>(arguments)?.perform(&call, manager, &sandbox, Within::Grants)?;
                     if shape::fitting(content.as_bytes(), LONGEST_RESULT) < content.len() {
                         return Err(Error::invalid(
-                            "the file is longer than 8 MiB; read a part of it with a command",
+                            "as JSON the file takes more than 8 MiB; read a part of it with a command, or a binary one as base64",
                         ));
                     }
                     text(content)

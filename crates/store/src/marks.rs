@@ -15,6 +15,8 @@ pub enum Purpose {
     Making,
     /// It goes when that process does.
     Temporary,
+    /// Its files may be half removed.
+    Destroying,
 }
 
 /// Its file is locked for as long as its process lives. Dropping it leaves the sandbox to be removed by another.
@@ -29,6 +31,7 @@ impl Purpose {
         home.root().join(match self {
             Self::Making => "making",
             Self::Temporary => "temporary",
+            Self::Destroying => "destroying",
         })
     }
 

@@ -74,7 +74,7 @@ fn take(
 pub fn culprit(other: Option<Other>) -> String {
     match other.map(|other| (other.id(), other.is_stopped())) {
         Some((id, true)) => {
-            format!("process {id}, which is stopped; continue it with `fg` or `kill -CONT {id}`")
+            format!("process {id}, which is stopped; continue it with `kill -CONT {id}`")
         }
         Some((id, false)) => format!("process {id}; try again, or end it with `kill {id}`"),
         None => "another process; try again".into(),

@@ -177,7 +177,7 @@ pub enum CliCommand {
     /// Show or set how much of the past is kept; finished runs beyond that are removed by themselves
     Retention {
         /// Such as 30d; `none` lifts it
-        #[arg(long, value_name = "DURATION", value_parser = policy::limit(Unit::Milliseconds))]
+        #[arg(long, value_name = "DURATION", value_parser = age)]
         age: Option<Limit>,
         /// Of logs, snapshots and the home folders of runs, such as 2g; `none` lifts it
         #[arg(long, value_name = "SIZE", value_parser = policy::limit(Unit::Size(1 << 20)))]
@@ -389,4 +389,13 @@ mod tests {
     fn the_flags_do_not_clash() {
         <super::Cli as clap::CommandFactory>::command().debug_assert();
     }
+}
+
+/// What is older is deleted at once, so `5` must not be taken for milliseconds, nor `1m` for a minute.
+fn age(text: &str) -> holdpen_model::Result<Limit> {
+    let is_clear = text == "none" || (text.ends_with(['d', 'h', 's']) && !text.ends_with("ms"));
+    let limit = Unit::Milliseconds.parse_limit(text).ok().filter(|_| is_clear);
+    limit
+        .map(Limit)
+        .ok_or_else(|| holdpen_model::Error::invalid("write days or hours, such as 30d or 12h, or `none`"))
 }

@@ -76,7 +76,11 @@ fn markdown(sandbox: &Sandbox, activity: &Activity) -> String {
 fn sections(sandbox: &Sandbox, activity: &Activity, quoted: &dyn Fn(&str) -> String) -> [Section; 5] {
     let times = |count: u64| if count > 1 { format!(" ({count} times)") } else { String::new() };
     let command = |RanCommand { command, is_inner, exit_code, count, .. }: &RanCommand| {
-        let end = exit_code.map(|code| format!(" (exit {code})")).unwrap_or_default();
+        let end = match exit_code {
+            Some(code) => format!(" (exit {code})"),
+            None if *is_inner => String::new(),
+            None => " (no exit status: it still runs, or holdpen was killed)".into(),
+        };
         vec![format!("{} {}{}{end}", if *is_inner { "·" } else { "$" }, quoted(command), times(*count))]
     };
     let change = |ChangedPath { path, change, commits, .. }: &ChangedPath| {

@@ -5,6 +5,7 @@ use std::time::Duration;
 use holdpen_manager::space::Retention;
 use holdpen_manager::{Cleaned, Manager};
 use holdpen_model::Result;
+use holdpen_model::text::printable;
 use holdpen_model::time::Timestamp;
 use holdpen_model::units::Unit;
 
@@ -20,7 +21,14 @@ pub fn cleanup(manager: &Manager, older_than: u64, printer: Printer) -> Result<i
         ));
     }
     printer.result(&cleaned, || {
-        format!("Destroyed {} idle sandboxes, {}", cleaned.destroyed.len(), removed(&cleaned))
+        let name = |id: &String| manager.sandbox_by_id(id).map(|own| format!("\n  {}", printable(&own.name)));
+        let (count, names) =
+            (cleaned.destroyed.len(), cleaned.destroyed.iter().flat_map(name).collect::<String>());
+        format!(
+            "Destroyed {count} idle sandbox{}, {}{names}",
+            if count == 1 { "" } else { "es" },
+            removed(&cleaned)
+        )
     })?;
     Ok(i32::from(!cleaned.errors.is_empty()))
 }
@@ -31,8 +39,8 @@ fn removed(cleaned: &Cleaned) -> String {
         .map(|count| format!(" and {} of destroyed sandboxes", counted(count, "log")))
         .unwrap_or_default();
     format!(
-        "removed {} finished runs{logs}, and freed {}",
-        cleaned.removed_runs,
+        "removed {}{logs}, and freed {}",
+        counted(cleaned.removed_runs as usize, "finished run"),
         Unit::Size(1).format(cleaned.freed_bytes)
     )
 }
@@ -64,6 +72,6 @@ pub fn describe(Retention { age, size }: Retention) -> String {
     let parts = [age.map(|age| Unit::Milliseconds.format(age)), size.map(|size| Unit::Size(1).format(size))];
     match parts.into_iter().flatten().collect::<Vec<_>>() {
         limits if limits.is_empty() => "everything, until `holdpen cleanup`".into(),
-        limits => format!("at most {}", limits.join(" and ")),
+        limits => format!("at most {} of the past", limits.join(" and ")),
     }
 }

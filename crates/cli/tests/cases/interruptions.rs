@@ -50,7 +50,7 @@ cases! {
             let ran = w.sh(&format!("holdpen {next}"));
             assert!(ran.status == 0 || w.sleepers() == 0, "{ran:?}");
             eventually("its command has ended", || w.sleepers() == 0);
-            w.sh("holdpen destroy box >/dev/null; ls $STATE/sandboxes").prints("");
+            w.sh("ls $STATE/sandboxes").prints("");
             w.sh("holdpen destroy box").exits(1).says("already destroyed");
         }
     }

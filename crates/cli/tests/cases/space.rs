@@ -41,6 +41,21 @@ cases! {
         w.sh("holdpen audit idle && holdpen audit verify").ok();
     }
 
+    fn cleanup_spares_a_forks_changes_and_a_fresh_snapshot(w) {
+        w.sh("holdpen create app && holdpen fork app trial && holdpen fork app idle && holdpen exec trial 'echo work >new' && sleep 5").ok();
+        w.sh("holdpen snapshot app --name now && holdpen cleanup --older-than 4s").ok().says("Destroyed 1 idle sandbox,").says("  idle").says("stays");
+        w.sh("holdpen apply trial >/dev/null && holdpen exec app cat\\ new").ok().says("work");
+    }
+
+    fn retention_asks_for_a_unit_and_never_turns_last_into_an_older_sandbox(w) {
+        w.sh("holdpen create older && holdpen run --snapshot -- touch made && mkdir other && cd other && holdpen run -- true && sleep 1.2").ok();
+        for age in ["5", "1m", "3mo"] {
+            w.sh(&format!("holdpen retention --age {age}")).exits(2).says("30d");
+        }
+        w.sh("holdpen retention --age 1s && holdpen undo last").ok().says("removed 1 finished run,");
+        assert!(!w.has("made"));
+    }
+
     fn a_size_to_keep_is_applied_by_itself_and_spares_work(w) {
         w.sh("holdpen create box && head -c 30M /dev/zero >big && holdpen cp big box:. && rm big").ok();
         w.run("--fork", "echo work >new").ok();
