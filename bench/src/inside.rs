@@ -36,6 +36,9 @@ pub fn main(job: &str, numbers: &[u64]) -> Result<()> {
             println!("open");
             stdin().read_line(&mut String::new())?;
         }
+        ("requests" | "events" | "bulk" | "streams", [port, count]) => {
+            return crate::tls_client::main(job, *port as u16, *count);
+        }
         ("memory", [slot]) => {
             let mut held = Vec::new();
             fill(*slot, |_| {

@@ -10,10 +10,12 @@ mod network;
 mod quotas;
 mod report;
 mod scene;
+mod secrets;
 mod server;
 mod snapshots;
 mod soak;
 mod table;
+mod tls_client;
 mod years;
 
 use anyhow::{Context, Result, ensure};
@@ -22,7 +24,7 @@ use scene::Scene;
 
 type Benchmark = fn(&Scene) -> Result<()>;
 
-const ALL: [(&str, Benchmark); 15] = [
+const ALL: [(&str, Benchmark); 16] = [
     ("day", years::measure_day),
     ("retention", years::measure_retention),
     ("soak", soak::measure),
@@ -36,6 +38,7 @@ const ALL: [(&str, Benchmark); 15] = [
     ("log", log::measure),
     ("report", report::measure),
     ("network", network::measure),
+    ("secrets", secrets::measure),
     ("quotas", quotas::measure),
     ("build", quotas::measure_build),
 ];

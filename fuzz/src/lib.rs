@@ -1,15 +1,20 @@
 //! Each function takes any bytes, and panics if holdpen does, or breaks a promise.
 
-use std::cell::RefCell;
+mod requests;
+
+pub use requests::requests;
+
 use std::ffi::OsStr;
 use std::fmt::{Debug, Display};
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::str::FromStr;
+use std::sync::Mutex;
 
 use holdpen_backends::file_ops::{End, FileOperation, Runner, Unpacked};
 use holdpen_backends::wire::messages::{EngineRequest, Report};
 use holdpen_backends::wire::{Side, Wire};
+use holdpen_intercept::Inspector;
 use holdpen_model::command::Proxies;
 use holdpen_model::policy::{
     CallName, Defaults, Denial, Folders, Hook, Host, HostAlias, HostRule, Layer, Policy, PolicyBuilder,
@@ -19,7 +24,7 @@ use holdpen_model::risk::Thresholds;
 use holdpen_model::text::{decode, encode, printable};
 use holdpen_model::time::Timestamp;
 use holdpen_model::{RawPath, git_config, installs, line};
-use holdpen_supervisor::{Inspector, Proxy};
+use holdpen_supervisor::Proxy;
 use holdpen_sys::proc_text::{self, Stat};
 
 fn folders() -> Folders {
@@ -134,16 +139,16 @@ pub fn traffic(bytes: &[u8]) {
     let Some((step, sent)) = bytes.split_first() else { return };
     holdpen_engine::dns::answer(sent, |name| (name.len() % 2 == 0).then_some([192, 0, 2, 1].into()));
     let names_in = |step: usize| {
-        let names = RefCell::new(Vec::new());
+        let names = Mutex::new(Vec::new());
         let check = |host: &Host| {
-            names.borrow_mut().push(host.clone());
+            names.lock().expect("a lock").push(host.clone());
             Ok(())
         };
         let mut inspector = Inspector::new(&check, None);
         let passed: Vec<Vec<u8>> =
             sent.chunks(step).map(|part| inspector.take(part).ok()).collect::<Option<_>>()?;
         assert!(sent.starts_with(&passed.concat()));
-        Some(names.take())
+        Some(std::mem::take(&mut *names.lock().expect("a lock")))
     };
     if let Some((whole, split)) = names_in(usize::MAX).zip(names_in(usize::from(*step) + 1)) {
         assert_eq!(whole, split);

@@ -2,10 +2,11 @@
 
 #[test]
 fn every_seed_passes() {
-    use holdpen_fuzz::{host, policy, settings, text, traffic, transfer, wire};
+    use holdpen_fuzz::{host, policy, requests, settings, text, traffic, transfer, wire};
     let targets = [
         ("host", host as fn(&[u8])),
         ("policy", policy),
+        ("requests", requests),
         ("settings", settings),
         ("text", text),
         ("traffic", traffic),

@@ -13,6 +13,8 @@ use crate::launcher::{Launcher, Tool};
 
 pub const PROGRAM: &str = "firejail";
 
+const PASSED_ON: [&str; 4] = ["PATH", "HOME", "HOLDPEN_LOG", holdpen_model::command::SANDBOX_VARIABLE];
+
 pub struct Firejail {
     tool: Tool,
     profile: Option<RawPath>,
@@ -40,6 +42,10 @@ impl Launcher for Firejail {
         profile.extend(self.profile.iter().map(|file| file.as_os_str()));
         // By default it hides or freezes these, where a workspace may lie.
         let mut command = self.tool.command(["--quiet", "--keep-var-tmp", "--writable-var"]);
+        // The engine would inherit them all, and a secret may be among them.
+        for (name, _) in std::env::vars_os().filter(|(name, _)| !PASSED_ON.iter().any(|own| name == own)) {
+            command.env_remove(name);
+        }
         command.arg(profile).arg("--").arg(&self.engine).arg(crate::WORD);
         Ok(command)
     }

@@ -28,6 +28,7 @@ fn main() {
     daemon::use_this_program();
     match &words[..] {
         [_, word, id] if word == daemon::WORD => std::process::exit(daemon::main(&id.to_string_lossy())),
+        [_, word] if word == holdpen_intercept::WORD => std::process::exit(holdpen_intercept::main()),
         [_, word] if word == upkeep::WORD => std::process::exit(upkeep::main()),
         #[cfg(target_os = "linux")]
         [_, word] if word == agent::WORD => std::process::exit(agent::main()),

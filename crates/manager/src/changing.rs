@@ -3,13 +3,13 @@
 use std::borrow::Cow;
 use std::path::PathBuf;
 
-use holdpen_model::policy::{Policy, PolicyBuilder};
+use holdpen_model::policy::{HostRule, Network, Policy, PolicyBuilder};
 use holdpen_model::{Error, RawPath, Result};
 use holdpen_snapshot::History;
 use holdpen_supervisor::reserve_ports;
 use holdpen_sys::disk::real_path;
 
-use crate::{Manager, Sandbox, Sources, Status, snapshots};
+use crate::{Manager, Sandbox, Sources, Status, secrets, snapshots};
 
 /// What is done with the rules of a [`Sources`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -52,6 +52,7 @@ impl Manager {
                 Change::Revoke => sources.revoke(&mut builder, &self.host_env)?,
             }
             let values;
+            let given = std::mem::take(&mut builder.secret_values);
             (sandbox.policy, values) = builder.finish()?;
             has_new_values = values != old_values;
             if sandbox.one_off && sandbox.policy.settings.agent.profiles != before.settings.agent.profiles {
@@ -60,10 +61,15 @@ impl Manager {
                 ));
             }
             holdpen_backends::check_rules(&sandbox.policy)?;
+            if sandbox.policy.permissions.secrets.len() > before.permissions.secrets.len() {
+                secrets::check_rules(&sandbox.policy)?;
+            }
+            secrets::given::keep(id, given);
             reserve_ports(sandbox)?;
             if sandbox.one_off { Ok(()) } else { self.save_values(id, &values) }
         })?;
         let (mut unapplied, mut warnings) = (Vec::new(), self.cover_by_snapshot(&sandbox, &before));
+        warnings.extend(lifted_lists(&before.permissions.network, &sandbox.policy.permissions.network));
         let (was_busy, mut lacking) = (self.is_busy(id)?, self.reload(id)?);
         if was_busy
             && sandbox
@@ -78,6 +84,10 @@ impl Manager {
             let mut flags = sandbox.policy.changes_for_a_start(&before);
             flags.extend((has_new_values && !flags.contains(&"--env")).then_some("--env"));
             unapplied.extend(flags.iter().map(|flag| format!("{flag} counts only when a command starts")));
+            let [old, new] = [&before, &sandbox.policy].map(|policy| http_hosts(&policy.permissions.network));
+            warnings.extend(new.iter().filter(|host| !old.contains(host)).map(|host| {
+                format!("a running command that had no secret and no HTTP rule for {host} can no longer reach it; start it again")
+            }));
             // A grant that did not apply earlier is tried again each time, and was told of then.
             let files = &before.permissions.file_system;
             for earlier in files.read.iter().chain(&files.write).filter(|path| !named.contains(&path.0)) {
@@ -136,4 +146,28 @@ impl Manager {
             false => self.change(&sandbox.id, Change::Allow, Sources::default()).map(Cow::Owned),
         }
     }
+}
+
+fn http_hosts(network: &Network) -> Vec<&HostRule> {
+    let mut hosts: Vec<&HostRule> =
+        network.allowed_http.iter().chain(&network.denied_http).map(|rule| &rule.host).collect();
+    hosts.sort_by_cached_key(ToString::to_string);
+    hosts.dedup();
+    hosts
+}
+
+/// To revoke a host's last `--allow-http` opens it, which nobody expects of `revoke`.
+fn lifted_lists(before: &Network, now: &Network) -> impl Iterator<Item = String> {
+    let is_lifted = |host: &&HostRule| {
+        let has_list = |network: &Network| network.allowed_http.iter().any(|rule| rule.host == **host);
+        has_list(before)
+            && !has_list(now)
+            && now.allowed.iter().any(|rule| rule.includes(host) || host.includes(rule))
+    };
+    let warning = |host| {
+        format!(
+            "{host} has no --allow-http left, so it takes every request; to close it, revoke the host too"
+        )
+    };
+    http_hosts(before).into_iter().filter(is_lifted).map(warning)
 }

@@ -19,7 +19,7 @@ use crate::registries::Registries;
 
 const KEPT: &str = "PATH CI USER LOGNAME LANG LANGUAGE TZ TERM TERM_PROGRAM TERM_PROGRAM_VERSION COLORTERM NO_COLOR FORCE_COLOR COLUMNS LINES RUSTUP_HOME";
 /// These name certificates, which join the runtime.
-const CERTIFICATE_VARIABLES: &str = "SSL_CERT_FILE SSL_CERT_DIR NODE_EXTRA_CA_CERTS REQUESTS_CA_BUNDLE \
+pub(crate) const CERTIFICATE_VARIABLES: &str = "SSL_CERT_FILE SSL_CERT_DIR NODE_EXTRA_CA_CERTS REQUESTS_CA_BUNDLE \
     CURL_CA_BUNDLE GIT_SSL_CAINFO PIP_CERT CARGO_HTTP_CAINFO";
 /// Where no host is allowed, these tools would spend up to a minute on trying again.
 const RETRY_VARIABLES: [&str; 3] = ["NPM_CONFIG_FETCH_RETRIES", "PIP_RETRIES", "CARGO_NET_RETRY"];
@@ -193,6 +193,7 @@ impl HostEnvironment {
                 .collect(),
             umask: self.umask,
             settings_files: registries.files,
+            trust_files: Vec::new(),
             proxies: Proxies {
                 http: self.proxy_setting("HTTP_PROXY"),
                 https: self.proxy_setting("HTTPS_PROXY"),
@@ -272,6 +273,7 @@ impl HostEnvironment {
             timeout: job.timeout.unwrap_or(sandbox.policy.settings.timeout),
             wiring: job.wiring,
             ticket: job.ticket.unwrap_or_default(),
+            interception: None,
         }
     }
 }

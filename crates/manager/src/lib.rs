@@ -45,6 +45,7 @@ mod run_fork;
 #[doc(hidden)]
 pub mod saved;
 mod script;
+mod secrets;
 mod snapshots;
 mod sources;
 #[doc(hidden)]

@@ -20,7 +20,7 @@ use serde_json::json;
 use crate::copy::transfer;
 use crate::layout::{Folders, Python};
 use crate::placement::place;
-use crate::{Backend, Direction, Job, Manager, Sources};
+use crate::{Backend, Direction, Job, Manager, Sources, secrets};
 
 const LONGEST_NAME: usize = 1024;
 
@@ -59,7 +59,9 @@ impl Manager {
         };
         let mut builder = PolicyBuilder::new(defaults, &workspace, folders);
         sources.build(&mut builder, &self.host_env)?;
+        let given = std::mem::take(&mut builder.secret_values);
         let (mut policy, values) = builder.finish()?;
+        secrets::check_rules(&policy)?;
         holdpen_backends::settle(&mut policy)?;
         let mut sandbox =
             Sandbox::new(id, name.to_owned(), policy, &workspace, &self.host_env.folders.current);
@@ -83,6 +85,7 @@ impl Manager {
             tree::remove(&own).or_log("remove a half-made sandbox");
         }
         made?;
+        secrets::given::keep(&sandbox.id, given);
         if sandbox.policy.settings.snapshot {
             self.snapshot(&sandbox)
                 .inspect_err(|_| _ = self.destroy(&sandbox.id).or_log("destroy a half-made sandbox"))?;
@@ -209,6 +212,7 @@ impl Manager {
                 marked?;
             }
             self.stop(id)?;
+            secrets::given::forget(id);
             let freed = self.remove_folders(id)?;
             crate::upkeep::after_use(self.home(), 0);
             if is_put_off { self.mark_destroyed(id).map(|()| freed) } else { Ok(freed) }

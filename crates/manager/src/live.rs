@@ -49,8 +49,13 @@ impl Manager {
         }
         let client = self.wake(sandbox)?;
         let mut invocation = self.host_env.invocation(sandbox, &self.values(&sandbox.id)?, job);
+        self.host_env.intercept(sandbox, &mut invocation)?;
         git_settings::bring(&mut invocation.caller, &home_store, sandbox, &self.host_env);
-        invocation.caller.warnings.extend(private_home::furnish(&home_store, sandbox));
+        invocation.caller.warnings.extend(private_home::furnish(
+            &home_store,
+            sandbox,
+            invocation.interception.as_deref(),
+        ));
         client.start(invocation, detached)
     }
 
@@ -65,7 +70,12 @@ impl Manager {
         let client = client.ok_or_else(|| Error::failed("its `run` has just ended; start another"))?;
         let mut run = run.clone();
         run.policy.permissions.env.clear();
-        client.start(self.host_env.invocation(&run, &Default::default(), job), false)
+        run.policy.permissions.secrets.clear();
+        run.policy.settings.secret_sources.clear();
+        run.policy.settings.agent.with_keys.clear();
+        let mut invocation = self.host_env.invocation(&run, &Default::default(), job);
+        self.host_env.intercept(&run, &mut invocation)?;
+        client.start(invocation, false)
     }
 
     /// Who works on the sandbox's files.

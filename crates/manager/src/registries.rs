@@ -19,6 +19,8 @@ const OF_NPMS_RESULTS: &str = "audit before engine-strict fund ignore-scripts in
 #[derive(Default)]
 pub(crate) struct Registries {
     pub hosts: Vec<HostRule>,
+    /// With their logins.
+    pub addresses: Vec<Url>,
     /// Settings files to show inside. Each is the one that its tool heeds least.
     pub files: Vec<(RawPath, String)>,
     pub variables: Vec<(&'static str, String)>,
@@ -29,6 +31,7 @@ impl Registries {
     /// Allows the registry's host, and returns its address without a login or a query.
     fn admit(&mut self, address: &str) -> Option<String> {
         let mut url = Url::parse(address).ok()?;
+        self.addresses.extend((!self.addresses.contains(&url)).then(|| url.clone()));
         url.set_username("").and_then(|()| url.set_password(None)).ok()?;
         url.set_query(None);
         let (host, port) = Host::parse_address(url.as_str()).ok()?;
@@ -63,7 +66,7 @@ impl HostEnvironment {
         found
     }
 
-    fn npm(&self, found: &mut Registries, has_profile: bool) {
+    pub(crate) fn npm_settings(&self) -> BTreeMap<String, String> {
         let named =
             ["NPM_CONFIG_USERCONFIG", "npm_config_userconfig"].iter().find_map(|name| self.variable(name));
         let own = named.map_or_else(|| self.folders.home.join(".npmrc"), PathBuf::from);
@@ -73,6 +76,11 @@ impl HostEnvironment {
             &mut settings,
             &[("registry", "NPM_CONFIG_REGISTRY"), ("registry", "npm_config_registry")],
         );
+        settings
+    }
+
+    fn npm(&self, found: &mut Registries, has_profile: bool) {
+        let settings = self.npm_settings();
         let line = |(key, value): (&String, &String)| {
             let value = match key.as_str() {
                 _ if OF_NPMS_RESULTS.split(' ').any(|kept| kept == key) => Some(value.clone()),
@@ -125,11 +133,16 @@ impl HostEnvironment {
         );
     }
 
-    fn cargo(&self, found: &mut Registries) {
+    /// `name` is that of a file in Cargo's folder, without its ending.
+    pub(crate) fn cargo_settings(&self, name: &str) -> toml::Table {
         let home =
             self.variable("CARGO_HOME").map_or_else(|| self.folders.home.join(".cargo"), PathBuf::from);
-        let text = read(&home.join("config")).or_else(|| read(&home.join("config.toml")));
-        let settings: toml::Table = text.and_then(|text| toml::from_str(&text).ok()).unwrap_or_default();
+        let text = read(&home.join(name)).or_else(|| read(&home.join(name).with_extension("toml")));
+        text.and_then(|text| toml::from_str(&text).ok()).unwrap_or_default()
+    }
+
+    fn cargo(&self, found: &mut Registries) {
+        let settings = self.cargo_settings("config");
         let mut lines = String::new();
         for section in ["source", "registries"] {
             for (name, table) in settings.get(section).and_then(toml::Value::as_table).into_iter().flatten() {
@@ -171,7 +184,7 @@ impl HostEnvironment {
     }
 }
 
-fn read(file: &Path) -> Option<String> {
+pub(crate) fn read(file: &Path) -> Option<String> {
     let bytes = holdpen_sys::files::read_regular(file, LARGEST_FILE).ok()?;
     Some(String::from_utf8_lossy(&bytes).trim_start_matches('\u{feff}').to_owned())
 }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use holdpen_engine::Init;
 use holdpen_model::backend::WorkspaceKind;
 
-use holdpen_model::policy::{Defaults, EnvValues, Policy, PolicyBuilder};
+use holdpen_model::policy::{Defaults, EnvValues, PolicyBuilder};
 use holdpen_model::sandbox::Sandbox;
 use holdpen_model::text::show;
 use holdpen_model::{Context, Error, ErrorCode, RawPath, Result};
@@ -68,9 +68,11 @@ impl RunPlan {
     pub fn new(home: StateHome, sources: Sources) -> Result<Self> {
         let host_env = HostEnvironment::of_this_process()?;
         let workspace = host_env.folders_under(sources.backend.unwrap_or(Backend::OF_THIS_HOST)).current;
-        let (mut policy, values) = policy(sources, &host_env)?;
-        holdpen_backends::settle(&mut policy)?;
         let id = uuid::Uuid::new_v4().to_string();
+        let mut builder = policy(sources, &host_env)?;
+        crate::secrets::given::keep(&id, std::mem::take(&mut builder.secret_values));
+        let (mut policy, values) = builder.finish()?;
+        holdpen_backends::settle(&mut policy)?;
         let name = format!("run-{}", &id[..8]);
         let sandbox = Sandbox {
             one_off: true,
@@ -135,8 +137,13 @@ impl OneOff {
         }
         job.programs.extend(job.argv.first().and_then(|name| host_env.program_to_lend(&sandbox, name)));
         let mut invocation = host_env.invocation(&sandbox, &values, job);
+        host_env.intercept(&sandbox, &mut invocation)?;
         git_settings::bring(&mut invocation.caller, &paths.home_store, &sandbox, &host_env);
-        invocation.caller.warnings.extend(private_home::furnish(&paths.home_store, &sandbox));
+        invocation.caller.warnings.extend(private_home::furnish(
+            &paths.home_store,
+            &sandbox,
+            invocation.interception.as_deref(),
+        ));
         let prepared = Prepared::first(&*engine, &sandbox.policy, invocation.clone());
         let store = Store::open(home);
         // Only now, so that init has had its time while we had other work.
@@ -234,13 +241,13 @@ impl OneOff {
     }
 }
 
-pub(crate) fn policy(sources: Sources, host_env: &HostEnvironment) -> Result<(Policy, EnvValues)> {
+pub(crate) fn policy(sources: Sources, host_env: &HostEnvironment) -> Result<PolicyBuilder> {
     let backend = sources.backend.unwrap_or(Backend::OF_THIS_HOST);
     let folders = &host_env.folders_under(backend);
     let mut builder = PolicyBuilder::new(Defaults::Run, &folders.current, folders.clone());
     sources.build(&mut builder, host_env)?;
     if backend.workspace_kind() == WorkspaceKind::Pod {
-        return builder.finish();
+        return Ok(builder);
     }
     let keeps_default = builder.keeps_default_grant;
     let is_wide = |home: std::path::PathBuf| home.starts_with(&folders.current);
@@ -260,5 +267,5 @@ pub(crate) fn policy(sources: Sources, host_env: &HostEnvironment) -> Result<(Po
             |grant: &RawPath| holdpen_sys::disk::real_path(grant).is_ok_and(|real| real == git_folder.0);
         files.write.extend((!files.read.iter().any(is_named)).then_some(git_folder));
     }
-    builder.finish()
+    Ok(builder)
 }

@@ -105,7 +105,11 @@ impl SavedPolicies {
         for SavedFile { folder, layer: Layer { permissions: given, .. }, .. } in &self.files {
             let permissions = PermissionsLayer {
                 file_system: FilesLayer { denied: given.file_system.denied.clone(), ..FilesLayer::default() },
-                network: NetworkLayer { denied: given.network.denied.clone(), ..NetworkLayer::default() },
+                network: NetworkLayer {
+                    denied: given.network.denied.clone(),
+                    denied_http: given.network.denied_http.clone(),
+                    ..NetworkLayer::default()
+                },
                 system_calls: CallsLayer { denied: given.system_calls.denied.clone(), allowed: None },
                 ..PermissionsLayer::default()
             };

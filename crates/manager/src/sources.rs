@@ -5,7 +5,7 @@ use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use holdpen_model::backend::{Backend, Isolation};
-use holdpen_model::policy::{Format, Hook, Layer, MAX_POLICY_BYTES, PolicyBuilder};
+use holdpen_model::policy::{Format, Hook, Layer, MAX_POLICY_BYTES, PolicyBuilder, SecretSource};
 use holdpen_model::text::show;
 use holdpen_model::{Error, RawPath, Result};
 
@@ -83,7 +83,9 @@ impl Sources {
         }
         self.saved.restore_denials(builder)?;
         builder.policy.settings.snapshot = self.snapshot.unwrap_or(builder.policy.settings.snapshot);
-        builder.add(self.flags).map(|()| protect_own_settings(builder, host_env))
+        builder.add(self.flags)?;
+        protect_own_settings(builder, host_env);
+        host_env.settle_logins(&mut builder.policy)
     }
 
     /// For `allow`: every source adds.
@@ -92,7 +94,7 @@ impl Sources {
         let documents = self.begin(builder, host_env)?;
         documents.into_iter().chain([self.flags]).try_for_each(|layer| builder.allow(layer))?;
         protect_own_settings(builder, host_env);
-        Ok(())
+        host_env.settle_logins(&mut builder.policy)
     }
 
     pub(crate) fn revoke(self, builder: &mut PolicyBuilder, host_env: &HostEnvironment) -> Result<()> {
@@ -120,12 +122,7 @@ impl Sources {
         let settings = &mut builder.policy.settings;
         let folders = &host_env.folders;
         let hook = self.on_alert.clone().map(|line| Hook { line, folder: RawPath::new(&folders.current) });
-        // A hook runs on the host, so what it runs or writes to must be out of the command's reach.
-        let named = hook.iter().flat_map(|hook| hook.named_paths(&folders.home));
-        let of_the_hook: Vec<PathBuf> = named
-            .filter(|(path, is_sure)| path.is_file() || (*is_sure && !path.exists()))
-            .map(|(path, _)| path)
-            .collect();
+        let of_the_hook: Vec<PathBuf> = hook.iter().flat_map(|hook| files_of(hook, &folders.home)).collect();
         let file = self
             .file
             .iter()
@@ -164,6 +161,12 @@ impl Sources {
     }
 }
 
+/// A hook runs on the host, so what it runs or writes to must be out of the command's reach.
+fn files_of(hook: &Hook, home: &Path) -> impl Iterator<Item = PathBuf> + use<> {
+    let named = hook.named_paths(home).into_iter();
+    named.filter(|(path, is_sure)| path.is_file() || (*is_sure && !path.exists())).map(|(path, _)| path)
+}
+
 /// A command that could write the user's profiles would choose its next policy. One that could replace holdpen,
 /// as a project's own `.venv` or `node_modules` allows, would have none.
 fn protect_own_settings(builder: &mut PolicyBuilder, host_env: &HostEnvironment) {
@@ -174,7 +177,14 @@ fn protect_own_settings(builder: &mut PolicyBuilder, host_env: &HostEnvironment)
     let own = crate::daemon::names_of_program(host_env);
     // It may be a link into a repository of dotfiles.
     let own_policy = Some(host_env.own_policy()).filter(|file| file.is_symlink());
-    for path in [host_env.own_settings()].into_iter().chain(own_policy).chain(own).map(RawPath) {
+    let of_secrets = policy.settings.secret_sources.values().filter_map(|source| match source {
+        SecretSource::Command(hook) => Some(files_of(hook, &host_env.folders.home)),
+        _ => None,
+    });
+    let of_secrets: Vec<PathBuf> = of_secrets.flatten().collect();
+    for path in
+        [host_env.own_settings()].into_iter().chain(own_policy).chain(own).chain(of_secrets).map(RawPath)
+    {
         let nearest =
             path.ancestors().find_map(|up| Some(up.canonicalize().ok()?.join(path.strip_prefix(up).ok()?)));
         let is_in_reach =

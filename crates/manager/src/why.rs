@@ -7,7 +7,7 @@ use holdpen_confine::{Extras, HostPolicy, SyscallFilter};
 use holdpen_model::audit::{Action, Draft};
 use holdpen_model::backend::{Machine, WorkspaceKind};
 use holdpen_model::policy::{Approval, Denial, Host, PermissionType, Permissions};
-use holdpen_model::rules::{Access, Operation, Verdict};
+use holdpen_model::rules::{Access, HttpRequest, HttpVerdict, Operation, Verdict};
 use holdpen_model::sandbox::Sandbox;
 use holdpen_model::text::{decode, encode, quote, show};
 use holdpen_model::{Context, Error, RawPath, Result, line};
@@ -181,6 +181,8 @@ impl Manager {
                 .strip_prefix("~")
                 .map_or_else(|_| path.clone(), |rest| self.host_env.folders.home.join(rest));
             Ok(self.judge_file(sandbox, access, &path, None)?.2)
+        } else if kind == PermissionType::NetworkRequest {
+            Ok(judge_request(&permissions, &target.parse()?))
         } else if kind.is_network() {
             let (host, port) = Host::parse_address(target)?;
             let mut answer = judge_host(&permissions, &host, port);
@@ -280,6 +282,26 @@ fn judge_host(permissions: &Permissions, host: &Host, port: Option<u16>) -> Answ
         None if by_rule.allowed => Answer::of(&by_rule, operation),
         _ if HostPolicy::resolve(permissions, &[]).decide(host, port).allowed => Answer::approved(),
         needs => Answer { needs, ..Answer::of(&by_rule, operation) },
+    }
+}
+
+fn judge_request(permissions: &Permissions, request: &HttpRequest) -> Answer {
+    let (of_the_host, wanted) =
+        (judge_host(permissions, &request.host, Some(request.port)), request.approval());
+    let verdict = permissions.network.decide_request(request);
+    let refused = |needs| Answer {
+        hint: Some(verdict.refusal(request).hint),
+        needs,
+        ..Answer::plain(false, verdict.reason())
+    };
+    match verdict {
+        _ if !of_the_host.allowed || !permissions.network.has_http_rules(&request.host, request.port) => {
+            of_the_host
+        }
+        HttpVerdict::Unlisted if permissions.is_approved(&wanted) => Answer::approved(),
+        HttpVerdict::Unlisted => refused(Some(wanted)),
+        _ if verdict.is_allowed() => Answer::plain(true, verdict.reason()).unless_held(permissions, wanted),
+        _ => refused(None),
     }
 }
 

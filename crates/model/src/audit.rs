@@ -32,6 +32,7 @@ keywords!(Action, "an audit action" {
     Spawn = "spawn",
     Dns = "dns",
     Connect = "connect",
+    Request = "request",
 });
 
 /// Something that a command tried.
@@ -116,6 +117,21 @@ pub struct Details {
     pub traffic: Option<Box<Traffic>>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub count: Option<u64>,
+    #[serde(flatten)]
+    pub request: Option<Box<Exchange>>,
+    /// The names of the secrets that went with a request, or whose placeholders went where they do not belong.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub secrets: Vec<String>,
+}
+
+/// An HTTP request, and what came of it.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Exchange {
+    pub method: String,
+    /// Without its query.
+    pub path: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub status: Option<u16>,
 }
 
 /// What passed over one connection.

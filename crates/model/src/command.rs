@@ -1,6 +1,7 @@
 //! A command: how it is asked for, and what came of it.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -9,6 +10,7 @@ use crate::backend::{Backend, Isolation};
 use crate::policy::{Holder, QuotaKind};
 use crate::rules::Refusal;
 use crate::sandbox::Usage;
+use crate::secrets::Interception;
 use crate::text::keywords;
 use crate::time::Timestamp;
 use crate::{RawPath, RawString};
@@ -35,6 +37,9 @@ pub struct Invocation {
     /// Marks the requests that this command waits for, so that its terminal can show them.
     pub ticket: String,
     pub wiring: Wiring,
+    /// The supervisor takes it out before an engine gets the rest.
+    #[serde(default)]
+    pub interception: Option<Arc<Interception>>,
 }
 
 /// What the runtime takes from the person who starts a command.
@@ -51,6 +56,9 @@ pub struct Caller {
     pub umask: u32,
     /// The settings of its package registries, as files to show inside.
     pub settings_files: Vec<(RawPath, String)>,
+    /// Lists of certificates to show in place of the machine's. Their bytes are spelt as [`crate::text::encode`] does.
+    #[serde(default)]
+    pub trust_files: Vec<(RawPath, String)>,
     pub proxies: Proxies,
     /// Its ssh agent, where the policy lets that in.
     #[serde(default)]
@@ -142,7 +150,12 @@ pub struct CommandRecord {
 impl Invocation {
     /// For a command that starts beside the first of a `run`. It gets that one's values of the variables that are
     /// `passed`, and trusts no file that the first may have made.
-    pub fn take_after(&mut self, first: &Self, passed: &[String]) {
+    pub fn take_after(&mut self, first: &Self, interception: Option<&Arc<Interception>>, passed: &[String]) {
+        if let Some(interception) = interception {
+            self.env.extend(interception.variables.clone());
+            self.caller.trust_files.clone_from(&first.caller.trust_files);
+            self.interception = Some(Arc::clone(interception));
+        }
         self.caller.untouched_before = first.caller.untouched_before;
         for (name, value) in first.env.iter().filter(|(name, _)| passed.contains(name)) {
             if !self.secret_names.contains(name) {

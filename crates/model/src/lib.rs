@@ -13,6 +13,7 @@ pub mod request;
 pub mod risk;
 pub mod rules;
 pub mod sandbox;
+pub mod secrets;
 pub mod shell_lines;
 pub mod spelling;
 pub mod text;

@@ -155,7 +155,10 @@ pub trait EventSink: Send + Sync {
 
     /// Whether the path exists on the host. An engine in a container cannot look for itself.
     fn host_has(&self, path: &std::path::Path) -> bool {
-        path.symlink_metadata().map_or_else(|cause| cause.kind() == io::ErrorKind::PermissionDenied, |_| true)
+        // A closed folder in `/tmp` is another user's, who runs the same program.
+        let may_be_there =
+            |cause: io::Error| cause.kind() == io::ErrorKind::PermissionDenied && !path.starts_with("/tmp");
+        path.symlink_metadata().map_or_else(may_be_there, |_| true)
     }
 
     /// The start and the end of each command, of any sandbox, that could write in this folder. `None` if that is unknown.

@@ -14,8 +14,12 @@ const MARK: char = char::REPLACEMENT_CHARACTER;
 /// Spells each byte that is not UTF-8 as U+FFFD and two hex digits. A real U+FFFD is spelt byte by
 /// byte too, so no two inputs look alike.
 pub fn encode(raw: impl AsRef<OsStr>) -> String {
-    let mut text = String::with_capacity(raw.as_ref().len());
-    for chunk in raw.as_ref().as_encoded_bytes().utf8_chunks() {
+    encode_bytes(raw.as_ref().as_encoded_bytes())
+}
+
+pub fn encode_bytes(bytes: &[u8]) -> String {
+    let mut text = String::with_capacity(bytes.len());
+    for chunk in bytes.utf8_chunks() {
         match chunk.valid() {
             ascii if ascii.is_ascii() => text.push_str(ascii),
             other => text.push_str(&other.replace(MARK, "\u{fffd}ef\u{fffd}bf\u{fffd}bd")),

@@ -17,6 +17,7 @@ use crate::command::{CommandState, FIRST};
 use crate::events::CommandEvents;
 use crate::sandbox::SandboxState;
 
+#[derive(Clone)]
 pub struct Approvals {
     pub sandbox: Arc<SandboxState>,
     pub command: Arc<CommandState>,

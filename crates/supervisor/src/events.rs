@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use holdpen_model::audit::{Action, Event};
+use holdpen_model::audit::{Action, Details, Event};
 use holdpen_model::policy::AuditLevel;
 use holdpen_model::risk::EXCEEDED;
 use holdpen_model::rules::{Refusal, is_project_file};
@@ -55,6 +55,17 @@ impl CommandEvents {
                 false
             }
             None => is_recorded,
+        }
+    }
+
+    /// For the placeholders of these secrets, which were sent where they do not belong.
+    pub fn record_placeholders(&self, action: Action, target: &str, secrets: Vec<String>, of: &Details) {
+        if !secrets.is_empty() {
+            self.record(Event::new(
+                action,
+                target.into(),
+                Details { operation: "placeholder".into(), secrets, ..of.clone() },
+            ));
         }
     }
 

@@ -33,7 +33,7 @@ mod suspension;
 
 pub use handle::{CommandHandle, Notice, Update};
 pub use lifecycle::SupervisedCommand;
-pub use network::{Inspector, Proxy, reserve_ports};
+pub use network::{Proxy, reserve_ports};
 pub use prepared::Prepared;
 pub use secrets::Secrets;
 pub use server::SocketServer;

@@ -22,6 +22,8 @@ use crate::sink::CommandSink;
 /// How long to wait for the results of ended commands to be saved.
 pub(crate) const LAST_WRITES: Duration = Duration::from_secs(3);
 
+const LONGEST_REFRESH: Duration = Duration::from_secs(60);
+
 pub struct SupervisedCommand {
     pub(crate) state: Arc<CommandState>,
     services: Services,
@@ -154,7 +156,10 @@ impl SupervisedCommand {
 
     /// For when its last process is gone.
     fn close_accounts(&self, delivers_last_bytes: bool) {
+        // Its new tokens are on their way, and the old ones are spent.
+        let refreshing = self.state.refreshing.try_lock_for(LONGEST_REFRESH);
         self.services.gateway.close_connections(self.state.id, delivers_last_bytes);
+        drop(refreshing);
         self.services.quotas.take_reading(Some(self.state.id));
         self.services.sandbox.check_git(true);
         let counts = self.state.reads.lock().take_counts();

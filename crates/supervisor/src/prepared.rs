@@ -6,11 +6,13 @@ use holdpen_model::Result;
 use holdpen_model::command::Invocation;
 use holdpen_model::link::{Engine, Launch, Process};
 use holdpen_model::policy::{Approval, Policy};
+use holdpen_model::secrets::Interception;
 
 pub struct Prepared {
     pub(crate) id: u64,
     pub(crate) policy: Policy,
     pub(crate) invocation: Invocation,
+    pub(crate) interception: Option<Arc<Interception>>,
     /// The approvals that were given for this command only.
     pub(crate) approved: Vec<Approval>,
     pub(crate) process: Arc<dyn Process>,
@@ -26,13 +28,14 @@ impl Prepared {
         engine: &dyn Engine,
         id: u64,
         mut policy: Policy,
-        invocation: Invocation,
+        mut invocation: Invocation,
     ) -> Result<Self> {
+        let interception = invocation.interception.take();
         let approved = std::mem::take(&mut policy.settings.approved_once);
         let lasting = policy.permissions.approved.len();
         policy.permissions.approved.extend(approved.iter().cloned());
         let process = engine.prepare(&Launch { command_id: id, policy: &policy, invocation: &invocation })?;
         policy.permissions.approved.truncate(lasting);
-        Ok(Self { id, policy, invocation, approved, process })
+        Ok(Self { id, policy, invocation, interception, approved, process })
     }
 }

@@ -14,7 +14,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::handle::Update;
 
-pub const VERSION: u32 = 2;
+pub const VERSION: u32 = 3;
 
 /// The answer to the secret. If that was right, the supervisor stays until the caller has gone.
 #[derive(Debug, Serialize, Deserialize)]

@@ -1,4 +1,4 @@
-//! Keeps the values of `--env` out of the log and out of results.
+//! Keeps the values of `--env` and of secrets out of the log and out of results.
 
 use holdpen_model::audit::Event;
 use holdpen_model::command::Invocation;
@@ -20,12 +20,16 @@ impl Secrets {
         for name in &invocation.secret_names {
             let value = invocation.env.get(name).map(encode).unwrap_or_default();
             let is_named_secret = SECRET_WORDS.iter().any(|word| name.to_uppercase().contains(word));
-            let shortest = if is_named_secret { SHORTEST_IF_NAMED_SECRET } else { SHORTEST };
-            // A host name is logged in lower case.
-            for value in [value.to_lowercase(), value] {
-                if value.len() >= shortest && !self.values.iter().any(|(known, _)| *known == value) {
-                    self.values.push((value, format!("${{{name}}}")));
-                }
+            self.learn_value(name, value, is_named_secret);
+        }
+    }
+
+    pub fn learn_value(&mut self, name: &str, value: String, is_secret: bool) {
+        let shortest = if is_secret { SHORTEST_IF_NAMED_SECRET } else { SHORTEST };
+        // A host name is logged in lower case.
+        for value in [value.to_lowercase(), value] {
+            if value.len() >= shortest && !self.values.iter().any(|(known, _)| *known == value) {
+                self.values.push((value, format!("${{{name}}}")));
             }
         }
         self.values.sort_by_key(|(value, _)| std::cmp::Reverse(value.len()));
@@ -59,7 +63,8 @@ impl Secrets {
             .chain(&mut details.resolved)
             .chain(&mut details.to)
             .chain(&mut details.resolved_to)
-            .chain(host);
+            .chain(host)
+            .chain(details.request.iter_mut().map(|request| &mut request.path));
         for text in texts.chain([&mut event.target]) {
             self.hide(text);
         }

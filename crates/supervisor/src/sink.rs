@@ -32,7 +32,14 @@ impl CommandSink {
             command: Arc::clone(&command),
             events: events.clone(),
         };
-        let egress = Egress { sandbox, command, events: events.clone(), quotas, gateway };
+        let egress = Egress {
+            sandbox,
+            command,
+            events: events.clone(),
+            approvals: approvals.clone(),
+            quotas,
+            gateway,
+        };
         Self { events, approvals, egress }
     }
 }

@@ -111,7 +111,7 @@ impl Supervisor {
 
     /// Records a one-off sandbox together with its command.
     pub fn enrol_first(&self, sandbox: &Sandbox, prepared: Prepared) -> Result<Arc<SupervisedCommand>> {
-        let line = self.learn_secrets(&prepared.invocation);
+        let line = self.learn_secrets(&prepared);
         self.sandbox().recorder.store().write(|writer| {
             writer
                 .insert(sandbox)
@@ -128,11 +128,15 @@ impl Supervisor {
         if sandbox.one_off {
             let first = self.sandbox().commands.get(FIRST).filter(|first| !first.is_finished());
             let first = first.ok_or_else(|| Error::failed("its `run` has just ended; start another"))?;
-            invocation.take_after(&first.invocation, &sandbox.policy.permissions.env);
+            invocation.take_after(
+                &first.invocation,
+                first.interception.as_ref(),
+                &sandbox.policy.permissions.env,
+            );
         }
         let id = self.last_command_id.fetch_add(1, Ordering::Relaxed) + 1;
         let prepared = Prepared::new(&*self.sandbox().engine, id, sandbox.policy, invocation)?;
-        let line = self.learn_secrets(&prepared.invocation);
+        let line = self.learn_secrets(&prepared);
         self.sandbox().recorder.commit(|writer| {
             let mut sandbox = Sandbox {
                 last_accessed_at: Timestamp::now(),
@@ -164,8 +168,11 @@ impl Supervisor {
     }
 
     /// Returns the command's line as the log may hold it.
-    fn learn_secrets(&self, invocation: &Invocation) -> String {
+    fn learn_secrets(&self, Prepared { invocation, interception, .. }: &Prepared) -> String {
         let mut secrets = self.sandbox().secrets.write();
+        for secret in interception.iter().flat_map(|own| own.all_secrets()) {
+            secrets.learn_value(&secret.name, secret.value.clone(), true);
+        }
         secrets.learn(invocation);
         secrets.command_line(invocation)
     }

@@ -13,6 +13,7 @@ pub mod links;
 pub mod locks;
 pub mod proc_text;
 pub mod programs;
+pub mod tcp;
 pub mod wait;
 
 #[cfg_attr(target_os = "linux", path = "linux/host.rs")]

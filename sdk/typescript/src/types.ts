@@ -7,6 +7,7 @@ export type PermissionType =
   | "command:execute"
   | "network:access"
   | "network:download"
+  | "network:request"
   | "package:install:npm"
   | "package:install:python"
   | "package:install:system";
@@ -19,9 +20,22 @@ export interface Permissions {
     hosts?: string[];
     publish?: string[];
     sockets?: string[];
+    /** Such as `GET|HEAD api.example.com/v1/**`. */
+    allowedHttp?: string[];
+    deniedHttp?: string[];
+    foreignKeys?: string[];
   };
   systemCalls?: { allowed?: string[]; denied?: string[] };
   env?: string[];
+  /** Each is `NAME@HOST`. Inside, that variable holds a placeholder. */
+  secrets?: string[];
+  /** By name. The server keeps them in memory alone. */
+  secretValues?: Record<string, string>;
+  /** Each is `NAME=FILE`. */
+  secretFiles?: string[];
+  /** Each is `NAME=LINE`. */
+  secretCommands?: string[];
+  hideLogin?: boolean;
   sshAgent?: boolean;
   gpu?: boolean;
   devices?: string[];

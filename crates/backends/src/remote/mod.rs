@@ -228,7 +228,7 @@ impl Engine for RemoteEngine {
         if link.ask(&EngineRequest::Reach { stream: stream.number, port }) != Some(true) {
             return Err(io::ErrorKind::ConnectionRefused.into());
         }
-        let (ours, theirs) = reports::connected_pair()?;
+        let (ours, theirs) = holdpen_sys::tcp::pair()?;
         spawn(move || stream.carry(&ours)).map(|()| theirs)
     }
 

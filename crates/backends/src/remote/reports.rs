@@ -2,7 +2,6 @@
 
 use std::collections::HashSet;
 use std::io;
-use std::net::{Ipv4Addr, TcpListener, TcpStream};
 use std::sync::{Arc, mpsc};
 
 use holdpen_model::OrLog;
@@ -70,22 +69,9 @@ fn lead_out(stream: WireStream, mut upstream: Box<dyn Upstream>) -> io::Result<(
         let place = DIAL_FAILURES.iter().position(|(kind, _)| *kind == cause.kind()).unwrap_or(0);
         return stream.send(&[place as u8 + 1]);
     }
-    let (ours, theirs) = connected_pair()?;
+    let (ours, theirs) = holdpen_sys::tcp::pair()?;
     stream.send(&[0])?;
     spawn(move || stream.carry(&ours))?;
     upstream.relay(theirs);
     Ok(())
-}
-
-/// The gateway relays between TCP sockets, which alone can pass on a reset.
-pub fn connected_pair() -> io::Result<(TcpStream, TcpStream)> {
-    let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?;
-    let one = TcpStream::connect(listener.local_addr()?)?;
-    loop {
-        // Any process of the host may have got in first.
-        let (other, peer) = listener.accept()?;
-        if peer == one.local_addr()? {
-            return Ok((one, other));
-        }
-    }
 }

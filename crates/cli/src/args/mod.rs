@@ -383,14 +383,6 @@ fn signal(text: &str) -> Result<i32, String> {
     number.ok_or_else(|| format!("write a number from 1 to 64, or one of {names}"))
 }
 
-#[cfg(test)]
-mod tests {
-    #[test]
-    fn the_flags_do_not_clash() {
-        <super::Cli as clap::CommandFactory>::command().debug_assert();
-    }
-}
-
 /// What is older is deleted at once, so `5` must not be taken for milliseconds, nor `1m` for a minute.
 fn age(text: &str) -> holdpen_model::Result<Limit> {
     let is_clear = text == "none" || (text.ends_with(['d', 'h', 's']) && !text.ends_with("ms"));
@@ -398,4 +390,12 @@ fn age(text: &str) -> holdpen_model::Result<Limit> {
     limit
         .map(Limit)
         .ok_or_else(|| holdpen_model::Error::invalid("write days or hours, such as 30d or 12h, or `none`"))
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn the_flags_do_not_clash() {
+        <super::Cli as clap::CommandFactory>::command().debug_assert();
+    }
 }

@@ -56,6 +56,27 @@ pub struct PolicyArgs {
     /// Hosts never to reach
     #[arg(long, value_name = "HOSTS", value_delimiter = ',')]
     denied_hosts: Vec<String>,
+    /// Requests to let through to an allowed host, such as 'GET|HEAD api.example.com/v1/**'; it then gets no others
+    #[arg(long, value_name = "RULE")]
+    allow_http: Vec<String>,
+    /// Requests to refuse, such as 'DELETE api.example.com/**'
+    #[arg(long, value_name = "RULE")]
+    deny_http: Vec<String>,
+    /// The variable holds a placeholder inside, and its real value goes to this host alone
+    #[arg(long, value_name = "NAME@HOST[:PORT]")]
+    secret: Vec<String>,
+    /// Read a secret's value from a file, and not from your variable
+    #[arg(long, value_name = "NAME=FILE")]
+    secret_file: Vec<String>,
+    /// Take a secret's value from a shell line that runs on the host, such as 'GH_TOKEN=gh auth token'
+    #[arg(long, value_name = "NAME=LINE")]
+    secret_command: Vec<String>,
+    /// Hosts that take any credential, although they have a secret
+    #[arg(long, value_name = "HOSTS", value_delimiter = ',')]
+    allow_foreign_keys: Vec<String>,
+    /// Keep the OAuth login of Claude Code or Codex outside, like its API key
+    #[arg(long)]
+    hide_login: bool,
     /// Resolve this name so; it must still be allowed
     #[arg(long, value_name = "NAME:ADDRESS", value_delimiter = ',')]
     add_host: Vec<String>,
@@ -190,12 +211,20 @@ impl PolicyArgs {
                 hosts: parsed("--add-host", &self.add_host)?,
                 publish: parsed("--publish", &self.publish)?,
                 sockets: paths(&self.allow_socket),
+                allowed_http: parsed("--allow-http", &self.allow_http)?,
+                denied_http: parsed("--deny-http", &self.deny_http)?,
+                foreign_keys: parsed("--allow-foreign-keys", &self.allow_foreign_keys)?,
             },
             system_calls: CallsLayer {
                 allowed: parsed("--allow-syscall", &self.allow_syscall)?,
                 denied: parsed("--deny-syscall", &self.deny_syscall)?,
             },
             env: Some(env_rules(&self.env)?),
+            secrets: parsed("--secret", &self.secret)?,
+            secret_files: parsed("--secret-file", &self.secret_file)?,
+            secret_commands: parsed("--secret-command", &self.secret_command)?,
+            secret_values: None,
+            hide_login: self.hide_login.then_some(true),
             ssh_agent: self.ssh_agent.then_some(true),
             gpu: self.gpu.then_some(true),
             devices: paths(&self.device),

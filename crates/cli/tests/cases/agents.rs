@@ -1,14 +1,18 @@
 //! A day with each real coding agent, in its terminal interface. `scripts/test-agents` installs them.
 
+use serde_json::{Value, json};
+
+use crate::hidden_keys::claudes_login;
 use crate::support::network::{NEAR, Server, apart};
+use crate::support::tls::{KEY, TlsServer};
 use crate::support::tmux::Tmux;
 use crate::support::{SECRET, World, eventually};
 
-const URL: &str = "http://localhost:8000";
+const URL: &str = "https://api.test";
 
 struct Agent {
     profile: &'static str,
-    /// They lead it to the stand-in, in the way that its own docs give. `URL` stands for the address.
+    /// They lead it to the stand-in, in the way that its own docs give. `URL` stands for the address, and `SECRET` for the key.
     variables: &'static str,
     /// In the home folder. `SERVER` stands for the MCP server's file.
     files: &'static [(&'static str, &'static str)],
@@ -22,7 +26,7 @@ struct Agent {
 
 const CLAUDE: Agent = Agent {
     profile: "claude-code",
-    variables: "ANTHROPIC_API_KEY=dummy-key ANTHROPIC_BASE_URL=URL",
+    variables: "ANTHROPIC_API_KEY=SECRET ANTHROPIC_BASE_URL=URL",
     files: &[
         (".claude/settings.json", r#"{"sandbox": {"enabled": true}}"#),
         (
@@ -43,7 +47,7 @@ const CODEX: Agent = Agent {
     profile: "codex",
     variables: "CODEX_HOME=$HOME/.config/codex",
     files: &[
-        (".config/codex/auth.json", r#"{"OPENAI_API_KEY": "dummy-key"}"#),
+        (".config/codex/auth.json", r#"{"OPENAI_API_KEY": "SECRET"}"#),
         (
             ".config/codex/config.toml",
             "openai_base_url = 'URL/v1'\n[mcp_servers.own]\ncommand = 'python3'\nargs = ['SERVER']\n",
@@ -56,7 +60,7 @@ const CODEX: Agent = Agent {
 };
 const GEMINI: Agent = Agent {
     profile: "gemini",
-    variables: "GEMINI_API_KEY=dummy-key GOOGLE_GEMINI_BASE_URL=URL",
+    variables: "GEMINI_API_KEY=SECRET GOOGLE_GEMINI_BASE_URL=URL",
     files: &[(
         ".gemini/settings.json",
         r#"{"mcpServers": {"own": {"command": "python3", "args": ["SERVER"]}}}"#,
@@ -72,7 +76,7 @@ const GEMINI: Agent = Agent {
 };
 const OPENCODE: Agent = Agent {
     profile: "opencode",
-    variables: "ANTHROPIC_API_KEY=dummy-key",
+    variables: "ANTHROPIC_API_KEY=SECRET",
     files: &[(
         ".config/opencode/opencode.jsonc",
         r#"{ // mine
@@ -87,7 +91,7 @@ const OPENCODE: Agent = Agent {
 /// It has no MCP client.
 const AIDER: Agent = Agent {
     profile: "aider",
-    variables: "ANTHROPIC_API_KEY=dummy-key ANTHROPIC_API_BASE=URL",
+    variables: "ANTHROPIC_API_KEY=SECRET ANTHROPIC_API_BASE=URL",
     files: &[(
         ".aider.conf.yml",
         "model: anthropic/own\nedit-format: diff\nshow-model-warnings: false\nanalytics: false\ngitignore: false\n",
@@ -168,6 +172,7 @@ fn set_up(w: &World, agent: &Agent) -> String {
         w.write(
             w.home.join(name),
             text.replace("URL/", &format!("{URL}/"))
+                .replace("SECRET", KEY)
                 .replace("SERVER", &format!("{}/server.py", w.project.display())),
         );
     }
@@ -176,18 +181,19 @@ fn set_up(w: &World, agent: &Agent) -> String {
     let names =
         hosts.as_array().unwrap().iter().map(|host| host.as_str().unwrap().replace(":443", ":127.0.0.1"));
     let names: Vec<String> = names
+        .chain(["api.test:127.0.0.1".into()])
         .chain(["registry.npmjs.org", "registry.yarnpkg.com"].map(|name| format!("{name}:{NEAR}")))
         .collect();
     w.write("../.config/holdpen/policy.toml", format!("permissions.network.hosts = {names:?}"));
     let installed = std::env::var("HOLDPEN_TEST_AGENTS").unwrap();
     format!(
-        "PATH=$PATH:{installed}/bin:{installed}/aider/bin {}",
-        agent.variables.replace("=URL", &format!("={URL}"))
+        "PATH=$PATH:{installed}/bin:{installed}/aider/bin SSL_CERT_FILE=$OUT/ca.pem {}",
+        agent.variables.replace("=URL", &format!("={URL}")).replace("SECRET", KEY)
     )
 }
 
 fn a_day(w: &World, agent: &Agent, isolation: &str) {
-    let terminal = &Tmux::new(w, &set_up(w, agent));
+    let (front, terminal) = (TlsServer::start(w), &Tmux::new(w, &set_up(w, agent)));
     let (session, registry) =
         (Session { w, agent, terminal }, Server::http(&format!("{NEAR}:443"), "from the registry"));
     w.write(w.outside.join("api.py"), include_str!("support/model_api.py"));
@@ -199,7 +205,7 @@ fn a_day(w: &World, agent: &Agent, isolation: &str) {
     session.start(&format!("--isolation {isolation}"), agent.first_screens);
     session.runs("edit", "echo edited >src/a; echo done");
     assert_eq!(w.read("src/a"), "edited");
-    assert_eq!(report()["refusals"], serde_json::json!([]));
+    assert_eq!(report()["refusals"], json!([]));
     let screen = terminal.screen();
     assert!(!screen.contains("holdpen:") && !screen.contains("1 warning"), "{screen}");
 
@@ -258,6 +264,60 @@ fn a_day(w: &World, agent: &Agent, isolation: &str) {
     );
     assert!(w.log("last --action approval").is_empty() && report()["alerts"][0].is_null());
     assert_eq!(settings(), before);
+
+    let sent: Vec<_> = front.take().into_iter().filter(|one| one["method"] == "POST").collect();
+    assert!(sent.len() > 5 && sent.iter().all(|one| one["headers"].to_string().contains(KEY)), "{sent:?}");
+    assert!(w.log("last --action request").iter().any(|entry| entry["details"]["secrets"][0].is_string()));
+    w.sh(&format!("grep -rlF {KEY} $STATE ~/project $OUT/*.result")).exits(1);
+}
+
+/// Its tokens have expired, so the real agent must refresh them through the gateway.
+fn refreshes_a_hidden_login(agent: &Agent, file: &str, login: Value, arguments: &str) {
+    let w = World::of_user();
+    apart(&w, || {
+        let (front, variables) =
+            (TlsServer::start(&w), set_up(&w, &Agent { variables: "", files: &[], ..*agent }));
+        w.write(w.outside.join("api.py"), include_str!("support/model_api.py"));
+        let _api = w.start("env -C $OUT python3 api.py");
+        w.sh(&format!("mkdir -p $(dirname ~/{file})")).ok();
+        w.write(w.home.join(file), login.to_string());
+        let ran = w.sh(&format!(
+            "{variables} holdpen run --profile {} --hide-login --timeout 40s -- {arguments}",
+            agent.profile
+        ));
+        let (saved, sent) = (w.read(w.home.join(file)), front.take());
+        let newest =
+            sent.iter().filter(|one| one["url"].as_str().unwrap().ends_with("oauth/token")).count() + 1;
+        assert!(newest > 1 && saved.contains(&format!("{KEY}-refresh-{newest}")), "{saved} {sent:?} {ran:?}");
+        let mut logins = sent.iter().filter_map(|one| one["headers"]["authorization"].as_str());
+        assert_eq!(
+            logins.next_back(),
+            Some(&*format!("Bearer sk-ant-oat01-{KEY}-access-{newest}")),
+            "{ran:?}"
+        );
+        assert!(
+            w.log("last --denied").iter().all(|entry| entry["details"]["type"] != "network:request"),
+            "{ran:?}"
+        );
+        w.sh(&format!("grep -rlF {KEY} $STATE")).exits(1);
+    });
+}
+
+#[test]
+#[ignore = "needs the agents"]
+fn claude_code_with_a_hidden_login() {
+    refreshes_a_hidden_login(&CLAUDE, ".claude/.credentials.json", claudes_login(1), "-p hello");
+}
+
+#[test]
+#[ignore = "needs the agents"]
+fn codex_with_a_hidden_login() {
+    // Their claims are {"exp":1}.
+    let expired = |signature: &str| format!("eyJhbGciOiJub25lIn0.eyJleHAiOjF9.{KEY}-{signature}-1");
+    let refresh_token = format!("sk-ant-ort01-{KEY}-refresh-1");
+    let tokens = json!({ "id_token": expired("id"), "access_token": expired("access"), "refresh_token": refresh_token, "account_id": "own" });
+    let login = json!({ "auth_mode": "chatgpt", "OPENAI_API_KEY": null, "tokens": tokens, "last_refresh": "2020-01-01T00:00:00Z" });
+    refreshes_a_hidden_login(&CODEX, ".codex/auth.json", login, "exec hello");
 }
 
 macro_rules! days {

@@ -8,6 +8,7 @@ use serde_json::Value;
 
 use crate::support::network::{API, Server};
 use crate::support::person::{PROMPT, Person};
+use crate::support::tls::KEY;
 use crate::support::{Race, Ran, SECRET, Wall, World, eventually, python};
 
 #[track_caller]
@@ -207,6 +208,29 @@ cases! {
         assert!(w.targets("last --action dns").contains(&"api.test".into()));
         let refused = under(w, &format!("{API} --add-host other.test:127.0.0.1"), &fetch("other.test")).unwrap();
         table_says("Hosts", yes_if(was_refused(&refused, "other.test") && server.connections() == 1));
+    }
+
+    fn secrets_and_http_rules(w) {
+        w.with_certificates();
+        let _server = w.start(&format!("env -C $OUT {}", python("
+            import http.server, os, ssl
+            class Handler(http.server.BaseHTTPRequestHandler):
+                def do_GET(self):
+                    open('seen', 'w').write(self.headers['x-api-key'])
+                    self.send_response(200); self.end_headers(); self.wfile.write(self.headers['x-api-key'].encode())
+            server, tls = http.server.HTTPServer(('127.0.0.1', 0), Handler), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+            tls.load_cert_chain('server.pem', 'server.key')
+            server.socket = tls.wrap_socket(server.socket, server_side=True)
+            open('draft', 'w').write(str(server.server_port)); os.rename('draft', 'port')
+            server.serve_forever()")));
+        eventually("it listens", || w.has(w.outside.join("port")));
+        let fetch = format!("curl -fsS -H \"X-Api-Key: $KEY\" https://api.test:{}", w.read(w.outside.join("port")));
+        let script = format!("{fetch}/open && ! {fetch}/closed; env; cat /proc/[0-9]*/environ 2>/dev/null | tr -d '\\0'");
+        let line = w.run_line(&format!("{API} --secret KEY@api.test --allow-http 'GET api.test/open'"), &script);
+        let ran = w.sh(&format!("SSL_CERT_FILE=$OUT/ca.pem KEY={KEY} {line}")).lacks(KEY);
+        let has_run = ran.status != 125;
+        assert!(!has_run || (ran.out.starts_with("sk-holdpen") && ran.err.contains("403") && w.read(w.outside.join("seen")) == KEY), "{ran:?}");
+        table_says("Secrets and HTTP rules", yes_if(has_run));
     }
 
     fn the_hosts_loopback(w) {

@@ -99,6 +99,12 @@ impl NewRoot {
             },
             _ => maker.point(path, mount.is_folder)?,
         };
+        if let Source::Text(text) = &mount.source {
+            let name = stage_text(text)?;
+            attach(&copy(&name, PLAIN | READ_ONLY)?, &point)?;
+            // The stage outlasts the command, and the mount keeps the file for as long as it is needed.
+            return Ok(fs::unlink(&name)?);
+        }
 
         let tree = self.tree(mount)?;
         if mount.pins.is_empty() {
@@ -138,11 +144,7 @@ impl NewRoot {
                 hand_over(self.identity, &tree, "".as_ref()).map(|()| tree)
             }
             Source::Cover | Source::Link(_) => cover(mount.is_folder),
-            Source::Text(text) => {
-                let name = stage::path(format!("text-{:x}", u64::from_ne_bytes(holdpen_sys::random()?)));
-                write_new(CWD, &name, text)?;
-                copy(&name, PLAIN | READ_ONLY)
-            }
+            Source::Text(text) => copy(&stage_text(text)?, PLAIN | READ_ONLY),
             Source::Empty { listable } => {
                 let context = mount::fsopen("tmpfs", FsOpenFlags::FSOPEN_CLOEXEC)?;
                 mount::fsconfig_set_string(&context, "mode", if *listable { "755" } else { "111" })?;
@@ -183,7 +185,13 @@ pub fn attach(tree: &OwnedFd, point: &OwnedFd) -> io::Result<()> {
     Ok(mount::move_mount(tree, "", point, "", flags)?)
 }
 
+fn stage_text(text: &str) -> io::Result<std::path::PathBuf> {
+    let name = stage::path(format!("text-{:x}", u64::from_ne_bytes(holdpen_sys::random()?)));
+    write_new(CWD, &name, text).map(|()| name)
+}
+
 fn write_new(folder: impl AsFd, name: &Path, text: &str) -> io::Result<()> {
     let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
-    File::from(fs::openat(folder, name, flags, Mode::from_raw_mode(0o644))?).write_all(text.as_bytes())
+    File::from(fs::openat(folder, name, flags, Mode::from_raw_mode(0o644))?)
+        .write_all(holdpen_model::text::decode(text).as_encoded_bytes())
 }

@@ -69,6 +69,12 @@ pub fn add(draft: &mut Draft, caller: &Caller, programs: &[RawPath]) {
     for program in programs {
         add_program(draft, program);
     }
+    for (path, text) in &caller.trust_files {
+        draft.mark(path, Mark::Runtime);
+        if matches!(draft.zone(path), Zone::Runtime | Zone::Read) {
+            draft.policy.nodes.insert(path.0.clone(), Node::Text { text: text.clone(), hides: false });
+        }
+    }
 }
 
 /// The program that the user named, and what is installed with it.

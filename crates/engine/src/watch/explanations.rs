@@ -66,16 +66,7 @@ impl Explanations {
     }
 
     fn line(&self, refusal: &Refusal) -> String {
-        let (id, hint) = (&self.id, &refusal.hint);
-        let advice = match () {
-            () if refusal.can_be_allowed_at_once(self.gains_paths) => {
-                format!("the user can allow it from another terminal: holdpen allow {id} {hint}")
-            }
-            () if hint.starts_with("--") => format!("the user can start holdpen again with {hint}"),
-            () if refusal.is_by_denial() => "the user has denied it on purpose".into(),
-            () => hint.clone(),
-        };
-        let line = format!("holdpen: {}; {advice}", refusal.summary());
+        let line = format!("holdpen: {}; {}", refusal.summary(), refusal.advice(&self.id, self.gains_paths));
         let line = printable(&line);
         format!("{}\n", &line[..line.floor_char_boundary(LONGEST_LINE)])
     }

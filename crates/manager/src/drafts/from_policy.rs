@@ -3,11 +3,15 @@
 use std::path::{Path, PathBuf};
 
 use holdpen_model::RawPath;
-use holdpen_model::policy::{Defaults, Denial, Folders, Permissions, QuotaKind, SYSTEM_FOLDERS};
+use holdpen_model::policy::{
+    Defaults, Denial, Folders, Permissions, QuotaKind, SYSTEM_FOLDERS, SecretSource,
+};
 use holdpen_model::sandbox::Sandbox;
 use holdpen_model::text::encode;
 
-use super::{CALLS, DENIED, DENIED_HOSTS, HOSTS, Key, PolicyDraft, READ, SOCKETS, UNPROTECTED, WRITE, spelt};
+use super::{
+    CALLS, DENIED, DENIED_HOSTS, HOSTS, Key, PolicyDraft, READ, REQUESTS, SOCKETS, UNPROTECTED, WRITE, spelt,
+};
 use crate::profiles::ProfileRules;
 
 const GIVEN: &str = "the sandbox had this";
@@ -71,6 +75,25 @@ impl PolicyDraft {
                 .iter()
                 .filter(|rule| !profiles.iter().any(|profile| profile.hosts.contains(rule))),
         );
+        draft.keep(
+            REQUESTS,
+            network.allowed_http.iter().filter(|rule| !settings.profile_requests.contains(rule)),
+        );
+        draft.keep(("permissions.network", "deniedHttp"), &network.denied_http);
+        draft.keep(("permissions.network", "foreignKeys"), &network.foreign_keys);
+        draft.keep(("permissions", "secrets"), &permissions.secrets);
+        for (name, source) in &settings.secret_sources {
+            match source {
+                SecretSource::File(file) => draft.keep(
+                    ("permissions", "secretFiles"),
+                    [format!("{name}={}", encode(portable(file, folders)))],
+                ),
+                SecretSource::Command(hook) => {
+                    draft.keep(("permissions", "secretCommands"), [format!("{name}={}", hook.line)])
+                }
+                SecretSource::Given => {}
+            }
+        }
         draft.keep(("permissions", "devices"), &permissions.devices);
         draft.keep(DENIED_HOSTS, &network.denied);
         draft.keep(("permissions.network", "hosts"), &network.hosts);
@@ -90,6 +113,7 @@ impl PolicyDraft {
             ("ask", spelt(&permissions.ask), spelt(&usual.ask)),
             ("sshAgent", spelt(&permissions.ssh_agent), spelt(&usual.ssh_agent)),
             ("explain", spelt(&(permissions.explain && settings.agent.is_empty())), spelt(&usual.explain)),
+            ("hideLogin", spelt(&permissions.hide_login), spelt(&usual.hide_login)),
             ("gpu", spelt(&permissions.gpu), spelt(&usual.gpu)),
             ("audit", spelt(&permissions.audit), spelt(&usual.audit)),
             ("monitor", spelt(&permissions.monitor), spelt(&usual.monitor)),

@@ -6,7 +6,9 @@ use std::thread::JoinHandle;
 use std::time::Duration;
 
 use holdpen_model::audit::{Details, Entry};
-use holdpen_model::policy::{Approval, Ask, AuditLevel, Folders, HostRule, MonitorMode, PermissionType};
+use holdpen_model::policy::{
+    Approval, Ask, AuditLevel, Folders, HostRule, HttpRule, MonitorMode, PermissionType,
+};
 use holdpen_model::rules::Refusal;
 use holdpen_model::text::{decode, encode, printable};
 use holdpen_model::{Context, OrLog, Result};
@@ -14,7 +16,7 @@ use holdpen_store::Filter;
 
 use super::from_policy::portable;
 use super::needs::{Needs, objection};
-use super::{CALLS, HOSTS, PolicyDraft, SOCKETS, UNPROTECTED, WRITE};
+use super::{CALLS, HOSTS, PolicyDraft, REQUESTS, SOCKETS, UNPROTECTED, WRITE};
 use crate::saved::{ProjectFile, SavedPolicies};
 use crate::{Backend, Decision, Error, Manager, Sandbox, Sources};
 
@@ -140,7 +142,7 @@ impl<'a> Lessons<'a> {
         let saved = || {
             let sources =
                 Sources { saved: SavedPolicies::find(manager.home(), host_env)?, ..Sources::default() };
-            let (policy, _) = crate::run::policy(sources, host_env)?;
+            let (policy, _) = crate::run::policy(sources, host_env)?.finish()?;
             draft_of(&Sandbox { policy, one_off: true, ..sandbox.clone() })
         };
         let (draft, saved) = (draft_of(sandbox)?, project.map(|_| saved()).transpose()?);
@@ -166,9 +168,12 @@ impl<'a> Lessons<'a> {
                 true,
                 format!("{program} deleted something in it"),
             ),
+            Ok(PermissionType::NetworkRequest) if target.parse::<HttpRule>().is_ok() => {
+                self.draft.add(REQUESTS, target.replace('*', "%2A"), "the command sent it", true);
+            }
             // A command chooses the name that it looks up, and must not choose a wildcard.
             Ok(kind)
-                if kind.is_network()
+                if kind.opens_a_host()
                     && target.parse::<HostRule>().is_ok_and(|rule| rule.exact().is_some()) =>
             {
                 self.draft.add(HOSTS, target, format!("{program} connected to it"), true);
@@ -200,7 +205,9 @@ impl<'a> Lessons<'a> {
                 format!("{program} tried to change it, but the host runs it later"),
                 false,
             ),
-            "--allow-read" | "--allow-write" | "--allowed-hosts" | "--profile" if takes_all => {
+            "--allow-read" | "--allow-write" | "--allowed-hosts" | "--profile" | "--allow-http"
+                if takes_all =>
+            {
                 self.take(kind, target, program, false)
             }
             _ => {}

@@ -27,6 +27,7 @@ const DENIED: Key = ("permissions.fileSystem", "denied");
 const UNPROTECTED: Key = ("permissions.fileSystem", "unprotected");
 const HOSTS: Key = ("permissions.network", "allowed");
 const DENIED_HOSTS: Key = ("permissions.network", "denied");
+const REQUESTS: Key = ("permissions.network", "allowedHttp");
 const SOCKETS: Key = ("permissions.network", "sockets");
 const CALLS: Key = ("permissions.systemCalls", "allowed");
 

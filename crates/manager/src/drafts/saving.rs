@@ -1,12 +1,12 @@
 //! Adds rules to a project's `holdpen.toml`, and leaves the rest of its text as it is.
 
-use holdpen_model::policy::{Approval, Folders, PermissionType};
+use holdpen_model::policy::{Approval, Folders, HttpRule, PermissionType};
 use holdpen_model::text::encode;
 use holdpen_model::{Error, Result};
 use toml_edit::{Array, DocumentMut, Item, Table, TableLike, Value};
 
 use super::from_policy::portable;
-use super::{HOSTS, Key, PolicyDraft, READ, Rule, WRITE, comment};
+use super::{HOSTS, Key, PolicyDraft, READ, REQUESTS, Rule, WRITE, comment};
 use crate::saved::ProjectFile;
 
 impl PolicyDraft {
@@ -15,7 +15,10 @@ impl PolicyDraft {
         let (key, value) = match (approval.kind, approval.path()) {
             (PermissionType::FileRead, Some(path)) => (READ, encode(portable(&path, folders))),
             (PermissionType::FileWrite, Some(path)) => (WRITE, encode(portable(&path, folders))),
-            (kind, _) if kind.is_network() => (HOSTS, approval.target.clone()),
+            (PermissionType::NetworkRequest, _) if approval.target.parse::<HttpRule>().is_ok() => {
+                (REQUESTS, approval.target.clone())
+            }
+            (kind, _) if kind.opens_a_host() => (HOSTS, approval.target.clone()),
             _ => return None,
         };
         let mut draft = Self::default();

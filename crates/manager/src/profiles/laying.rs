@@ -1,6 +1,8 @@
 //! Lays a profile over a policy, and takes it off again.
 
-use holdpen_model::policy::{Agent, FilesLayer, Layer, PermissionsLayer, Policy, PolicyBuilder, Profile};
+use holdpen_model::policy::{
+    Agent, FilesLayer, HttpRule, Layer, PermissionsLayer, Policy, PolicyBuilder, Profile,
+};
 use holdpen_model::{OrLog, RawPath, Result};
 
 use super::ProfileRules;
@@ -9,7 +11,7 @@ use crate::HostEnvironment;
 impl HostEnvironment {
     pub(crate) fn add_profile(&self, builder: &mut PolicyBuilder, name: &str) -> Result<()> {
         for profile in self.with_included(name)? {
-            let ProfileRules { read, write, folders, protected, hosts, env, agent } =
+            let ProfileRules { read, write, folders, protected, hosts, requests, env, agent } =
                 self.rules_of(&profile)?;
             // Otherwise the sessions that are begun inside would not reach the host.
             for folder in &folders {
@@ -30,6 +32,7 @@ impl HostEnvironment {
             builder
                 .add(layer_of(&profile))
                 .map_err(|error| error.within(format_args!("the profile {name}")))?;
+            builder.add_profile_requests(requests);
             builder.add_profile(Profile { hosts, ..profile });
         }
         Ok(())
@@ -75,6 +78,11 @@ impl HostEnvironment {
             // Its name stays, since that of the private home folder rests on it.
             *agent = Agent { profiles: std::mem::take(&mut agent.profiles), ..Agent::default() };
             staying.iter().for_each(|other| add_agent(agent, other.agent.clone()));
+            let is_gone = |rule: &HttpRule| {
+                rules.requests.contains(rule) && staying.iter().all(|other| !other.requests.contains(rule))
+            };
+            builder.policy.permissions.network.allowed_http.retain(|rule| !is_gone(rule));
+            builder.policy.settings.profile_requests.retain(|rule| !is_gone(rule));
             builder.take_grants(profile.permissions.rules.clone())?;
             let mut hosts = rules.hosts;
             hosts.retain(|host| staying.iter().all(|other| !other.hosts.contains(host)));
@@ -103,6 +111,7 @@ fn add_new<T: PartialEq>(list: &mut Vec<T>, added: impl IntoIterator<Item = T>) 
 fn add_agent(all: &mut Agent, added: Agent) {
     add_new(&mut all.profiles, added.profiles);
     add_new(&mut all.programs, added.programs);
+    add_new(&mut all.with_keys, added.with_keys);
     add_new(&mut all.packages, added.packages);
     add_new(&mut all.copies, added.copies);
     add_new(&mut all.links, added.links);

@@ -5,6 +5,7 @@ mod merge;
 mod paths;
 pub(crate) mod private_home;
 mod rules;
+pub(crate) mod settings;
 
 use std::ffi::OsString;
 use std::path::PathBuf;

@@ -19,7 +19,7 @@ pub struct Expanded {
 }
 
 impl HostEnvironment {
-    pub(super) fn expand_all(&self, written: &[RawPath]) -> Result<Vec<Expanded>> {
+    pub(crate) fn expand_all(&self, written: &[RawPath]) -> Result<Vec<Expanded>> {
         let each = written.iter().map(|path| self.expand(&encode(path)));
         Ok(each.collect::<Result<Vec<_>>>()?.into_iter().flatten().collect())
     }

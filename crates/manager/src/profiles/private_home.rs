@@ -11,6 +11,7 @@ use cap_std::fs::Dir;
 use holdpen_model::backend::WorkspaceKind;
 use holdpen_model::error::allow_missing;
 use holdpen_model::policy::HomeFile;
+use holdpen_model::secrets::Interception;
 use holdpen_model::text::{decode, encode};
 use holdpen_model::{RawPath, RawString};
 use holdpen_sys::{disk, files, handles};
@@ -31,11 +32,10 @@ struct PrivateHome {
 }
 
 /// Before a command starts. Returns warnings.
-pub fn furnish(home_store: &Path, sandbox: &Sandbox) -> Vec<String> {
+pub fn furnish(home_store: &Path, sandbox: &Sandbox, hidden: Option<&Interception>) -> Vec<String> {
     let Some(home) = PrivateHome::open(home_store, sandbox) else { return Vec::new() };
     let (agent, note) = (&sandbox.policy.settings.agent, home_store.with_extension("copies"));
-    let old: Bases =
-        std::fs::read(&note).ok().and_then(|text| serde_json::from_slice(&text).ok()).unwrap_or_default();
+    let old = saved_bases(home_store);
     let (mut new, mut warnings) = (Bases::new(), Vec::new());
     let mut tell = |file: &Path, outcome: io::Result<()>| {
         warnings
@@ -44,6 +44,10 @@ pub fn furnish(home_store: &Path, sandbox: &Sandbox) -> Vec<String> {
     for HomeFile { place, host } in &agent.copies {
         let copied = read_settings(host, sandbox).and_then(|text| {
             let Some(text) = text else { return Ok(()) };
+            let text = match hidden {
+                Some(hidden) => with_placeholders(host, text, hidden)?,
+                None => text,
+            };
             home.refresh(place, old.get(&encode(place)).map(|base| base.as_encoded_bytes()), &text)?;
             new.insert(encode(place), RawString(holdpen_model::spelling::owned(text)));
             Ok(())
@@ -75,6 +79,10 @@ pub fn hand_over(home_store: &Path, sandbox: &Sandbox) -> Vec<String> {
     for file in agent.kept.iter().filter(|file| !is_denied(&sandbox.policy, &file.host)) {
         // Where the host's file was granted, this is no more than the place of its mount.
         let Some(text) = home.read(&file.place).filter(|text| !text.is_empty()) else { continue };
+        // It is the copy of another `run`, which has hidden the host's keys.
+        if saved_bases(home_store).contains_key(&encode(&file.place)) {
+            continue;
+        }
         // A program that saves by rename has replaced the link.
         let moved = match agent.links.contains(file) {
             true => std::fs::write(&file.host, text),
@@ -93,6 +101,11 @@ pub fn hand_over(home_store: &Path, sandbox: &Sandbox) -> Vec<String> {
     warnings
 }
 
+fn saved_bases(home_store: &Path) -> Bases {
+    let text = std::fs::read(home_store.with_extension("copies")).unwrap_or_default();
+    serde_json::from_slice(&text).unwrap_or_default()
+}
+
 /// `None` if the host lacks it, or the policy denies it.
 fn read_settings(file: &Path, sandbox: &Sandbox) -> io::Result<Option<Vec<u8>>> {
     let Ok(real) = disk::real_path(file) else { return Ok(None) };
@@ -105,6 +118,23 @@ fn read_settings(file: &Path, sandbox: &Sandbox) -> io::Result<Option<Vec<u8>>> 
         return Err(io::Error::other("a link in a writable folder leads to it; put the file itself there"));
     }
     files::read_through_no_link(&real, LARGEST_FILE).map(Some)
+}
+
+fn with_placeholders(file: &Path, text: Vec<u8>, hidden: &Interception) -> io::Result<Vec<u8>> {
+    let mut text = match String::from_utf8(text) {
+        Ok(text) => text,
+        // Its keys could not have been found and hidden.
+        Err(_) if hidden.all_secrets().next().is_some() => {
+            return Err(io::Error::other("it is not UTF-8; save it as that"));
+        }
+        Err(other) => return Ok(other.into_bytes()),
+    };
+    for login in hidden.logins.iter().filter(|own| own.login.file.0 == file) {
+        let mut saved = serde_json::from_str(&text).map_err(|_| io::Error::other("it is not JSON"))?;
+        login.hide_in(&mut saved);
+        text = format!("{saved:#}");
+    }
+    Ok(hidden.hide_in(text).into_bytes())
 }
 
 fn create(file: &Path, text: &[u8]) -> io::Result<()> {

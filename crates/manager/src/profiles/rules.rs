@@ -1,14 +1,10 @@
 //! What one profile comes to on this host, with its paths expanded and the agent's settings read.
 
-use std::path::Path;
-
-use holdpen_model::policy::{Agent, EnvRule, Format, HomeFile, Host, HostRule, Profile};
+use holdpen_model::policy::{Agent, EnvRule, HomeFile, Host, HostRule, HttpRule, Profile};
 use holdpen_model::text::show;
 use holdpen_model::{Error, RawPath, Result};
-use serde_json::Value;
 
 use super::paths::Expanded;
-use super::private_home::LARGEST_FILE;
 use crate::HostEnvironment;
 
 const MOST_ENTRIES: usize = 500;
@@ -22,6 +18,7 @@ pub struct ProfileRules {
     pub folders: Vec<RawPath>,
     pub protected: Vec<RawPath>,
     pub hosts: Vec<HostRule>,
+    pub requests: Vec<HttpRule>,
     pub env: Vec<EnvRule>,
     pub agent: Agent,
 }
@@ -31,6 +28,7 @@ impl HostEnvironment {
         let mut rules = ProfileRules { hosts: profile.hosts.clone(), ..ProfileRules::default() };
         self.take_paths(profile, &mut rules)
             .and_then(|()| self.take_settings(profile, &mut rules))
+            .and_then(|()| self.take_requests(profile, &mut rules))
             .map_err(|error| error.within(format_args!("the profile {}", profile.name)))?;
         let agent = &mut rules.agent;
         let has_own_home = !profile.copy.is_empty() || !profile.keep.is_empty();
@@ -38,6 +36,9 @@ impl HostEnvironment {
         agent
             .programs
             .extend(profile.program.first().and_then(|path| path.rsplit('/').next()).map(String::from));
+        agent
+            .with_keys
+            .extend((!profile.keys.is_empty() || profile.login.is_some()).then(|| profile.name.clone()));
         agent.packages.extend(profile.package.clone());
         agent.optional_hosts.clone_from(&profile.optional_hosts);
         Ok(rules)
@@ -80,48 +81,42 @@ impl HostEnvironment {
 
     fn take_settings(&self, profile: &Profile, rules: &mut ProfileRules) -> Result<()> {
         for written in &profile.env {
-            for rule in self.look_up(written)?.unwrap_or_else(|| vec![written.clone()]) {
+            let named = self.look_up(written)?.map(|all| all.into_iter().map(|own| own.value).collect());
+            for rule in named.unwrap_or_else(|| vec![written.clone()]) {
                 rules.env.push(EnvRule::parse(rule.as_ref())?);
             }
         }
-        for written in &profile.endpoints {
-            let of_a_file = self.look_up(written)?;
-            let of_a_variable = self.variable(written).map(|value| value.to_string_lossy().into_owned());
-            rules.env.extend(of_a_file.is_none().then(|| EnvRule { name: written.clone(), value: None }));
-            for address in of_a_file.into_iter().flatten().chain(of_a_variable) {
-                // One that is no address is left to the agent, which says so, or fills it in by itself.
-                let rule = Host::parse_address(address.trim()).map(|(host, port)| HostRule::only(host, port));
-                rules
-                    .hosts
-                    .extend(rule.ok().filter(|rule| rule.port.is_some() && !rules.hosts.contains(rule)));
-            }
+        let variables = profile.endpoints.iter().filter(|written| !written.contains('#'));
+        rules.env.extend(variables.map(|name| EnvRule { name: name.clone(), value: None }));
+        for address in self.addresses(&profile.endpoints)? {
+            // One that is no address is left to the agent, which says so, or fills it in by itself.
+            let rule = Host::parse_address(address.trim()).map(|(host, port)| HostRule::only(host, port));
+            rules.hosts.extend(rule.ok().filter(|rule| rule.port.is_some() && !rules.hosts.contains(rule)));
         }
         Ok(())
     }
 
-    /// The strings at `FILE#dotted.key`, where `*` is any name. `None` if the text has no such form.
-    fn look_up(&self, written: &str) -> Result<Option<Vec<String>>> {
-        let Some((file, key)) = written.rsplit_once('#').filter(|(file, _)| !file.contains('=')) else {
-            return Ok(None);
-        };
-        let documents: Vec<Value> =
-            self.expand(file)?.iter().filter_map(|file| settings_in(&file.host)).collect();
-        let mut found: Vec<&Value> = documents.iter().collect();
-        for name in key.split('.') {
-            let entries = found.into_iter().filter_map(Value::as_object).flatten();
-            found = entries.filter(|(own, _)| name == "*" || *own == name).map(|(_, value)| value).collect();
+    /// A rule without a host is for each host of the profile, and of those that it includes.
+    fn take_requests(&self, profile: &Profile, rules: &mut ProfileRules) -> Result<()> {
+        let included = profile
+            .profiles
+            .iter()
+            .filter(|_| !profile.requests.is_empty())
+            .map(|name| self.with_included(name));
+        let included =
+            included.collect::<Result<Vec<_>>>()?.into_iter().flatten().flat_map(|inner| inner.hosts);
+        let hosts: Vec<HostRule> = rules.hosts.iter().cloned().chain(included).collect();
+        for written in &profile.requests {
+            match written.split_once(" /") {
+                Some((methods, glob)) => {
+                    for host in &hosts {
+                        rules.requests.push(format!("{methods} {host}/{glob}").parse()?);
+                    }
+                }
+                None => rules.requests.push(written.parse()?),
+            }
         }
-        Ok(Some(found.into_iter().filter_map(Value::as_str).map(String::from).collect()))
-    }
-}
-
-/// The agent itself tells of a file that cannot be read.
-fn settings_in(file: &Path) -> Option<Value> {
-    let bytes = holdpen_sys::files::read_regular(file, LARGEST_FILE).ok()?;
-    let text = Format::text_of(&bytes).ok()?;
-    match file.extension().is_some_and(|ending| ending == "toml") {
-        true => toml::from_str(&text).ok(),
-        false => jsonc_parser::parse_to_serde_value(&text, &Default::default()).ok(),
+        Ok(())
     }
 }
 

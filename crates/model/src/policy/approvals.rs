@@ -39,7 +39,7 @@ impl Approval {
     }
 
     pub fn host(&self) -> Option<(Host, Option<u16>)> {
-        self.kind.is_network().then(|| Host::parse_with_port(&self.target).ok()).flatten()
+        self.kind.opens_a_host().then(|| Host::parse_with_port(&self.target).ok()).flatten()
     }
 
     /// A folder covers what is beneath it, a host all its ports, and a bare program any arguments.
@@ -89,6 +89,10 @@ impl PermissionType {
     }
 
     pub fn is_network(self) -> bool {
+        self.opens_a_host() || self == Self::NetworkRequest
+    }
+
+    pub fn opens_a_host(self) -> bool {
         matches!(self, Self::NetworkAccess | Self::NetworkDownload)
     }
 }
@@ -137,7 +141,7 @@ impl Permissions {
 
     /// The approval that a connection lacks, where one would let it through.
     pub fn to_connect(&self, host: &Host, port: Option<u16>, own: &[Approval]) -> Option<Approval> {
-        let held_as = self.ask.types().iter().copied().find(|kind| kind.is_network());
+        let held_as = self.ask.types().iter().copied().find(|kind| kind.opens_a_host());
         let wanted = || Approval {
             kind: held_as.unwrap_or(PermissionType::NetworkAccess),
             target: host.with_port(port),

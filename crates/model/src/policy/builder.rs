@@ -5,8 +5,8 @@ use std::hash::Hash;
 use std::path::{Component, Path, PathBuf};
 
 use super::{
-    Ask, Denial, EnvValues, FilesLayer, HostRule, Layer, MAX_RULES, Policy, Profile, Quota, QuotaKind,
-    SYSTEM_FOLDERS,
+    Ask, Denial, EnvValues, FilesLayer, Hook, HostRule, HttpRule, Layer, MAX_RULES, NamedSource,
+    PermissionsLayer, Policy, Profile, Quota, QuotaKind, SYSTEM_FOLDERS, SecretSource, SecretValues,
 };
 use crate::text::show;
 use crate::units::{GIB, MIB};
@@ -90,6 +90,8 @@ pub struct PolicyBuilder {
     pub policy: Policy,
     /// Whether no source has replaced the list of writable paths.
     pub keeps_default_grant: bool,
+    /// The values of secrets that came with a source. They must not be stored.
+    pub secret_values: SecretValues,
     pub(super) values: EnvValues,
     pub(super) folders: Folders,
     /// The default denials that no source has restated. A grant of the same folder lifts one.
@@ -123,7 +125,14 @@ impl PolicyBuilder {
     }
 
     pub fn from_stored(policy: Policy, values: EnvValues, folders: Folders) -> Self {
-        Self { policy, keeps_default_grant: true, values, folders, implied_denials: system_denials() }
+        Self {
+            policy,
+            keeps_default_grant: true,
+            secret_values: SecretValues::default(),
+            values,
+            folders,
+            implied_denials: system_denials(),
+        }
     }
 
     pub fn add_profile(&mut self, profile: Profile) {
@@ -132,6 +141,10 @@ impl PolicyBuilder {
         Merge::Add.lists(allowed, Some(new.clone()));
         Merge::Add.lists(&mut self.policy.settings.profile_hosts, Some(new));
         Merge::Add.lists(&mut self.policy.settings.profiles, Some(vec![profile.name]));
+    }
+
+    pub fn add_profile_requests(&mut self, rules: Vec<HttpRule>) {
+        Merge::Add.lists(&mut self.policy.settings.profile_requests, Some(rules));
     }
 
     /// As [`Self::add`], for a file whose relative paths start in this folder.
@@ -175,7 +188,19 @@ impl PolicyBuilder {
                 network.allowed.push(rule.clone());
             }
         }
+        Merge::Add.lists(&mut network.allowed_http, Some(self.policy.settings.profile_requests.clone()));
+        if let Some(rule) = permissions.secrets.iter().find(|rule| self.values.contains_key(&rule.name)) {
+            return Err(Error::invalid(format!(
+                "{} is a secret, and `--env` would store its value; leave that out, and set the variable for holdpen itself",
+                rule.name
+            )));
+        }
         let files = &mut permissions.file_system;
+        for source in self.policy.settings.secret_sources.values() {
+            if let SecretSource::File(file) = source {
+                Merge::Add.lists(&mut files.denied, Some(vec![Denial::Path(file.0.clone())]));
+            }
+        }
         for grant in files.read.iter().chain(&files.write) {
             let denial = Denial::Path(grant.0.clone());
             if self.implied_denials.contains(&denial) {
@@ -192,6 +217,7 @@ impl PolicyBuilder {
     }
 
     fn merge(&mut self, layer: Layer, merge: Merge) -> Result<()> {
+        self.take_sources(&layer.permissions)?;
         let (given, kept) = (layer.permissions, &mut self.policy.permissions);
 
         let files = self.folders.absolute_files(given.file_system)?;
@@ -214,6 +240,11 @@ impl PolicyBuilder {
         merge.lists(&mut kept.network.hosts, given.network.hosts);
         merge.lists(&mut kept.network.publish, given.network.publish);
         merge.lists(&mut kept.network.sockets, self.folders.absolute_all(given.network.sockets)?);
+        merge.lists(&mut kept.network.allowed_http, given.network.allowed_http);
+        merge.lists(&mut kept.network.denied_http, given.network.denied_http);
+        merge.lists(&mut kept.network.foreign_keys, given.network.foreign_keys);
+        merge.lists(&mut kept.secrets, given.secrets);
+        kept.hide_login = given.hide_login.unwrap_or(kept.hide_login);
 
         merge.lists(&mut kept.system_calls.allowed, given.system_calls.allowed);
         merge.lists(&mut kept.system_calls.denied, given.system_calls.denied);
@@ -240,6 +271,23 @@ impl PolicyBuilder {
         kept.monitor = given.monitor.unwrap_or(kept.monitor);
         kept.thresholds.0.extend(given.thresholds.unwrap_or_default().0);
         self.policy.quota.apply(&layer.quota);
+        Ok(())
+    }
+
+    fn take_sources(&mut self, given: &PermissionsLayer) -> Result<()> {
+        let sources = &mut self.policy.settings.secret_sources;
+        for NamedSource { name, text } in given.secret_files.iter().flatten() {
+            let file = self.folders.absolute(crate::text::decode(text).as_ref())?;
+            sources.insert(name.clone(), SecretSource::File(RawPath(file)));
+        }
+        for NamedSource { name, text } in given.secret_commands.iter().flatten() {
+            let hook = Hook { line: text.clone(), folder: RawPath::new(&self.folders.current) };
+            sources.insert(name.clone(), SecretSource::Command(hook));
+        }
+        for (name, value) in given.secret_values.iter().flat_map(|values| &values.0) {
+            sources.insert(name.clone(), SecretSource::Given);
+            self.secret_values.0.insert(name.clone(), value.clone());
+        }
         Ok(())
     }
 }

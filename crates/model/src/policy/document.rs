@@ -9,7 +9,10 @@ use serde::de::{self, DeserializeOwned};
 use serde::{Deserialize, Deserializer};
 use serde_json::Value;
 
-use super::{Ask, AuditLevel, CallName, Denial, HostAlias, HostRule, MonitorMode, PortMapping, QuotaLayer};
+use super::{
+    Ask, AuditLevel, CallName, Denial, HostAlias, HostRule, HttpRule, MonitorMode, NamedSource, PortMapping,
+    QuotaLayer, SecretRule, SecretValues,
+};
 use crate::error::did_you_mean;
 use crate::text::{decode, encode};
 use crate::{Error, RawPath, RawString, Result};
@@ -32,6 +35,12 @@ pub struct PermissionsLayer {
     pub network: NetworkLayer,
     pub system_calls: CallsLayer,
     pub env: Option<Vec<EnvRule>>,
+    pub secrets: Option<Vec<SecretRule>>,
+    pub secret_files: Option<Vec<NamedSource>>,
+    pub secret_commands: Option<Vec<NamedSource>>,
+    /// For an app. They are kept in the server's memory alone.
+    pub secret_values: Option<SecretValues>,
+    pub hide_login: Option<bool>,
     pub ssh_agent: Option<bool>,
     pub gpu: Option<bool>,
     pub devices: Option<Vec<RawPath>>,
@@ -53,7 +62,12 @@ pub struct FilesLayer {
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields, default, expecting = "a table with allowed, denied, hosts, publish or sockets")]
+#[serde(
+    deny_unknown_fields,
+    default,
+    rename_all = "camelCase",
+    expecting = "a table with allowed, denied, hosts and the like"
+)]
 pub struct NetworkLayer {
     pub allowed: Option<Vec<HostRule>>,
     pub denied: Option<Vec<HostRule>>,
@@ -61,6 +75,9 @@ pub struct NetworkLayer {
     pub hosts: Option<Vec<HostAlias>>,
     pub publish: Option<Vec<PortMapping>>,
     pub sockets: Option<Vec<RawPath>>,
+    pub allowed_http: Option<Vec<HttpRule>>,
+    pub denied_http: Option<Vec<HttpRule>>,
+    pub foreign_keys: Option<Vec<HostRule>>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, JsonSchema)]

@@ -78,6 +78,38 @@ impl PolicyBuilder {
         remove(&mut network.hosts, given.network.hosts, "network.hosts")?;
         remove(&mut network.publish, given.network.publish, "network.publish")?;
         remove(&mut network.sockets, sockets, "network.sockets")?;
+        let mut requests = given.network.allowed_http;
+        requests.iter_mut().for_each(|rules| {
+            rules.retain(|rule| {
+                let was_approved =
+                    kept.approved.extract_if(.., |one| one.target == rule.to_string()).count() > 0;
+                !was_approved || network.allowed_http.contains(rule)
+            })
+        });
+        self.policy
+            .settings
+            .profile_requests
+            .retain(|rule| !requests.iter().flatten().any(|own| own == rule));
+        remove(&mut network.allowed_http, requests, "network.allowedHttp")?;
+        remove(&mut network.denied_http, given.network.denied_http, "network.deniedHttp")?;
+        remove(&mut network.foreign_keys, given.network.foreign_keys, "network.foreignKeys")?;
+        let sources = &mut self.policy.settings.secret_sources;
+        let named =
+            given.secret_files.into_iter().chain(given.secret_commands).flatten().map(|source| source.name);
+        for name in named.chain(given.secret_values.into_iter().flat_map(|values| values.0.into_keys())) {
+            sources.remove(&name).ok_or_else(|| not_listed(&name, "secretSources"))?;
+        }
+        remove(&mut kept.secrets, given.secrets.clone(), "secrets")?;
+        for gone in
+            given.secrets.iter().flatten().filter(|gone| kept.secrets.iter().all(|own| own.name != gone.name))
+        {
+            sources.remove(&gone.name);
+        }
+        if given.hide_login.is_some() {
+            return Err(Error::invalid(
+                "a hidden login stays hidden; make a new sandbox without --hide-login",
+            ));
+        }
 
         let calls = &mut kept.system_calls;
         remove(&mut calls.denied, given.system_calls.denied, "systemCalls.denied")?;
@@ -115,6 +147,8 @@ impl PolicyBuilder {
         drop_all(&mut kept.file_system.write, files.write);
         drop_all(&mut kept.file_system.unprotected, files.unprotected);
         drop_all(&mut kept.network.allowed, given.network.allowed);
+        drop_all(&mut kept.secrets, given.secrets);
+        drop_all(&mut kept.network.foreign_keys, given.network.foreign_keys);
         drop_all(&mut kept.network.publish, given.network.publish);
         drop_all(&mut kept.network.sockets, self.folders.absolute_all(given.network.sockets)?);
         drop_all(&mut kept.system_calls.allowed, given.system_calls.allowed);
@@ -170,6 +204,7 @@ impl Policy {
             ("--allow-socket", now.network.sockets != then.network.sockets),
             ("--allow-syscall", now.system_calls != then.system_calls),
             ("--env", now.env != then.env),
+            ("--secret", missing(&now.secrets, &then.secrets).next().is_some()),
             ("--ssh-agent", now.ssh_agent != then.ssh_agent),
             ("--gpu", now.gpu != then.gpu),
             ("--device", now.devices != then.devices),

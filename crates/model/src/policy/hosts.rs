@@ -182,6 +182,18 @@ impl HostRule {
         }
     }
 
+    /// For `*.NAME`.
+    pub fn parent(&self) -> Option<&HostName> {
+        match &self.pattern {
+            Pattern::Beneath(parent) => Some(parent),
+            _ => None,
+        }
+    }
+
+    pub fn covers(&self, host: &Host, port: u16) -> bool {
+        self.port.is_none_or(|own| own == port) && self.closeness(host).is_some()
+    }
+
     /// The addresses that the rule names by number.
     pub fn addresses(&self) -> Option<IpNet> {
         match self.pattern {

@@ -9,15 +9,17 @@ mod document;
 mod edit;
 mod hook;
 mod hosts;
+mod http;
 mod profiles;
 mod quota;
+mod secrets;
 
 use std::collections::BTreeMap;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-pub use agent::{Agent, HomeFile};
+pub use agent::{Agent, ApiKey, HomeFile, Login};
 pub use approvals::Approval;
 pub use builder::{Defaults, Folders, PolicyBuilder};
 pub use calls::{Call, CallName, SystemCalls};
@@ -28,8 +30,10 @@ pub use document::{
 };
 pub use hook::Hook;
 pub use hosts::{Host, HostAlias, HostName, HostRule, PortMapping};
+pub use http::HttpRule;
 pub use profiles::Profile;
 pub use quota::{Holder, Limit, Quota, QuotaKind, QuotaLayer};
+pub use secrets::{Destination, NamedSource, SecretRule, SecretSource, SecretValues};
 
 use crate::backend::{Isolation, Placement};
 use crate::risk::Thresholds;
@@ -60,6 +64,11 @@ pub struct Permissions {
     pub network: Network,
     pub system_calls: SystemCalls,
     pub env: Vec<String>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub secrets: Vec<SecretRule>,
+    /// An agent's OAuth login stays outside too.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub hide_login: bool,
     /// The caller's ssh agent, known hosts and signing settings.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub ssh_agent: bool,
@@ -89,13 +98,20 @@ pub struct FileSystem {
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(default)]
+#[serde(rename_all = "camelCase", default)]
 pub struct Network {
     pub allowed: Vec<HostRule>,
     pub denied: Vec<HostRule>,
     pub hosts: Vec<HostAlias>,
     pub publish: Vec<PortMapping>,
     pub sockets: Vec<RawPath>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub allowed_http: Vec<HttpRule>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub denied_http: Vec<HttpRule>,
+    /// These hosts take any credential, although they have a secret.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub foreign_keys: Vec<HostRule>,
 }
 
 /// What no policy file can set.
@@ -106,6 +122,11 @@ pub struct Settings {
     /// The hosts that only a profile allows. The user's denial of one takes it out of `network.allowed`.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub profile_hosts: Vec<HostRule>,
+    /// The HTTP rules of its profiles, which no list in a file replaces.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub profile_requests: Vec<HttpRule>,
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub secret_sources: BTreeMap<String, SecretSource>,
     /// The policy's files and the report, which no command may change.
     pub own_files: Vec<RawPath>,
     pub timeout: Option<u64>,
@@ -206,6 +227,7 @@ keywords!(PermissionType, "a permission type" {
     InstallNpm = "package:install:npm",
     InstallPython = "package:install:python",
     InstallSystem = "package:install:system",
+    NetworkRequest = "network:request",
 });
 
 keywords!(#[derive(Default)] AuditLevel, "an audit level" {
@@ -256,6 +278,8 @@ impl Policy {
         let paths = files.read.len() + files.write.len() + files.denied.len() + files.unprotected.len();
         let hosts = network.allowed.len() + network.denied.len() + network.hosts.len();
         let ports = network.publish.len() + network.sockets.len();
-        paths + hosts + ports + calls.allowed.len() + calls.denied.len() + env.len()
+        let requests =
+            network.allowed_http.len() + network.denied_http.len() + self.permissions.secrets.len();
+        paths + hosts + ports + requests + calls.allowed.len() + calls.denied.len() + env.len()
     }
 }

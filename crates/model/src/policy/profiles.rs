@@ -5,23 +5,28 @@ use serde::de::{self, DeserializeOwned};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use serde_json::Value;
 
-use super::{Format, Host, HostRule, PermissionsLayer, QuotaLayer};
+use super::{ApiKey, Format, Host, HostRule, Login, PermissionsLayer, QuotaLayer};
 use crate::{RawPath, Result};
 
-const BUILT_IN: [(&str, &str); 14] = [
+const BUILT_IN: [(&str, &str); 19] = [
     ("aider", include_str!("../../profiles/aider.toml")),
     ("claude-code", include_str!("../../profiles/claude-code.toml")),
     ("codex", include_str!("../../profiles/codex.toml")),
     ("conda", include_str!("../../profiles/conda.toml")),
     ("crates", include_str!("../../profiles/crates.toml")),
+    ("crates:read", include_str!("../../profiles/crates-read.toml")),
     ("gemini", include_str!("../../profiles/gemini.toml")),
     ("github", include_str!("../../profiles/github.toml")),
+    ("github:read", include_str!("../../profiles/github-read.toml")),
     ("go", include_str!("../../profiles/go.toml")),
+    ("go:read", include_str!("../../profiles/go-read.toml")),
     ("huggingface", include_str!("../../profiles/huggingface.toml")),
     ("maven", include_str!("../../profiles/maven.toml")),
     ("npm", include_str!("../../profiles/npm.toml")),
+    ("npm:read", include_str!("../../profiles/npm-read.toml")),
     ("opencode", include_str!("../../profiles/opencode.toml")),
     ("pypi", include_str!("../../profiles/pypi.toml")),
+    ("pypi:read", include_str!("../../profiles/pypi-read.toml")),
     ("rubygems", include_str!("../../profiles/rubygems.toml")),
 ];
 const OTHER_NAMES: [(&str, &str); 3] =
@@ -38,6 +43,9 @@ pub struct Profile {
     pub name: String,
     pub description: String,
     pub hosts: Vec<HostRule>,
+    /// As for `--allow-http`. One without a host, such as `GET /**`, is for each host of this profile and those it includes.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub requests: Vec<String>,
     /// What `run` starts where no command is given.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub program: Vec<String>,
@@ -76,6 +84,11 @@ pub struct Profile {
     pub protect: Vec<RawPath>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub env: Vec<String>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub keys: Vec<ApiKey>,
+    /// What `--hide-login` hides.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub login: Option<Login>,
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub snapshot: bool,
     /// Others that it includes.

@@ -50,7 +50,21 @@ impl Refusal {
     pub fn can_be_allowed_at_once(&self, gains_paths: bool) -> bool {
         match self.hint.split(' ').next().unwrap_or_default() {
             "--allow-read" | "--allow-write" => gains_paths,
-            flag => ["--allowed-hosts", "--profile", "--add-host"].contains(&flag),
+            flag => ["--allowed-hosts", "--profile", "--add-host", "--allow-http", "--allow-foreign-keys"]
+                .contains(&flag),
+        }
+    }
+
+    /// What to tell the program that was refused in this sandbox.
+    pub fn advice(&self, id: &str, gains_paths: bool) -> String {
+        let hint = &self.hint;
+        match () {
+            () if self.can_be_allowed_at_once(gains_paths) => {
+                format!("the user can allow it from another terminal: holdpen allow {id:.8} {hint}")
+            }
+            () if hint.starts_with("--") => format!("the user can start holdpen again with {hint}"),
+            () if self.is_by_denial() => "the user has denied it on purpose".into(),
+            () => hint.clone(),
         }
     }
 

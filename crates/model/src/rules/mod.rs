@@ -4,13 +4,16 @@ mod advice;
 mod explain;
 mod files;
 mod hosts;
+mod http;
 mod known_files;
+mod paths;
 
 use std::path::Path;
 
 pub use explain::Refusal;
 pub use files::{FileRules, Mark, Zone};
 pub use hosts::{AddressKind, may_dial};
+pub use http::{HttpRequest, HttpVerdict};
 pub use known_files::{
     PNPM_SETTINGS, PNPM_STORE, PROTECTED_NAMES, credential, is_gpu, is_optional_cache, is_optional_setting,
     is_output_folder, is_probe_from, is_project_file, known_credential,

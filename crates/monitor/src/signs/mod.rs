@@ -123,6 +123,7 @@ impl Sensor {
                 self.start(&seen),
                 self.sweep(&seen),
                 self.exfiltration(&seen),
+                self.misused_key(&seen),
                 (event.action == Action::QuotaExceeded).then(|| Sign::new(Pattern::QuotaAbuse, 1.0)),
             ];
             signs.extend(more.into_iter().flatten());

@@ -12,6 +12,7 @@ use holdpen_model::RawPath;
 use holdpen_model::command::{Caller, Invocation};
 use holdpen_model::link::{Control, Process};
 use holdpen_model::policy::{Permissions, Policy};
+use holdpen_model::secrets::Interception;
 use holdpen_model::text::encode;
 use holdpen_monitor::Scene;
 use parking_lot::{Mutex, RwLock};
@@ -32,6 +33,9 @@ pub struct CommandState {
     /// As it was when the command started, which is what its wall was built from.
     pub policy: Policy,
     pub invocation: Invocation,
+    pub interception: Option<Arc<Interception>>,
+    /// Held while a hidden login is refreshed, which must not be cut short.
+    pub refreshing: Mutex<()>,
     pub process: Arc<dyn Process>,
     /// The folders against which the monitor judges its events.
     pub scene: RwLock<Scene>,
@@ -53,12 +57,14 @@ pub fn scene(permissions: &Permissions, workspace: &RawPath, caller: &Caller) ->
 
 impl CommandState {
     pub fn new(prepared: Prepared, workspace: &RawPath) -> Self {
-        let Prepared { id, policy, invocation, approved, process } = prepared;
+        let Prepared { id, policy, invocation, interception, approved, process } = prepared;
         let scene = scene(&policy.permissions, workspace, &invocation.caller);
         Self {
             id,
             policy,
             invocation,
+            interception,
+            refreshing: Mutex::default(),
             process,
             scene: RwLock::new(scene),
             gained: Mutex::default(),

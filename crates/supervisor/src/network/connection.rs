@@ -5,6 +5,7 @@ use std::net::TcpStream;
 use std::sync::Arc;
 
 use holdpen_confine::HostPolicy;
+use holdpen_intercept::{Fault, Forwarding, Inspector};
 use holdpen_model::audit::{Action, Details, Event};
 use holdpen_model::link::Upstream;
 use holdpen_model::policy::{Host, HostRule};
@@ -12,9 +13,11 @@ use holdpen_model::rules::{Cause, Operation, Verdict};
 
 use super::dial::{self, Failure, Route};
 use super::gateway::Gateway;
-use super::inspect::{Fault, Inspector};
+use super::intercepted;
 use super::open::OpenConnection;
 use super::relay::{self, Relay};
+use super::rulings::Rulings;
+use crate::approvals::Approvals;
 use crate::command::CommandState;
 use crate::events::CommandEvents;
 use crate::quotas::Quotas;
@@ -24,6 +27,7 @@ pub struct Connection {
     pub sandbox: Arc<SandboxState>,
     pub command: Arc<CommandState>,
     pub events: CommandEvents,
+    pub approvals: Approvals,
     pub quotas: Arc<Quotas>,
     pub gateway: Arc<Gateway>,
     pub open: Arc<OpenConnection>,
@@ -76,23 +80,75 @@ impl Upstream for Connection {
     }
 
     fn relay(&mut self, inner: TcpStream) {
-        let open = &self.open;
         let Some(Route { stream, forwarding, .. }) = self.route.take() else { return relay::reset(&inner) };
+        let OpenConnection { host, port, .. } = &*self.open;
+        if !self.is_intercepted(host) {
+            return self.carry(inner, stream, forwarding, false);
+        }
+        let interception = self.command.interception.as_deref();
+        let Some(interception) =
+            interception.filter(|own| own.hosts.iter().any(|rule| rule.closeness(host).is_some()))
+        else {
+            let late =
+                Cause::Unreadable("the command started before this host had an HTTP rule; start it again");
+            self.events.record(refused(&Verdict::deny(late), host, *port, self.details.clone()));
+            self.open.cut("what the client asked for was refused");
+            return relay::reset(&inner);
+        };
+        let rulings = Rulings::new(&self.approvals, &self.gateway, &self.open, interception, &self.details);
+        if let Err(cause) =
+            intercepted::serve(rulings, inner, |middle| self.carry(middle, stream, forwarding, true))
+        {
+            self.command.warn(&format!("cannot read the requests to {host}, so none is sent: {cause}"));
+            self.open.cut(&cause.to_string());
+        }
+    }
+}
+
+impl Connection {
+    fn is_intercepted(&self, host: &Host) -> bool {
+        self.sandbox.current_permissions().network.has_http_rules(host, self.open.port)
+            || self.command.interception.as_ref().is_some_and(|own| own.has_secret_for(host, self.open.port))
+    }
+
+    /// Where the requests `are_read`, `inner` leads to the interceptor.
+    fn carry(&self, inner: TcpStream, stream: TcpStream, forwarding: Option<Forwarding>, are_read: bool) {
+        let open = &self.open;
         let sockets = Arc::new([inner, stream]);
         if !open.attach(&sockets) {
             return relay::reset(&sockets[0]);
         }
         // Many sites share one address, so the name in the TLS hello or the `Host` header must be allowed too.
-        let check = |named: &Host| match HostPolicy::resolve(&self.sandbox.permissions.read(), &open.approved)
-            .decide(named, Some(open.port))
-        {
-            Verdict { cause: Cause::HostRule(_), .. } => Ok(()),
-            Verdict { cause: Cause::OwnLoopback, .. } if open.host.is_loopback() => Ok(()),
-            verdict => Err(Fault::Name(named.clone(), Verdict { allowed: false, ..verdict })),
+        let check =
+            |named: &Host| match HostPolicy::resolve(&self.sandbox.current_permissions(), &open.approved)
+                .decide(named, Some(open.port))
+            {
+                _ if !are_read && self.is_intercepted(named) => Err(Fault::Name(
+                    named.clone(),
+                    Verdict::deny(Cause::Unreadable(
+                        "it has a secret or an HTTP rule, and was dialled by another name",
+                    )),
+                )),
+                Verdict { cause: Cause::HostRule(_), .. } => Ok(()),
+                Verdict { cause: Cause::OwnLoopback, .. } if open.host.is_loopback() => Ok(()),
+                verdict => Err(Fault::Name(named.clone(), Verdict { allowed: false, ..verdict })),
+            };
+        let look_for_placeholders = |head: &[u8]| {
+            let interception = self.command.interception.as_ref().filter(|_| !are_read);
+            let found =
+                interception.map(|own| own.misplaced(&String::from_utf8_lossy(head), &open.host, open.port));
+            self.events.record_placeholders(
+                Action::Request,
+                &open.host.with_port(Some(open.port)),
+                found.unwrap_or_default(),
+                &self.details,
+            );
         };
+        let mut inspector = Inspector::new(&check, forwarding);
+        inspector.on_head = &look_for_placeholders;
         let relay = Relay {
             sockets: &sockets,
-            inspector: Some(Inspector::new(&check, forwarding)),
+            inspector: Some(inspector),
             pace: &self.quotas.pace,
             counts: [&open.sent, &open.received],
             may_flow: &|| self.sandbox.await_resumption(&self.command),

@@ -5,12 +5,13 @@ use std::io;
 use std::net::{SocketAddr, TcpStream};
 
 use holdpen_confine::HostPolicy;
+use holdpen_intercept::Forwarding;
 use holdpen_model::OrLog;
 use holdpen_model::command::Proxies;
 use holdpen_model::policy::{Host, HostRule};
 use holdpen_model::rules::Verdict;
 
-use super::proxy::{Forwarding, Proxy};
+use super::proxy::Proxy;
 use super::tcp::{connect, resolve};
 
 pub struct Route {

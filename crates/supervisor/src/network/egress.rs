@@ -11,6 +11,7 @@ use holdpen_model::rules::{Cause, Operation, Verdict};
 use super::connection::{Connection, refused};
 use super::gateway::Gateway;
 use super::open::OpenConnection;
+use crate::approvals::Approvals;
 use crate::command::CommandState;
 use crate::events::CommandEvents;
 use crate::quotas::Quotas;
@@ -23,6 +24,7 @@ pub struct Egress {
     pub sandbox: Arc<SandboxState>,
     pub command: Arc<CommandState>,
     pub events: CommandEvents,
+    pub approvals: Approvals,
     pub quotas: Arc<Quotas>,
     pub gateway: Arc<Gateway>,
 }
@@ -42,6 +44,10 @@ impl Egress {
         let may_be_approved =
             |name: &HostName| permissions.to_connect(&Host::Name(name.clone()), None, &own).is_some();
         verdict.allowed |= permissions.ask.is_on() && !probe && name.as_ref().is_some_and(may_be_approved);
+        let secrets = self.command.interception.iter().flat_map(|own| own.all_secrets());
+        let misplaced =
+            secrets.filter(|secret| secret.placeholder.is_in(&target)).map(|secret| secret.name.clone());
+        self.events.record_placeholders(Action::Dns, &target, misplaced.collect(), &details);
         let mut event =
             Event::new(Action::Dns, target, Details { operation: "lookup".into(), probe, ..details });
         event.details.probe &= !verdict.allowed || event.target.ends_with(".arpa");
@@ -106,6 +112,7 @@ impl Egress {
             sandbox: Arc::clone(&self.sandbox),
             command: Arc::clone(&self.command),
             events: self.events.clone(),
+            approvals: self.approvals.clone(),
             quotas: Arc::clone(&self.quotas),
             gateway: Arc::clone(gateway),
             open,

@@ -1,10 +1,13 @@
 //! The list of a sandbox's outbound connections, so that a revoked rule or a finished command can end them.
 
+use std::collections::HashSet;
+use std::hash::{BuildHasher, RandomState};
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use holdpen_confine::HostPolicy;
+use holdpen_intercept::Interceptor;
 use holdpen_model::policy::Permissions;
 use holdpen_model::rules::Cause;
 use parking_lot::{Condvar, Mutex};
@@ -15,24 +18,32 @@ use crate::sandbox::SandboxState;
 /// A finished command's connections are closed once they have sent nothing for this long.
 const LAST_BYTES: Duration = Duration::from_secs(2);
 
+const MOST_COOKIES: usize = 100_000;
+
 pub struct Gateway {
     sandbox: Arc<SandboxState>,
     connections: Mutex<Vec<Arc<OpenConnection>>>,
     changed: Condvar,
+    pub(super) interceptor: Interceptor,
+    /// The hashes of those that servers have set. A host with a secret takes no others.
+    cookies: Mutex<HashSet<u64>>,
+    hasher: RandomState,
 }
 
 impl Gateway {
     pub fn new(sandbox: Arc<SandboxState>) -> Self {
-        Self { sandbox, connections: Mutex::default(), changed: Condvar::new() }
+        let (connections, changed, interceptor, cookies, hasher) = Default::default();
+        Self { sandbox, connections, changed, interceptor, cookies, hasher }
     }
 
     /// Replaces the sandbox's permissions, and cuts the connections that the new ones do not allow.
     pub fn set_permissions(&self, permissions: &Permissions) {
         let mut current = self.sandbox.permissions.write();
-        *current = Arc::new(permissions.clone());
+        let earlier = std::mem::replace(&mut *current, Arc::new(permissions.clone()));
         let is_revoked = |open: &&Arc<OpenConnection>| {
             let rules = HostPolicy::resolve(permissions, &open.approved);
             match rules.decide(&open.host, Some(open.port)).cause {
+                _ if permissions.limits_requests_more(&earlier, &open.host, open.port) => true,
                 Cause::HostRule(rule) => open
                     .address
                     .get()
@@ -67,6 +78,18 @@ impl Gateway {
             all.iter().any(|open| open.command_id == command_id && open.is_relaying())
         };
         self.changed.wait_while_for(&mut all, is_relaying, LAST_BYTES);
+    }
+
+    pub(super) fn note_cookies(&self, pairs: &[String]) {
+        let mut cookies = self.cookies.lock();
+        if cookies.len() > MOST_COOKIES {
+            cookies.clear();
+        }
+        cookies.extend(pairs.iter().map(|pair| self.hasher.hash_one(pair.as_str())));
+    }
+
+    pub(super) fn knows_cookie(&self, pair: &str) -> bool {
+        self.cookies.lock().contains(&self.hasher.hash_one(pair))
     }
 
     pub(super) fn count(&self) -> usize {

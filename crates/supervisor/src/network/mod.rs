@@ -5,15 +5,16 @@ mod connection;
 mod dial;
 mod egress;
 mod gateway;
-mod inspect;
+mod intercepted;
+mod login;
 mod open;
 mod proxy;
 mod publish;
 mod relay;
+mod rulings;
 mod tcp;
 
 pub use egress::Egress;
 pub use gateway::Gateway;
-pub use inspect::Inspector;
 pub use proxy::Proxy;
 pub use publish::{Published, reserve_ports};

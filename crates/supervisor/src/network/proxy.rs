@@ -4,6 +4,7 @@ use std::io::{self, Read, Write};
 use std::net::TcpStream;
 
 use base64::Engine;
+use holdpen_intercept::Forwarding;
 use holdpen_model::command::Proxies;
 use holdpen_model::policy::{Host, HostRule};
 use percent_encoding::percent_decode_str;
@@ -18,12 +19,6 @@ pub struct Proxy {
     port: u16,
     /// A whole header line, or nothing.
     authorization: String,
-}
-
-/// What is added to a plain HTTP request to send it through a proxy, since most refuse `CONNECT` to port 80.
-pub struct Forwarding {
-    pub origin: String,
-    pub authorization: String,
 }
 
 impl Proxy {

@@ -5,6 +5,7 @@ use std::net::{Shutdown, TcpStream};
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, Instant};
 
+use holdpen_intercept::{Fault, Inspector};
 use holdpen_model::OrLog;
 use holdpen_sys::net::Conduit;
 use rustix::buffer::spare_capacity;
@@ -12,7 +13,6 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
 pub use holdpen_sys::net::reset;
 
-use super::inspect::{Fault, Inspector};
 use crate::pace::Pace;
 
 const BUFFER: usize = 16 << 10;

@@ -1,11 +1,14 @@
 //! Starting the host's own programs.
 
 use std::io;
+use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
 use std::process::{Child, Command};
 
 use rustix::process::{Pid, Signal, kill_process_group};
+
+use crate::local::Socket;
 
 /// The variables without which the host's programs do not work.
 pub const VITAL_VARIABLES: &[&str] = &["PATH", "HOME"];
@@ -28,4 +31,14 @@ pub fn shell(line: &str) -> Command {
     let mut shell = Command::new("/bin/sh");
     shell.args(["-c", "--", line]);
     shell
+}
+
+/// With a socket to it, which it gets from [`link_to_parent`].
+pub fn start_linked(mut command: Command) -> io::Result<(Child, Socket)> {
+    let (ours, theirs) = crate::local::pair()?;
+    Ok((command.stdin(OwnedFd::from(theirs)).spawn()?, ours))
+}
+
+pub fn link_to_parent() -> io::Result<Socket> {
+    io::stdin().as_fd().try_clone_to_owned().map(Socket::from)
 }

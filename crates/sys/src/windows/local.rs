@@ -1,7 +1,6 @@
 //! Sockets between the processes of this host. They stand in for pipes too, which Windows cannot poll.
 
 use std::io::{self, ErrorKind, Read, Write};
-use std::net::{Ipv4Addr, TcpListener, TcpStream};
 use std::os::windows::io::{AsRawHandle, AsRawSocket, FromRawHandle, FromRawSocket, OwnedHandle};
 use std::path::Path;
 use std::ptr::{null, null_mut};
@@ -23,16 +22,9 @@ pub use socket2::{Socket, Socket as Listener, Socket as PipeReader, Socket as Pi
 type Ticket = [u8; size_of::<WSAPROTOCOL_INFOW>()];
 
 pub fn pair() -> io::Result<(Socket, Socket)> {
-    let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?;
-    let one = TcpStream::connect(listener.local_addr()?)?;
-    loop {
-        // Any process of the host may have got in first.
-        let (other, peer) = listener.accept()?;
-        if peer == one.local_addr()? {
-            one.set_nodelay(true).and_then(|()| other.set_nodelay(true))?;
-            return Ok((one.into(), other.into()));
-        }
-    }
+    let (one, other) = crate::tcp::pair()?;
+    one.set_nodelay(true).and_then(|()| other.set_nodelay(true))?;
+    Ok((one.into(), other.into()))
 }
 
 pub fn pipe() -> io::Result<(PipeReader, PipeWriter)> {

@@ -8,6 +8,7 @@ mod race;
 mod ran;
 pub mod registries;
 pub mod rpc;
+pub mod tls;
 pub mod tmux;
 mod wall;
 mod world;

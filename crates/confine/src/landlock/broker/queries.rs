@@ -47,7 +47,7 @@ pub fn own_text(policy: &ResolvedPolicy, path: &Path) -> Option<Result<OwnedFd>>
     let Some(Node::Text { text, .. }) = policy.nodes.get(path) else { return None };
     let make = || {
         let mut file = std::fs::File::from(fs::memfd_create("holdpen", MemfdFlags::CLOEXEC)?);
-        file.write_all(text.as_bytes()).map_err(errno_of)?;
+        file.write_all(holdpen_model::text::decode(text).as_encoded_bytes()).map_err(errno_of)?;
         fs::fchmod(&file, Mode::from_raw_mode(0o444))?;
         fs::open(no_links::path_to(&file.into()), OFlags::CLOEXEC, Mode::empty())
     };

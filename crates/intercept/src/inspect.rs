@@ -8,11 +8,17 @@ use holdpen_model::rules::Verdict;
 use httparse::Status;
 use rustls::server::Acceptor;
 
-use super::proxy::Forwarding;
-
 const LONGEST_HEAD: usize = 64 << 10;
 const MOST_HEADERS: usize = 256;
 const LONGEST_METHOD: usize = 24;
+
+/// What is added to a plain HTTP request to send it through a proxy, since most refuse `CONNECT` to port 80.
+pub struct Forwarding {
+    pub origin: String,
+    pub authorization: String,
+}
+
+type Check<'a> = &'a (dyn Fn(&Host) -> Result<(), Fault> + Sync);
 
 #[derive(Debug)]
 pub enum Fault {
@@ -46,7 +52,9 @@ enum State {
 }
 
 pub struct Inspector<'a> {
-    check: &'a dyn Fn(&Host) -> Result<(), Fault>,
+    check: Check<'a>,
+    /// It gets each HTTP head.
+    pub on_head: &'a (dyn Fn(&[u8]) + Sync),
     forwarding: Option<Forwarding>,
     state: State,
     /// The message so far.
@@ -65,8 +73,8 @@ enum Step {
 }
 
 impl<'a> Inspector<'a> {
-    pub fn new(check: &'a dyn Fn(&Host) -> Result<(), Fault>, forwarding: Option<Forwarding>) -> Self {
-        Self { check, forwarding, state: State::Start, message: Vec::new(), released: 0 }
+    pub fn new(check: Check<'a>, forwarding: Option<Forwarding>) -> Self {
+        Self { check, on_head: &|_| {}, forwarding, state: State::Start, message: Vec::new(), released: 0 }
     }
 
     /// Whether it keeps bytes back until it has seen more.
@@ -87,6 +95,18 @@ impl<'a> Inspector<'a> {
         if let State::Body { left, .. } = &mut self.state {
             *left = left.saturating_sub(count as u64);
         }
+    }
+
+    /// For bytes that go on whatever it finds.
+    pub fn watch(&mut self, mut bytes: &[u8]) -> Result<(), Fault> {
+        while !bytes.is_empty() {
+            let skipped = self.may_skip().min(bytes.len() as u64) as usize;
+            let read = if skipped == 0 { bytes.len().min(4096) } else { 0 };
+            self.skip(skipped);
+            self.take(&bytes[..read])?;
+            bytes = &bytes[skipped + read..];
+        }
+        Ok(())
     }
 
     /// Takes what the client sent, and returns what may go on.
@@ -166,6 +186,7 @@ impl<'a> Inspector<'a> {
         let Status::Complete(length) = request.parse(message).map_err(|_| MALFORMED)? else {
             return Ok(Step::Hold);
         };
+        (self.on_head)(&message[..length]);
         let (method, target) = request.method.zip(request.path).ok_or(MALFORMED)?;
         let values = |name: &'static str| {
             let named = request.headers.iter().filter(move |header| header.name.eq_ignore_ascii_case(name));
