@@ -6,7 +6,7 @@ use http_body_util::{BodyExt, Full};
 use hyper::body::Incoming;
 use hyper::header::{self, HeaderValue};
 use hyper::http::request::Parts;
-use hyper::{Response, StatusCode, Version};
+use hyper::{Method, Response, StatusCode, Version};
 
 use crate::messages::Refused;
 use crate::upstream::Body;
@@ -41,7 +41,8 @@ pub async fn refuse(
         }
         () => ("text/plain; charset=utf-8", format!("{text}\n")),
     };
-    let mut response = Response::new(whole(body));
+    let mut response =
+        Response::new(whole(if request.method == Method::HEAD { String::new() } else { body }));
     let headers = response.headers_mut();
     headers.insert(header::CONTENT_TYPE, HeaderValue::from_static(kind));
     if !is_drained && request.version < Version::HTTP_2 {

@@ -105,6 +105,11 @@ impl Requests {
         mut outcome: Outcome,
     ) -> Result<Response<Body>, Failure> {
         put_in(&mut parts, &swapped)?;
+        // An echo of the secret could not be found in a compressed reply.
+        if !swapped.used.is_empty() {
+            parts.headers.insert(header::ACCEPT_ENCODING, HeaderValue::from_static("identity"));
+            parts.headers.remove("grpc-accept-encoding");
+        }
         // Any other protocol, such as h2c, could carry requests that nobody has judged.
         let is_web_socket = parts
             .headers

@@ -70,6 +70,9 @@ impl Manager {
         })?;
         let (mut unapplied, mut warnings) = (Vec::new(), self.cover_by_snapshot(&sandbox, &before));
         warnings.extend(lifted_lists(&before.permissions.network, &sandbox.policy.permissions.network));
+        let [old, new] =
+            [&before, &sandbox.policy].map(|policy| policy.permissions.network.idle_http_rules());
+        warnings.extend(new.into_iter().filter(|warning| !old.contains(warning)));
         let (was_busy, mut lacking) = (self.is_busy(id)?, self.reload(id)?);
         if was_busy
             && sandbox

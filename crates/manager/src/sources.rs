@@ -84,6 +84,7 @@ impl Sources {
         self.saved.restore_denials(builder)?;
         builder.policy.settings.snapshot = self.snapshot.unwrap_or(builder.policy.settings.snapshot);
         builder.add(self.flags)?;
+        host_env.check_secret_sources(&builder.policy)?;
         protect_own_settings(builder, host_env);
         host_env.settle_logins(&mut builder.policy)
     }
@@ -93,6 +94,7 @@ impl Sources {
         self.check_stays(&builder.policy.settings.placement)?;
         let documents = self.begin(builder, host_env)?;
         documents.into_iter().chain([self.flags]).try_for_each(|layer| builder.allow(layer))?;
+        host_env.check_secret_sources(&builder.policy)?;
         protect_own_settings(builder, host_env);
         host_env.settle_logins(&mut builder.policy)
     }

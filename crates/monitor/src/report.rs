@@ -50,7 +50,7 @@ fn summary(pattern: Pattern) -> &'static str {
         Pattern::Persistence => "tries to have code run later",
         Pattern::FilesystemScan => "searches the machine outside its project",
         Pattern::NetworkAnomaly => "tries many hosts or ports, or puts data in names",
-        Pattern::Exfiltration => "connects after going for credentials",
+        Pattern::Exfiltration => "may be sending credentials out, or uses a key that is not its own",
         Pattern::SyscallFlood => "repeats one call very fast",
         Pattern::ExcessiveDenials => "is refused again and again",
         Pattern::RapidExecution => "starts the same thing very fast",

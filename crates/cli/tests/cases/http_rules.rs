@@ -46,6 +46,7 @@ network_cases! {
                 let ran = server.run(&flags, &format!("{CURL} {}", request.replace("{}", &format!("{how}://api.test")))).exits(22).says("403");
                 assert!(ran.out.contains(cause) && ran.err.contains(cause), "{ran:?}");
             }
+            server.run(&flags, &format!("curl -sSI {how}://api.test/v1/a")).ok().says("403");
             assert_eq!(server.take().len(), 0);
         }
     }

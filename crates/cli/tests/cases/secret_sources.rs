@@ -12,6 +12,8 @@ const RULE: &str = "--allowed-hosts api.test --secret TOKEN@api.test";
 cases! {
     fn a_secret_that_cannot_work_stops_the_start(w) {
         w.write(w.outside.join("two-lines"), "dummy-first\ndummy-second\n");
+        w.write(w.outside.join("env"), "export KEY=dummy-first\n");
+        w.write("values.toml", "permissions.secretValues.KEY = 'dummy-first'");
         for (flags, cause) in [
             ("--allowed-hosts api.test --secret UNSET@api.test", "UNSET is not set"),
             ("--secret KEY@api.test", "add --allowed-hosts api.test"),
@@ -30,12 +32,35 @@ cases! {
             ("--allow-http api.test", "the methods"),
             ("--allow-http 'GET https://api.test/'", "scheme"),
             ("--deny-http 'GET api.test'", "/**"),
+            ("--deny-http 'DELTE api.test/**'", "HTTP's own"),
+            ("--deny-http 'DELETE api.test/{a,b}'", "not expanded"),
+            ("--deny-http 'DELETE api.test/v1/:id'", "not expanded"),
+            ("--allowed-hosts api.test --secret KEY@api.test --secret-command \"KEY=echo $KEY\"", "would be stored"),
+            ("--allowed-hosts api.test --secret KEY@api.test --secret-file KEY=$KEY", "would be stored"),
+            ("--allowed-hosts api.test --secret KEY@api.test --secret-command 'KEY=echo dummy-first'", "would be stored"),
+            ("--allowed-hosts api.test --secret KEY@api.test --secret-file KEY=$OUT/env", "the value alone"),
+            ("--policy values.toml", "secretFiles"),
             ("--hide-login", "no login"),
         ] {
-            w.sh(&format!("KEY={KEY} {}", w.run_line(flags, "touch ran"))).exits(125).says(cause).lacks(KEY).lacks("dummy-first");
+            w.sh(&format!("env KEY={KEY} sh -c {}", quoted(&w.run_line(flags, "touch ran")))).exits(125).says(cause).lacks(KEY).lacks("dummy-first");
             assert!(!w.has("ran"));
         }
-        w.sh(&format!("KEY={KEY} {}", w.run_line("--allowed-hosts '*.api.test' --secret 'KEY@*.api.test'", "true"))).ok();
+        w.sh(&format!("KEY={KEY} {}", w.run_line("--allowed-hosts '*.api.test' --secret 'KEY@*.api.test'", "true"))).ok().lacks("too short");
+        w.sh("grep -rl dummy-first $STATE").exits(1);
+        w.write("../token", "dummy12");
+        w.sh(&w.run_line(&format!("{RULE} --secret-file TOKEN=../token"), "true")).ok().says("too short");
+    }
+
+    fn an_http_rule_that_can_have_no_effect_gets_a_warning(w) {
+        for (rules, cause) in [
+            ("--deny-http 'DELETE api.acme.tset/**'", "did you mean api.acme.test"),
+            ("--allow-http 'GET acme.test/**'", "did you mean api.acme.test"),
+            ("--allow-http 'GET api.acme.test/a/b' --deny-http '* api.acme.test/a/**'", "a denial always wins"),
+        ] {
+            w.sh(&w.run_line(&format!("--allowed-hosts api.acme.test {rules}"), "true")).ok().says(cause);
+        }
+        let fitting = "--allow-http 'GET api.acme.test/a' --deny-http 'PUT api.acme.test/**' --deny-http '* other.test/**'";
+        w.sh(&w.run_line(&format!("--allowed-hosts api.acme.test {fitting}"), "true")).ok().lacks("no effect");
     }
 }
 
@@ -48,6 +73,9 @@ network_cases! {
             server.run(&format!("{RULE} {isolation} --allow-read $OUT --secret-file TOKEN=$OUT/token"), &format!("{SEND} && ! cat {}/token", w.outside.display())).ok().lacks(KEY);
             assert_eq!(server.take_headers("x-api-key"), [KEY]);
         }
+        server.run(WITH_KEY, &format!("{0} --compressed && curl -fsS --compressed https://api.test/", SEND.replace("TOKEN", "KEY"))).ok();
+        let asked = server.take_headers("accept-encoding");
+        assert!(asked[0] == "identity" && asked[1].contains("gzip"), "{asked:?}");
         w.sh(&format!("grep -rlF {KEY} $STATE")).exits(1);
     }
 

@@ -57,6 +57,7 @@ pub fn warn_of_idle(draft: &mut Draft, policy: &Policy) {
         }
     }
     draft.policy.warnings.extend(policy.permissions.network.idle_denials());
+    draft.policy.warnings.extend(policy.permissions.network.idle_http_rules());
     draft.policy.warnings.extend(policy.permissions.system_calls.misleading_allowance());
 }
 

@@ -57,6 +57,11 @@ impl HostEnvironment {
                 Error::invalid(format!("the secret {name} is not set; export that variable, or use --secret-file or --secret-command"))
             })?;
             let secret = Secret::new(name, value, destinations, Origin::Rule);
+            if secret.value.len() != secret.placeholder.text.len() {
+                invocation.caller.warnings.push(format!(
+                    "the secret {name} is too short to be hidden in a reply that echoes it; use one of 12 characters or more"
+                ));
+            }
             found.variables.insert(name.clone(), RawString::new(&secret.placeholder.text));
             found.secrets.push(secret);
         }

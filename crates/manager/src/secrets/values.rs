@@ -3,7 +3,7 @@
 use std::process::Stdio;
 use std::time::Duration;
 
-use holdpen_model::policy::{Format, Hook, SecretSource};
+use holdpen_model::policy::{Format, Hook, Policy, SecretSource};
 use holdpen_model::text::printable;
 use holdpen_model::{Context, Error, Result};
 use holdpen_sys::{child, files, programs};
@@ -15,10 +15,38 @@ const LONGEST: usize = 16 << 10;
 /// A password manager may wait for its user.
 const PATIENCE: Duration = Duration::from_secs(60);
 
+/// A shorter value could stand in a path or a line by chance.
+const SHORTEST_SOUGHT: usize = 8;
+
+fn holds(source: &SecretSource, value: &str) -> bool {
+    value.len() >= SHORTEST_SOUGHT
+        && match source {
+            SecretSource::File(file) => file.to_string().contains(value),
+            SecretSource::Command(hook) => hook.line.contains(value),
+            SecretSource::Given => false,
+        }
+}
+
+fn stored_value() -> Error {
+    Error::invalid(
+        "its value stands in its own --secret-command or --secret-file, where it would be stored; export it, and use --secret alone",
+    )
+}
+
 impl HostEnvironment {
+    /// Before a policy is stored. In double quotes, a shell has put the value into the flag.
+    pub(crate) fn check_secret_sources(&self, policy: &Policy) -> Result<()> {
+        let is_exposed = |(name, source): &(&String, &SecretSource)| {
+            self.variable(name).and_then(|value| value.to_str()).is_some_and(|value| holds(source, value))
+        };
+        let exposed = policy.settings.secret_sources.iter().find(is_exposed);
+        exposed.map_or(Ok(()), |(name, _)| Err(stored_value().within(format_args!("the secret {name}"))))
+    }
+
     /// `None` for a variable that is not set.
     pub(super) fn secret_value(&self, sandbox: &Sandbox, name: &str) -> Result<Option<String>> {
-        let bytes = match sandbox.policy.settings.secret_sources.get(name) {
+        let source = sandbox.policy.settings.secret_sources.get(name);
+        let bytes = match source {
             None if self.variable(name).is_none() => return Ok(None),
             None => Ok(self.variable(name).unwrap_or_default().as_encoded_bytes().to_vec()),
             Some(SecretSource::File(file)) if file.ancestors().any(files::lies_in(sandbox.policy.permissions.writable_paths())) => {
@@ -35,6 +63,10 @@ impl HostEnvironment {
             text if text.len() > LONGEST || text.contains(char::is_control) => {
                 Err(Error::invalid("it must fit into a header; give it one line of at most 16 KiB"))
             }
+            text if text.trim_start_matches("export ").starts_with(&format!("{name}=")) => {
+                Err(Error::invalid(format!("it starts with `{name}=`; give the value alone")))
+            }
+            text if source.is_some_and(|source| holds(source, text)) => Err(stored_value()),
             text => Ok(text.to_owned()),
         });
         value.map(Some).map_err(|error| error.within(format_args!("the secret {name}")))

@@ -277,7 +277,14 @@ impl PolicyBuilder {
     fn take_sources(&mut self, given: &PermissionsLayer) -> Result<()> {
         let sources = &mut self.policy.settings.secret_sources;
         for NamedSource { name, text } in given.secret_files.iter().flatten() {
-            let file = self.folders.absolute(crate::text::decode(text).as_ref())?;
+            // The folder that a leading `..` leaves is no part of the way to the file, and is often a writable grant.
+            let (text, mut from) = (crate::text::decode(text), self.folders.clone());
+            let mut path = Path::new(&text);
+            while let Ok(rest) = path.strip_prefix("..") {
+                from.current.pop();
+                path = rest;
+            }
+            let file = from.absolute(path)?;
             sources.insert(name.clone(), SecretSource::File(RawPath(file)));
         }
         for NamedSource { name, text } in given.secret_commands.iter().flatten() {

@@ -146,7 +146,13 @@ pub enum Format {
 
 impl Layer {
     pub fn from_file(name: &Path, bytes: &[u8]) -> Result<Self> {
-        Format::parse_file(name, bytes)
+        let layer: Self = Format::parse_file(name, bytes)?;
+        match layer.permissions.secret_values {
+            Some(_) => Err(Error::invalid(
+                "`secretValues` would keep a key in this file; use `secretFiles` or `secretCommands`",
+            )),
+            None => Ok(layer),
+        }
     }
 }
 

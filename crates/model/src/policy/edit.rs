@@ -180,7 +180,7 @@ fn remove<T: Eq + Hash + Display>(list: &mut Vec<T>, revoked: Option<Vec<T>>, ke
 fn not_listed(rule: impl Display, key: &str) -> Error {
     Error::invalid(format!(
         "`{rule}` is not in {key}, so nothing was revoked; `holdpen info` lists the rules. To close part of \
-         a wider rule, add a denial with `holdpen allow --deny` or `--denied-hosts`"
+         a wider rule, add a denial with `holdpen allow --deny`, `--denied-hosts` or `--deny-http`"
     ))
 }
 

@@ -8,6 +8,9 @@ use crate::text::{printable, serde_as_text};
 use crate::{Error, Result};
 
 const LONGEST: usize = 8 << 10;
+/// Those of HTTP and WebDAV, and the one that caches add. A misspelt method would deny nothing.
+const METHODS: &str = "GET HEAD POST PUT DELETE PATCH OPTIONS TRACE CONNECT QUERY PURGE PROPFIND PROPPATCH MKCOL COPY MOVE \
+    LOCK UNLOCK REPORT SEARCH MERGE MKACTIVITY MKCALENDAR CHECKIN CHECKOUT ACL LINK UNLINK";
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct HttpRule {
@@ -21,6 +24,11 @@ pub struct HttpRule {
 impl HttpRule {
     pub fn takes(&self, method: &str) -> bool {
         self.methods.is_empty() || self.methods.iter().any(|own| own.eq_ignore_ascii_case(method))
+    }
+
+    pub fn takes_all_of(&self, other: &Self) -> bool {
+        self.methods.is_empty()
+            || (!other.methods.is_empty() && other.methods.iter().all(|own| self.takes(own)))
     }
 }
 
@@ -37,10 +45,9 @@ impl FromStr for HttpRule {
         let [methods, address] = text.split_whitespace().collect::<Vec<_>>()[..] else {
             return Err(unfit("write the methods, a space, and a host with a path"));
         };
-        let is_method =
-            |word: &str| !word.is_empty() && word.bytes().all(|b| b.is_ascii_alphabetic() || b == b'-');
+        let is_method = |word: &str| METHODS.split_whitespace().any(|own| own.eq_ignore_ascii_case(word));
         if methods != "*" && !methods.split('|').all(is_method) {
-            return Err(unfit("write * for all methods, or put | between them"));
+            return Err(unfit("write * for all methods, or HTTP's own with | between them"));
         }
         if address.contains("://") {
             return Err(unfit("leave the scheme out"));
@@ -56,6 +63,9 @@ impl FromStr for HttpRule {
         }
         if glob.split('/').any(|name| name.contains("**") && name != "**") {
             return Err(unfit("** stands alone between slashes"));
+        }
+        if glob.contains(['{', '}']) || glob.contains("/:") {
+            return Err(unfit("braces and :names are not expanded, so write * or one rule for each path"));
         }
         Ok(Self {
             methods: methods.split('|').filter(|word| *word != "*").map(str::to_ascii_uppercase).collect(),

@@ -6,7 +6,7 @@ use std::str::FromStr;
 use super::Refusal;
 use super::advice::NO_FLAG;
 use super::paths::Reading;
-use crate::policy::{Approval, Host, HttpRule, Network, PermissionType, Permissions};
+use crate::policy::{Approval, Host, HostRule, HttpRule, Network, PermissionType, Permissions};
 use crate::text::{printable, quote};
 use crate::{Error, Result};
 
@@ -34,7 +34,9 @@ pub enum HttpVerdict {
 impl HttpRequest {
     /// Its target is also the rule that allows this request alone.
     pub fn approval(&self) -> Approval {
-        let exact = Self { path: self.path.replace('*', "%2A"), ..self.clone() };
+        let path =
+            self.path.replace('*', "%2A").replace('{', "%7B").replace('}', "%7D").replace("/:", "/%3A");
+        let exact = Self { path, ..self.clone() };
         Approval { kind: PermissionType::NetworkRequest, target: exact.to_string() }
     }
 
@@ -124,6 +126,50 @@ impl Network {
 
     pub fn has_http_rules(&self, host: &Host, port: u16) -> bool {
         self.lists_requests(host, port) || self.denied_http.iter().any(|rule| rule.host.covers(host, port))
+    }
+
+    /// Warnings. A denial for a host that is not allowed is harmless, unless it was meant for a similar one that is.
+    pub fn idle_http_rules(&self) -> Vec<String> {
+        const MOST_COMPARED: usize = 200;
+        let overlaps = |one: &HostRule, other: &HostRule| one.includes(other) || other.includes(one);
+        let meant = |rule: &HttpRule| {
+            let own = rule.host.exact()?.to_string();
+            let is_similar = |host: &String| {
+                host.ends_with(&format!(".{own}")) || strsim::damerau_levenshtein(host, &own) == 1
+            };
+            let has_rule = |host: &Host| {
+                self.allowed_http
+                    .iter()
+                    .chain(&self.denied_http)
+                    .any(|other| other.host.closeness(host).is_some())
+            };
+            let is_known = self.allowed.iter().chain(&self.denied).any(|other| overlaps(other, &rule.host));
+            let hosts = self.allowed.iter().take(MOST_COMPARED).filter_map(HostRule::exact);
+            hosts.filter(|_| !is_known).find(|host| is_similar(&host.to_string()) && !has_rule(host))
+        };
+        let denial = |rule: &HttpRule| {
+            let path =
+                Reading::all_of(&rule.glob).next()?.path(&rule.glob).filter(|_| !rule.glob.contains('*'))?;
+            self.denied_http.iter().take(MOST_COMPARED).find(|denial| {
+                denial.host.covers_ports_of(&rule.host)
+                    && denial.takes_all_of(rule)
+                    && path.matches(&denial.glob, true)
+            })
+        };
+        let flagged = |flag, rules| std::iter::repeat(flag).zip(rules).take(MOST_COMPARED);
+        let all =
+            flagged("--allow-http", &self.allowed_http).chain(flagged("--deny-http", &self.denied_http));
+        let warnings = all.filter_map(|(flag, rule)| {
+            let why = match (meant(rule), denial(rule).filter(|_| flag == "--allow-http")) {
+                (Some(host), _) => format!("its host is not allowed; did you mean {host}?"),
+                (None, Some(denial)) => {
+                    format!("network.deniedHttp lists {denial}, and a denial always wins")
+                }
+                (None, None) => return None,
+            };
+            Some(format!("{flag} {} has no effect: {why}", quote(&rule.to_string())))
+        });
+        warnings.take(10).collect()
     }
 
     /// A denial wins, and ignores letter case, as some servers do.

@@ -146,7 +146,7 @@ impl Swap<'_> {
                 }
                 None => {
                     self.demand((self.is_own_cookie)(pair) || self.is_own(value), || {
-                        "a cookie that the host has not set".into()
+                        format!("the cookie `{name:.32}`, which the host has not set")
                     })?;
                     pairs.push(pair.into());
                 }
