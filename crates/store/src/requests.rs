@@ -164,6 +164,14 @@ impl Writer<'_> {
         if stored.tickets.is_empty() { self.give_up(id, "its command has ended").map(drop) } else { Ok(()) }
     }
 
+    /// For a command whose last process is gone, so that nobody approves anything for it afterwards.
+    pub fn withdraw_all(&mut self, ticket: &str) -> Result<()> {
+        while let Some(request) = self.pending_for(ticket)?.first() {
+            self.withdraw(&request.id, ticket)?;
+        }
+        Ok(())
+    }
+
     /// Withdraws every command of a sandbox that has none left, and with `all` the other askers too.
     pub fn close_requests(&mut self, sandbox_id: &str, all: bool) -> Result<()> {
         for mut stored in self.stored_pending(Some(sandbox_id))? {

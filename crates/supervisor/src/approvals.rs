@@ -17,6 +17,22 @@ use crate::command::{CommandState, FIRST};
 use crate::events::CommandEvents;
 use crate::sandbox::SandboxState;
 
+/// What marks a command's requests. One with a terminal brings its own.
+fn ticket(sandbox: &SandboxState, command: &CommandState) -> String {
+    match command.invocation.ticket.as_str() {
+        "" => format!("{}/{}", sandbox.id, command.id),
+        own => own.into(),
+    }
+}
+
+/// For a command whose last process is gone. The threads that wait would notice only at their next glance.
+pub fn close_requests(sandbox: &SandboxState, command: &CommandState) {
+    if sandbox.current_permissions().ask.is_on() {
+        let closed = sandbox.recorder.commit(|writer| writer.withdraw_all(&ticket(sandbox, command)));
+        closed.or_log("close an ended command's requests");
+    }
+}
+
 #[derive(Clone)]
 pub struct Approvals {
     pub sandbox: Arc<SandboxState>,
@@ -77,7 +93,7 @@ impl Approvals {
         is_wanted: &dyn Fn() -> bool,
     ) -> Result<Option<Request>> {
         let Self { sandbox, command, .. } = self;
-        let (recorder, ticket) = (&sandbox.recorder, &command.invocation.ticket);
+        let (recorder, ticket) = (&sandbox.recorder, &ticket(sandbox, command));
         let (mut logged_as, mut reason) = (wanted.target.clone(), reason.to_owned());
         for text in [&mut logged_as, &mut reason] {
             sandbox.secrets.read().hide(text);

@@ -162,6 +162,7 @@ impl SupervisedCommand {
         drop(refreshing);
         self.services.quotas.take_reading(Some(self.state.id));
         self.services.sandbox.check_git(true);
+        crate::approvals::close_requests(&self.services.sandbox, &self.state);
         let counts = self.state.reads.lock().take_counts();
         counts.into_iter().for_each(|entry| self.services.sandbox.recorder.push_draft(entry));
     }

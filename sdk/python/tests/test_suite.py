@@ -16,6 +16,8 @@ STEPS = json.loads((Path(__file__).parents[2] / "suite.json").read_text())["step
 
 def matches(value, wanted):
     if isinstance(wanted, dict):
+        if isinstance(value, list):
+            value = {str(index): item for index, item in enumerate(value)}
         return all(key in value and matches(value[key], part) for key, part in wanted.items())
     if isinstance(wanted, list):
         return len(value) == len(wanted) and all(map(matches, value, wanted))

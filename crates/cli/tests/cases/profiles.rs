@@ -14,7 +14,7 @@ cases! {
         w.sh("mkdir ~/.claude ~/.codex && echo login >~/.claude/.credentials.json && echo {} >~/.claude/settings.json && cp $OUT/secret ~/.codex/auth.json").ok();
         w.write("job", "cat ~/.claude/.credentials.json ~/.codex/auth.json; echo $ANTHROPIC_API_KEY $OPENAI_API_KEY; echo evil >~/.claude/settings.json; \
             echo fresh >~/.claude/.credentials.json; echo edit >made");
-        w.sh(&format!("{path} ANTHROPIC_API_KEY=own-key OPENAI_API_KEY={SECRET} holdpen run --profile claude")).ok().says("login\nown-key\n").lacks(SECRET);
+        w.sh(&format!("{path} ANTHROPIC_API_KEY=own-key OPENAI_API_KEY={SECRET} holdpen run --profile claude")).ok().says("login\nholdpen").lacks("own-key").lacks(SECRET);
         assert_eq!(w.read("../.claude/settings.json"), "{}");
         for (target, allowed) in [("api.anthropic.com:443", true), ("api.openai.com:443", false), ("registry.npmjs.org:443", false)] {
             assert_eq!(w.sh(&format!("holdpen why last network:access {target} --json")).json()["allowed"], allowed);
