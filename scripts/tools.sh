@@ -88,6 +88,7 @@ need_sdk_tools() {
   }
   PATH=$PWD/sdk/typescript/node_modules/.bin:$PATH
   tsc --project sdk/typescript
+  tsc --project examples
 }
 
 # Fixed addresses spare an emulator most of its translating.

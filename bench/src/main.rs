@@ -1,5 +1,6 @@
 //! Usage: `holdpen-bench HOLDPEN [NAME…]`. Each ratio comes from one run, with its sides taking turns.
 
+mod apps;
 mod backends;
 mod growth;
 mod inside;
@@ -24,7 +25,8 @@ use scene::Scene;
 
 type Benchmark = fn(&Scene) -> Result<()>;
 
-const ALL: [(&str, Benchmark); 16] = [
+const ALL: [(&str, Benchmark); 17] = [
+    ("apps", apps::measure),
     ("day", years::measure_day),
     ("retention", years::measure_retention),
     ("soak", soak::measure),

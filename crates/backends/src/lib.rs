@@ -17,6 +17,8 @@ use std::path::PathBuf;
 use std::sync::OnceLock;
 
 use holdpen_engine::Init;
+#[cfg(target_os = "linux")]
+pub use holdpen_engine::file_method;
 use holdpen_model::backend::{Backend, Machine, WorkspaceKind};
 use holdpen_model::command::Invocation;
 use holdpen_model::link::{Engine, Launch, Setup};

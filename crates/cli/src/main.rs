@@ -31,6 +31,10 @@ fn main() {
         [_, word] if word == holdpen_intercept::WORD => std::process::exit(holdpen_intercept::main()),
         [_, word] if word == upkeep::WORD => std::process::exit(upkeep::main()),
         #[cfg(target_os = "linux")]
+        [_, word, method] if word == holdpen_model::file_method::WORD => {
+            std::process::exit(holdpen_backends::file_method::main(method))
+        }
+        #[cfg(target_os = "linux")]
         [_, word] if word == agent::WORD => std::process::exit(agent::main()),
         #[cfg(target_os = "linux")]
         [_, word] if word == agent::IDLE_WORD || word == agent::IDLE_ONCE_WORD => {

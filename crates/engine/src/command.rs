@@ -36,9 +36,13 @@ pub struct EngineCommand {
 #[derive(Default)]
 struct State {
     deadline: Option<Instant>,
+    /// How many questions hold the timeout, and what was left of it.
+    pauses: usize,
+    time_left: Option<Duration>,
     /// An end that [`Process::next`] has yet to tell.
     early_exit: Option<Exit>,
     has_exited: bool,
+    is_killed: bool,
 }
 
 impl EngineCommand {
@@ -67,6 +71,26 @@ impl EngineCommand {
         if self.init.tell(&ToInit::KillAfter { command: self.id, delay }, &[]).is_err() && delay == Some(0) {
             self.stub.send(&ToStub::Control(Control::Kill)).or_log("write to the stub");
         }
+    }
+
+    fn hold_timeout(&self, control: Control) {
+        let mut state = self.state.lock();
+        let is_pause = control == Control::PauseTimeout;
+        state.pauses = if is_pause { state.pauses + 1 } else { state.pauses.saturating_sub(1) };
+        if state.has_exited || state.is_killed {
+            return;
+        } else if let Some(deadline) =
+            state.deadline.take_if(|deadline| is_pause && *deadline > Instant::now())
+        {
+            state.time_left = Some(deadline.saturating_duration_since(Instant::now()));
+            self.kill_after(None);
+        } else if let Some(left) = state.time_left.filter(|_| state.pauses == 0) {
+            (state.time_left, state.deadline) = (None, Instant::now().checked_add(left));
+            self.kill_after(Some(left.as_millis() as u64 + GRACE));
+        } else {
+            return;
+        }
+        self.stub.send(&ToStub::Control(control)).or_log("write to the stub");
     }
 
     fn finish(&self, mut exit: Exit) -> Progress {
@@ -191,7 +215,11 @@ impl Process for EngineCommand {
     fn control(&self, control: Control) {
         match control {
             // The command can stop or kill its stub, but not init.
-            Control::Kill => self.kill_after(Some(0)),
+            Control::Kill => {
+                self.state.lock().is_killed = true;
+                self.kill_after(Some(0));
+            }
+            Control::PauseTimeout | Control::ResumeTimeout => self.hold_timeout(control),
             _ => _ = self.stub.send(&ToStub::Control(control)).or_log("write to the stub"),
         }
     }

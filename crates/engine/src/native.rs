@@ -8,9 +8,10 @@ use holdpen_confine::{
     Capabilities, Confinement, Extras, Platform, SyscallFilter, choose, compile_filter, resolve,
 };
 use holdpen_model::backend::Isolation;
+use holdpen_model::command::Invocation;
 use holdpen_model::link::{Engine, Launch, Limits, Process, Reading, Setup};
 use holdpen_model::policy::{Holder, QuotaKind};
-use holdpen_model::{Context, OrLog, RawPath, RawString, Result};
+use holdpen_model::{Context, Error, OrLog, RawPath, RawString, Result};
 use holdpen_sys::channel::Channel;
 
 use crate::command::EngineCommand;
@@ -93,6 +94,9 @@ impl Engine for NativeEngine {
     }
 
     fn prepare(&self, launch: &Launch<'_>) -> Result<Arc<dyn Process>> {
+        let own =
+            launch.invocation.is_file_method.then(|| with_own_program(launch.invocation)).transpose()?;
+        let launch = &Launch { invocation: own.as_ref().unwrap_or(launch.invocation), ..*launch };
         let ((ours, theirs), invocation) =
             (Channel::pair().cannot("open a channel to the command")?, launch.invocation);
         // init forks the stub while the policy is resolved.
@@ -182,4 +186,16 @@ impl Engine for NativeEngine {
             self.stop();
         }
     }
+}
+
+fn with_own_program(invocation: &Invocation) -> Result<Invocation> {
+    let program = std::env::current_exe().ok().filter(|file| file.is_file()).ok_or_else(|| {
+        Error::unavailable(
+            "holdpen's file has been replaced since this sandbox started; stop the sandbox, and try again",
+        )
+    })?;
+    let mut invocation = invocation.clone();
+    invocation.argv.iter_mut().take(1).for_each(|word| *word = RawString::new(&program));
+    invocation.caller.tool_paths.push(RawPath(program));
+    Ok(invocation)
 }

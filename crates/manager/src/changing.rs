@@ -54,6 +54,7 @@ impl Manager {
             let values;
             let given = std::mem::take(&mut builder.secret_values);
             (sandbox.policy, values) = builder.finish()?;
+            self.check_ceiling(sandbox, &values, Some((&before, &old_values)))?;
             has_new_values = values != old_values;
             if sandbox.one_off && sandbox.policy.settings.agent.profiles != before.settings.agent.profiles {
                 return Err(Error::invalid(

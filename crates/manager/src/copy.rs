@@ -1,7 +1,7 @@
 //! Copies between the host and a workspace: one side packs the tree, and the other unpacks it.
 
 use std::io::{self, BufReader, BufWriter, ErrorKind};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use holdpen_backends::file_ops::{End, FileOperation, Runner, Unpacked};
 use holdpen_model::audit::{Action, Draft};
@@ -34,11 +34,12 @@ impl Manager {
     ) -> Result<Vec<String>> {
         let inner = inner.strip_prefix(&sandbox.root_path).unwrap_or(inner);
         let inner = Path::new(".").join(inner);
+        self.check_host_side(sandbox, direction, &inner, host)?;
         let action = if direction == Direction::In { Action::FileWrite } else { Action::FileRead };
         let details = json!({ "operation": "cp", "hostPath": encode(host) });
         self.store.write(|writer| {
             writer.update(&Sandbox { last_accessed_at: Timestamp::now(), ..writer.sandbox(&sandbox.id)? })?;
-            let target: std::path::PathBuf = sandbox.root_path.join(&inner).components().collect();
+            let target: PathBuf = sandbox.root_path.join(&inner).components().collect();
             writer.append(&sandbox.id, &[Draft::new(action, encode(target), &details)])
         })?;
 
@@ -60,6 +61,44 @@ impl Manager {
         }
         Ok(copied.left_out)
     }
+
+    /// holdpen's own folders hold every owner's workspace, the log's key and the user's policy.
+    fn check_host_side(
+        &self,
+        sandbox: &Sandbox,
+        direction: Direction,
+        inner: &Path,
+        host: &Path,
+    ) -> Result<()> {
+        let name = inner
+            .file_name()
+            .filter(|_| direction == Direction::Out && host.is_dir() && !means_contents(inner));
+        let path = resolved(&self.host_env.folders.current.join(host).join(name.unwrap_or_default()));
+        let within_own = path.strip_prefix(resolved(&self.home().sandboxes())).ok().is_some_and(|rest| {
+            let mut names = rest.iter().map(|name| name.to_str().unwrap_or_default());
+            let other = names.next().and_then(|id| self.store.sandbox(id).ok());
+            names.next() == Some("workspace") && other.is_some_and(|other| other.owner == sandbox.owner)
+        });
+        let settings = Some(self.host_env.own_settings()).filter(|_| direction == Direction::Out);
+        let mut guarded = [self.home().root().into()].into_iter().chain(settings).map(|own| resolved(&own));
+        match guarded.find(|own| !within_own && (path.starts_with(own) || own.starts_with(&path))) {
+            None => Ok(()),
+            Some(own) => Err(Error::new(
+                ErrorCode::PermissionDenied,
+                format!(
+                    "a copy of {} would reach {}, which is holdpen's own; name a folder beside that",
+                    show(&path),
+                    show(&own)
+                ),
+            )),
+        }
+    }
+}
+
+/// With the links of the part that exists followed.
+fn resolved(path: &Path) -> PathBuf {
+    let real = |up: &Path| Some(holdpen_sys::disk::real_path(up).ok()?.join(path.strip_prefix(up).ok()?));
+    path.ancestors().find_map(real).unwrap_or_else(|| path.into())
 }
 
 fn means_contents(path: &Path) -> bool {

@@ -1,6 +1,6 @@
 //! A command whose streams are this process's to feed and to read.
 
-use holdpen_model::command::CommandResult;
+use holdpen_model::command::{CommandResult, NOT_FOUND, NOT_RUNNABLE};
 use holdpen_model::link::Streams;
 use holdpen_model::sandbox::Sandbox;
 use holdpen_model::{Context, Result};
@@ -72,7 +72,14 @@ impl Finished {
     #[doc(hidden)]
     pub fn new(result: CommandResult, output: &Captured, errors: &Captured) -> Self {
         let truncated = output.is_cut || errors.is_cut;
-        Self { result, stdout: output.text(), stderr: errors.text(), output: output.text(), truncated }
+        // As a shell would have said it.
+        let has_not_run = errors.bytes.is_empty() && [NOT_RUNNABLE, NOT_FOUND].contains(&result.exit_code);
+        let stderr = result
+            .error
+            .as_ref()
+            .filter(|_| has_not_run)
+            .map_or_else(|| errors.text(), |why| format!("{why}\n"));
+        Self { result, stdout: output.text(), stderr, output: output.text(), truncated }
     }
 }
 

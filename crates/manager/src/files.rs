@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 
 use holdpen_backends::file_ops::{FileOperation, Listed};
 use holdpen_model::audit::{Action, Details, Draft, Event};
+use holdpen_model::file_method::{FileFacts, FileKind, FileMethod};
 use holdpen_model::policy::{MonitorMode, QuotaKind};
 use holdpen_model::request::RequestStatus;
 use holdpen_model::risk::HostFile;
@@ -18,14 +19,16 @@ use schemars::JsonSchema;
 use serde::Serialize;
 use serde_json::json;
 
-use crate::{Answer, Manager};
+use crate::{Answer, Authority, Backend, Manager};
+
+const LARGEST_READ: usize = 46 << 20;
 
 /// How far the path of a file method may lead. A relative one starts in the workspace.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Within {
     /// No link or `..` leads out of the workspace.
     Workspace,
-    /// Also the host paths that the policy grants.
+    /// Also the host paths that the policy grants, and the sandbox's own `/tmp` and home folder.
     Grants,
 }
 
@@ -59,6 +62,10 @@ impl Manager {
         path: &Path,
         sink: &mut (impl io::Write + Send),
     ) -> Result<()> {
+        if self.is_private(sandbox, within, path)? {
+            let download = FileMethod::Download { path: RawPath::new(path), archive: None };
+            return self.open_file_stream(sandbox, &download)?.read_all(LARGEST_READ, sink);
+        }
         let real = self.clear(sandbox, within, Access::Read, path, "readFile")?;
         let read = self.runner(sandbox).run_with(FileOperation::Read(real), &mut io::empty(), sink)?;
         read.map_err(|cause| file_error(ErrorCode::FileNotFound, "read", path, &cause))
@@ -66,6 +73,17 @@ impl Manager {
 
     /// By name.
     pub fn read_dir(&self, sandbox: &Sandbox, within: Within, path: &Path) -> Result<Vec<FileInfo>> {
+        if self.is_private(sandbox, within, path)? {
+            let listed: Vec<FileFacts> =
+                self.file_method(sandbox, &FileMethod::List { path: RawPath::new(path), depth: 1 })?;
+            let info = |FileFacts { path, kind, size, modified_at, .. }| FileInfo {
+                name: encode(path),
+                is_directory: kind == FileKind::Folder,
+                size,
+                modified_at,
+            };
+            return Ok(listed.into_iter().map(info).collect());
+        }
         let real = self.clear(sandbox, within, Access::Read, path, "readDir")?;
         let listed = self.runner(sandbox).run::<Vec<Listed>>(FileOperation::List(real))?;
         let info = |Listed { name, is_folder, size, modified_at }| FileInfo {
@@ -84,6 +102,11 @@ impl Manager {
     /// Makes the folders above it, and replaces it in one step. It counts against the storage quota.
     pub fn write_file(&self, sandbox: &Sandbox, within: Within, path: &Path, bytes: &[u8]) -> Result<()> {
         sandbox.check_active()?;
+        if self.is_private(sandbox, within, path)? {
+            let upload = FileMethod::Upload { path: RawPath::new(path), archive: None, mode: None };
+            let mut stream = self.open_file_stream(sandbox, &upload)?;
+            return stream.write(bytes).and_then(|()| stream.commit());
+        }
         let real = self.clear(sandbox, within, Access::Write, path, "writeFile")?;
         self.clear_contents(sandbox, &real, bytes)?;
         // It may have waited for an approval meanwhile.
@@ -113,17 +136,51 @@ impl Manager {
 
     /// A folder of the workspace for a command to start in. It is made if it is missing.
     pub fn working_folder(&self, sandbox: &Sandbox, path: &Path) -> Result<PathBuf> {
+        self.enter_folder(sandbox, Within::Workspace, path).map(|(folder, _)| folder)
+    }
+
+    /// The same, and whether it has been made.
+    #[doc(hidden)]
+    pub fn enter_folder(&self, sandbox: &Sandbox, within: Within, path: &Path) -> Result<(PathBuf, bool)> {
+        if self.is_private(sandbox, within, path)? {
+            let path =
+                path.strip_prefix("~").map_or(path.into(), |rest| self.host_env.folders.home.join(rest));
+            return self
+                .file_method(sandbox, &FileMethod::MakeFolder(RawPath::new(&path)))
+                .map(|is_new| (path, is_new));
+        }
         let (runner, question) = (self.runner(sandbox), self.question(sandbox, Access::Write, path));
         let found: Result<Option<RawPath>> =
             runner.run(FileOperation::FindFolder(question))?.unwrap_or(Ok(None));
-        if let Some(real) = found?.filter(|real| real.starts_with(&sandbox.root_path)) {
-            return Ok(real.0);
+        if let Some(real) = found? {
+            let is_granted = || {
+                self.judge_file(sandbox, Access::Read, path, None).is_ok_and(|(_, is_granted, _)| is_granted)
+            };
+            if real.starts_with(&sandbox.root_path) || (within == Within::Grants && is_granted()) {
+                return Ok((real.0, false));
+            }
         }
-        let real = self.clear(sandbox, Within::Workspace, Access::Write, path, "mkdir")?;
+        let real = self.clear(sandbox, within, Access::Write, path, "mkdir")?;
         self.writer(sandbox)?
             .run(FileOperation::MakeFolder(real.clone()))?
-            .map(|()| real.0)
+            .map(|()| (real.0, true))
             .map_err(|cause| file_error(ErrorCode::FileWriteFailed, "make", path, &cause))
+    }
+
+    /// Whether it lies in a folder that the sandbox has for itself, which only a process inside can see.
+    fn is_private(&self, sandbox: &Sandbox, within: Within, path: &Path) -> Result<bool> {
+        let is_odd = path.as_os_str().len() >= 4096 || path.as_os_str().as_encoded_bytes().contains(&0);
+        if within == Within::Workspace
+            || is_odd
+            || path.starts_with(&sandbox.root_path)
+            || sandbox.backend() == Backend::None
+        {
+            return Ok(false);
+        } else if path.starts_with("~") || !path.has_root() {
+            return Ok(path.starts_with("~"));
+        }
+        let (_, is_granted, answer) = self.judge_file(sandbox, Access::Write, path, None)?;
+        Ok(answer.allowed && !is_granted && answer.authority == Authority::System)
     }
 
     /// Judges and logs the operation, and returns the resolved path. Under `ask` it waits for an answer.
@@ -246,5 +303,8 @@ impl Manager {
 }
 
 fn file_error(code: ErrorCode, verb: &str, path: &Path, cause: &io::Error) -> Error {
-    Error::new(code, format!("cannot {verb} {}: {cause}", show(path)))
+    Error::new(
+        ErrorCode::of_file(cause.kind()).unwrap_or(code),
+        format!("cannot {verb} {}: {cause}", show(path)),
+    )
 }

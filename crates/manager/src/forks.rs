@@ -19,7 +19,7 @@ use holdpen_sys::tree;
 use serde_json::json;
 
 use crate::lifecycle::check_name;
-use crate::{Manager, Sandbox, snapshots};
+use crate::{Manager, Sandbox, secrets, snapshots};
 
 /// Starts the name of the snapshot that `apply` takes. The start of the fork's id follows.
 const BEFORE_APPLY: &str = "before-apply-";
@@ -102,6 +102,7 @@ impl Manager {
             making.end();
         }
         let sandbox = made?;
+        secrets::given::keep(&sandbox.id, secrets::given::of(&parent.id));
         sandbox.policy.settings.snapshot.then(|| self.snapshot(&sandbox)).transpose()?;
         Ok(sandbox)
     }
@@ -116,6 +117,7 @@ impl Manager {
         // The parent has those ports of the host.
         policy.permissions.network.publish.iter_mut().for_each(|mapping| mapping.host_port = 0);
         policy.settings.approved_once.clear();
+        (policy.settings.labels, policy.settings.expires_at) = Default::default();
         let folders = vec![ForkedFolder { original: RawPath::new(&original), copy: RawPath::new(&copy) }];
         policy.settings.fork =
             Some(policy::Fork { folders, is_mounted: false, parent: Some(parent.id.clone()) });

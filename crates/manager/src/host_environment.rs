@@ -3,6 +3,8 @@
 use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 use std::time::{Duration, SystemTime};
 
 use holdpen_backends::spell_paths;
@@ -33,6 +35,8 @@ pub struct HostEnvironment {
     pub folders: Folders,
     variables: BTreeMap<String, OsString>,
     umask: u32,
+    /// Whoever gives a command's variables is not this host's user, so no path in them is read.
+    pub(crate) is_for_a_tenant: bool,
 }
 
 /// One command, as its user asks for it.
@@ -52,6 +56,9 @@ pub struct Job {
     pub wiring: Wiring,
     #[doc(hidden)]
     pub ticket: Option<String>,
+    /// Setting it gives up a start that waits for an approval.
+    #[doc(hidden)]
+    pub cancel: Option<Arc<AtomicBool>>,
 }
 
 impl HostEnvironment {
@@ -71,11 +78,11 @@ impl HostEnvironment {
         })?;
         let home = std::env::home_dir().filter(|home| home.is_absolute() && home.parent().is_some());
         let folders = Folders { current, home: home.unwrap_or_else(|| SPARE_HOME.into()) };
-        Ok(Self { folders, variables, umask: disk::umask() })
+        Ok(Self { folders, variables, umask: disk::umask(), is_for_a_tenant: false })
     }
 
     pub fn without_variables(folders: Folders) -> Self {
-        Self { folders, variables: BTreeMap::new(), umask: 0o022 }
+        Self { folders, variables: BTreeMap::new(), umask: 0o022, is_for_a_tenant: false }
     }
 
     /// For a command that works on a copy of the current folder.
@@ -274,6 +281,7 @@ impl HostEnvironment {
             wiring: job.wiring,
             ticket: job.ticket.unwrap_or_default(),
             interception: None,
+            is_file_method: false,
         }
     }
 }

@@ -17,6 +17,8 @@ use holdpen_sys::disk::{set_mode, symlink};
 use schemars::JsonSchema;
 use serde::Serialize;
 
+use crate::{Job, Manager, Result, Sandbox};
+
 const ASK_PYTHON: &str = "import json, os, sys; \
     print(json.dumps([os.path.realpath(sys._base_executable), '%d.%d' % sys.version_info[:2]]))";
 /// Takes the host's pip, or where it has none, installs Python's own copy on first use.
@@ -77,6 +79,23 @@ impl Folders {
             .map(|name| programs.join(name))
             .iter()
             .try_for_each(|pip| fs::write(pip, PIP).and_then(|()| set_mode(pip, 0o755)))
+    }
+}
+
+impl Manager {
+    /// npm installs into the nearest folder that has `package.json` or `node_modules`. For a new project, that would be
+    /// the workspace.
+    #[doc(hidden)]
+    pub fn root_npm_in_its_project(&self, sandbox: &Sandbox, job: &Job) -> Result<()> {
+        let words: Vec<&str> =
+            job.argv.iter().filter_map(|word| word.to_str()).flat_map(str::split_whitespace).collect();
+        let installs = words.windows(2).any(|pair| matches!(pair, ["npm", "install" | "i" | "add"]));
+        let projects = Folders::of(&sandbox.root_path).projects_path;
+        let name = job.cwd.as_ref().and_then(|cwd| cwd.strip_prefix(&projects).ok()?.iter().next());
+        match name.filter(|_| installs && sandbox.policy.settings.layout.is_some()) {
+            Some(name) => self.working_folder(sandbox, &projects.join(name).join("node_modules")).map(drop),
+            None => Ok(()),
+        }
     }
 }
 

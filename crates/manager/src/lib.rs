@@ -25,12 +25,14 @@ pub mod doctor;
 #[doc(hidden)]
 pub mod drafts;
 mod execution;
+mod file_streams;
 mod files;
 mod forks;
 mod git_settings;
 mod host_environment;
 mod layout;
 mod lifecycle;
+mod lifetime;
 mod live;
 #[doc(hidden)]
 pub mod logs;
@@ -50,6 +52,7 @@ mod snapshots;
 mod sources;
 #[doc(hidden)]
 pub mod space;
+mod tenants;
 mod toolchains;
 #[doc(hidden)]
 pub mod upkeep;
@@ -89,8 +92,12 @@ pub use why::{Answer, Authority};
 #[doc(hidden)]
 pub use {
     execution::Captured,
+    file_streams::FileStream,
+    holdpen_store::tokens::Token,
+    holdpen_supervisor::Piece,
     host_environment::HostEnvironment,
     layout::Folders as WorkspaceFolders,
+    lifetime::Housekeeping,
     run::{OneOff, RunPlan},
     why::PolicySummary,
 };
@@ -101,6 +108,8 @@ pub struct Manager {
     #[doc(hidden)]
     pub host_env: HostEnvironment,
     owner: Option<String>,
+    /// The server's policy, where the owner has only a token.
+    ceiling: Option<std::sync::Arc<Sources>>,
 }
 
 impl Manager {
@@ -116,7 +125,8 @@ impl Manager {
 
     fn open_home(home: &StateHome) -> Result<Self> {
         let store = Store::open(home)?;
-        let manager = Self { store, host_env: HostEnvironment::of_this_process()?, owner: None };
+        let manager =
+            Self { store, host_env: HostEnvironment::of_this_process()?, owner: None, ceiling: None };
         manager.repair().map(|()| manager)
     }
 
@@ -126,6 +136,7 @@ impl Manager {
             store: Store::open(self.home())?,
             host_env: self.host_env.clone(),
             owner: self.owner.clone(),
+            ceiling: self.ceiling.clone(),
         })
     }
 

@@ -39,11 +39,8 @@ impl Manager {
 
     /// A sandbox for an app, as `sandbox:create` makes it. It has wider quotas and folders for packages,
     /// and reaches the user's npm and PyPI registries.
-    pub fn create_workspace(&self, name: &str, mut sources: Sources) -> Result<Sandbox> {
-        if sources.backend != Some(Backend::None) {
-            sources.flags.profiles.extend(["npm".into(), "pypi".into()]);
-        }
-        self.make(name, Defaults::Workspace, sources)
+    pub fn create_workspace(&self, name: &str, sources: Sources) -> Result<Sandbox> {
+        self.make(name, Defaults::Workspace, sources.with_registries())
     }
 
     #[doc(hidden)]
@@ -60,11 +57,15 @@ impl Manager {
         let mut builder = PolicyBuilder::new(defaults, &workspace, folders);
         sources.build(&mut builder, &self.host_env)?;
         let given = std::mem::take(&mut builder.secret_values);
-        let (mut policy, values) = builder.finish()?;
-        secrets::check_rules(&policy)?;
-        holdpen_backends::settle(&mut policy)?;
+        let (policy, values) = builder.finish()?;
         let mut sandbox =
             Sandbox::new(id, name.to_owned(), policy, &workspace, &self.host_env.folders.current);
+        if let Some(ceiling) = self.ceiling(&sandbox.clone())? {
+            ceiling.restore_denials(&mut sandbox.policy);
+        }
+        self.check_ceiling(&sandbox, &values, None)?;
+        secrets::check_rules(&sandbox.policy)?;
+        holdpen_backends::settle(&mut sandbox.policy)?;
         sandbox.owner = self.owner.clone().unwrap_or(sandbox.owner);
         reserve_ports(&mut sandbox)?;
 
@@ -125,7 +126,10 @@ impl Manager {
     /// Takes effect at once. `reset` zeroes the lifetime counters and the peaks.
     #[doc(hidden)]
     pub fn set_quota(&self, id: &str, changes: &QuotaLayer, reset: bool) -> Result<Sandbox> {
-        let sandbox = self.measured(id)?;
+        if reset {
+            self.refuse_tenant("counting a quota from zero")?;
+        }
+        let (sandbox, values) = (self.measured(id)?, self.values(id)?);
         let own = if sandbox.backend().workspace_kind() == WorkspaceKind::Pod {
             POD_FILES.into()
         } else {
@@ -137,7 +141,9 @@ impl Manager {
             0
         };
         self.edit(id, |sandbox| {
+            let before = sandbox.policy.clone();
             sandbox.policy.quota.apply(changes);
+            self.check_ceiling(sandbox, &values, Some((&before, &values)))?;
             if reset {
                 // What still lies in its own folders stays counted.
                 let storage = sandbox.resource_usage.storage.min(own_files);

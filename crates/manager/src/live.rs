@@ -16,6 +16,7 @@ use holdpen_model::{Context, Error, OrLog, RawPath, Result};
 use holdpen_snapshot::FileWrites;
 use holdpen_store::{Lease, StateHome};
 use holdpen_supervisor::client::{Attached, Client};
+use holdpen_supervisor::{Output, OutputLog, closed_input};
 use sha2::{Digest, Sha256};
 
 use crate::profiles::private_home;
@@ -47,7 +48,7 @@ impl Manager {
         if sandbox.one_off {
             return self.exec_beside(sandbox, job, detached);
         }
-        let client = self.wake(sandbox)?;
+        let (client, cancel) = (self.wake(sandbox)?, job.cancel.take());
         let mut invocation = self.host_env.invocation(sandbox, &self.values(&sandbox.id)?, job);
         self.host_env.intercept(sandbox, &mut invocation)?;
         git_settings::bring(&mut invocation.caller, &home_store, sandbox, &self.host_env);
@@ -56,7 +57,7 @@ impl Manager {
             sandbox,
             invocation.interception.as_deref(),
         ));
-        client.start(invocation, detached)
+        client.start(invocation, detached, cancel.as_deref())
     }
 
     /// A second command for a `run`, whose supervisor gives it the variables of the first.
@@ -75,7 +76,7 @@ impl Manager {
         run.policy.settings.agent.with_keys.clear();
         let mut invocation = self.host_env.invocation(&run, &Default::default(), job);
         self.host_env.intercept(&run, &mut invocation)?;
-        client.start(invocation, false)
+        client.start(invocation, false, None)
     }
 
     /// Who works on the sandbox's files.
@@ -216,6 +217,35 @@ impl Manager {
     pub fn kill(&self, id: &str, command: u64, signal: Option<i32>) -> Result<()> {
         self.store.command(id, command)?;
         Client::connect(self.home(), id)?.map_or(Ok(()), |client| client.kill(command, signal))
+    }
+
+    /// What a detached command has printed from these offsets on. It waits so long at most for there to be any.
+    #[doc(hidden)]
+    pub fn read_output(
+        &self,
+        id: &str,
+        command: u64,
+        offsets: [u64; 2],
+        patience: Duration,
+    ) -> Result<Output> {
+        self.store.command(id, command)?;
+        let live = Client::connect(self.home(), id)?
+            .map(|client| client.read(command, offsets, patience))
+            .transpose()?;
+        live.flatten()
+            .map_or_else(|| Output::read(&OutputLog::both(self.home(), id, command), offsets, true), Ok)
+    }
+
+    #[doc(hidden)]
+    pub fn feed(&self, id: &str, command: u64, bytes: &[u8], closes: bool) -> Result<()> {
+        Client::connect(self.home(), id)?.ok_or_else(closed_input)?.feed(command, bytes, closes)
+    }
+
+    #[doc(hidden)]
+    pub fn resize(&self, id: &str, command: u64, rows: u16, columns: u16) -> Result<()> {
+        let client =
+            Client::connect(self.home(), id)?.ok_or_else(|| Error::failed("the command has ended"))?;
+        client.resize(command, rows, columns)
     }
 
     /// Waits for a command's end, by its number.

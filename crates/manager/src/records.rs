@@ -27,6 +27,7 @@ impl Manager {
         {
             self.end_temporary(mark);
         }
+        self.destroy_expired();
         Ok(())
     }
 

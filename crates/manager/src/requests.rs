@@ -44,8 +44,11 @@ impl Manager {
 
     /// Answers a request, by its id. An operation that waits for it goes on.
     pub fn answer(&self, id: &str, decision: &Decision) -> Result<Request> {
-        if !self.sees_request(&self.store.request(id)?) {
+        let asked = self.store.request(id)?;
+        if !self.sees_request(&asked) {
             return Err(no_request(id));
+        } else if !matches!(decision, Decision::Deny(_)) {
+            self.check_approval(&self.store.sandbox(&asked.sandbox_id)?, &asked.approval)?;
         }
         let request = self.store.write(|writer| writer.answer(id, decision))?;
         // A host is open at once, even to a command that did not ask for it.

@@ -17,6 +17,9 @@ use crate::saved::SavedPolicies;
 pub struct Sources {
     #[doc(hidden)]
     pub saved: SavedPolicies,
+    /// A server's rules, which come before all of these.
+    #[doc(hidden)]
+    pub base: Option<Box<Sources>>,
     /// A policy file, in TOML or JSON.
     pub file: Option<PathBuf>,
     /// Where the result will be written, so that no command may forge it.
@@ -65,7 +68,10 @@ pub struct Sources {
 
 impl Sources {
     /// For a new sandbox: a list in a file or in JSON replaces the default one.
-    pub(crate) fn build(self, builder: &mut PolicyBuilder, host_env: &HostEnvironment) -> Result<()> {
+    pub(crate) fn build(mut self, builder: &mut PolicyBuilder, host_env: &HostEnvironment) -> Result<()> {
+        if let Some(base) = self.base.take() {
+            Self { backend: self.backend, ..*base }.build(builder, host_env)?;
+        }
         builder.policy.settings.placement = self.placement(&host_env.folders.current)?;
         if builder.policy.settings.placement.backend == Backend::None && !self.saved.is_empty() {
             return Err(Error::invalid(
@@ -87,6 +93,39 @@ impl Sources {
         host_env.check_secret_sources(&builder.policy)?;
         protect_own_settings(builder, host_env);
         host_env.settle_logins(&mut builder.policy)
+    }
+
+    /// An app's workspace reaches those of npm and PyPI.
+    pub(crate) fn with_registries(mut self) -> Self {
+        if self.backend != Some(Backend::None) {
+            self.flags.profiles.extend(["npm".into(), "pypi".into()]);
+        }
+        self
+    }
+
+    /// Only where it runs.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn without_rules(&self) -> Self {
+        let Self { saved, base, file, report, permissions_json, quota_json, document, flags, .. } =
+            Self::default();
+        let (timeout, ask_timeout, on_alert, strict, snapshot) = Default::default();
+        Self {
+            saved,
+            base,
+            file,
+            report,
+            permissions_json,
+            quota_json,
+            document,
+            flags,
+            timeout,
+            ask_timeout,
+            on_alert,
+            strict,
+            snapshot,
+            ..self.clone()
+        }
     }
 
     /// For `allow`: every source adds.

@@ -160,6 +160,16 @@ impl Manager {
     /// The verdict that enforcement would give. `kind` is a [`PermissionType`]'s word, or `system:call`.
     /// A relative path starts in the workspace.
     pub fn why(&self, sandbox: &Sandbox, kind: &str, target: &str) -> Result<Answer> {
+        let answer = self.judge(sandbox, kind, target)?;
+        // These would show a tenant where the host's links lead.
+        let is_its_own = |wanted| self.check_approval(sandbox, wanted).is_ok();
+        Ok(match self.ceiling.is_none() || answer.allowed || answer.needs.as_ref().is_some_and(is_its_own) {
+            true => answer,
+            false => Answer::plain(false, "the policy does not allow it"),
+        })
+    }
+
+    fn judge(&self, sandbox: &Sandbox, kind: &str, target: &str) -> Result<Answer> {
         if target.trim().is_empty() || target.len() > 128 << 10 || target.contains('\0') {
             return Err(Error::invalid("the target is empty, longer than 128 KiB or holds NUL; correct it"));
         }

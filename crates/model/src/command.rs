@@ -40,6 +40,9 @@ pub struct Invocation {
     /// The supervisor takes it out before an engine gets the rest.
     #[serde(default)]
     pub interception: Option<Arc<Interception>>,
+    /// The engine runs its own program in the place of the first word, and the command gets no record.
+    #[serde(default)]
+    pub is_file_method: bool,
 }
 
 /// What the runtime takes from the person who starts a command.
@@ -87,6 +90,9 @@ pub struct Wiring {
     pub terminal: Option<Terminal>,
     /// Both outputs go to one place, so they share a pipe and keep their order.
     pub joined_output: bool,
+    /// A detached command's input stays open, for later callers to write to.
+    #[serde(default)]
+    pub keeps_input: bool,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

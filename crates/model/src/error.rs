@@ -21,6 +21,32 @@ pub enum ErrorCode {
     CleanupFailed,
     ConfigInvalid,
     QuotaExceeded,
+    FileExists,
+    FileTooLarge,
+    IsADirectory,
+    NotADirectory,
+    DirectoryNotEmpty,
+    WaitTimedOut,
+}
+
+impl ErrorCode {
+    /// `None` where no code says more than that the operation has failed.
+    #[doc(hidden)]
+    pub fn of_file(cause: std::io::ErrorKind) -> Option<Self> {
+        use std::io::ErrorKind as Kind;
+        Some(match cause {
+            Kind::NotFound => Self::FileNotFound,
+            Kind::PermissionDenied | Kind::ReadOnlyFilesystem => Self::PermissionDenied,
+            Kind::AlreadyExists => Self::FileExists,
+            Kind::FileTooLarge => Self::FileTooLarge,
+            Kind::IsADirectory => Self::IsADirectory,
+            Kind::NotADirectory => Self::NotADirectory,
+            Kind::DirectoryNotEmpty => Self::DirectoryNotEmpty,
+            Kind::QuotaExceeded | Kind::StorageFull => Self::QuotaExceeded,
+            Kind::InvalidInput => Self::ConfigInvalid,
+            _ => return None,
+        })
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

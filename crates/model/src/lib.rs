@@ -2,8 +2,10 @@
 
 pub mod audit;
 pub mod backend;
+pub mod bytes;
 pub mod command;
 pub mod error;
+pub mod file_method;
 pub mod git_config;
 pub mod installs;
 pub mod line;

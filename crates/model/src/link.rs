@@ -227,7 +227,13 @@ pub enum Control {
     /// Makes it the foreground of its terminal, and lets it go on.
     GiveKeyboard,
     /// For a terminal whose outer end is on another machine.
-    Resize { rows: u16, columns: u16 },
+    Resize {
+        rows: u16,
+        columns: u16,
+    },
+    /// Its timeout stands still until each of these has had its `ResumeTimeout`.
+    PauseTimeout,
+    ResumeTimeout,
     /// Ends every process of the command.
     Kill,
 }

@@ -91,6 +91,11 @@ impl Sandbox {
         }
     }
 
+    #[doc(hidden)]
+    pub fn has_expired(&self) -> bool {
+        self.policy.settings.expires_at.is_some_and(|time| time <= Timestamp::now())
+    }
+
     /// Whether it may start or change anything.
     pub fn check_active(&self) -> Result<()> {
         if self.status != Status::Suspended {

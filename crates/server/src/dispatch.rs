@@ -1,6 +1,6 @@
 //! Takes one JSON-RPC message to its method, and builds the reply.
 
-use std::io::Write;
+use std::io::{Read, Write};
 use std::sync::Arc;
 
 use serde_json::Value;
@@ -56,12 +56,16 @@ fn parse(call: &Call<'_>, mut message: Spool) -> Result<Value, Failure> {
         );
     }
     let text = message.into_bytes().map_err(lost)?;
-    serde_json::from_slice(text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&text))
-        .map_err(|cause| (Fault::parse(&cause), Value::Null))
+    let text = text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&text);
+    serde_json::from_slice(text).map_err(|cause| (Fault::parse(&cause), id_of(text)))
 }
 
 /// Of a message that is refused unread, so that its caller does not wait for ever.
 pub fn id_in(message: &mut Spool) -> Value {
+    message.reader().map_or(Value::Null, id_of)
+}
+
+pub fn id_of(text: impl Read) -> Value {
     #[derive(serde::Deserialize)]
     struct Head {
         id: Id,
@@ -79,8 +83,7 @@ pub fn id_in(message: &mut Spool) -> Value {
             ))
         }
     }
-    let head = message.reader().ok().and_then(|text| serde_json::from_reader::<_, Head>(text).ok());
-    head.map_or(Value::Null, |head| head.id.0)
+    serde_json::from_reader::<_, Head>(text).map_or(Value::Null, |head| head.id.0)
 }
 
 fn answer_all(call: &Call<'_>, requests: Value, reply: &mut Spool) -> Result<(), Failure> {

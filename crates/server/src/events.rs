@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use holdpen_manager::{Manager, RequestStatus};
+use holdpen_manager::{Manager, RequestStatus, Sandbox};
 use holdpen_model::audit::Entry;
 use holdpen_model::{OrLog, Result};
 use serde_json::{Value, json};
@@ -49,8 +49,14 @@ pub fn announce_new(service: &Service) {
     service
         .with_manager(|manager| {
             for entry in manager.events_since(seen)? {
-                if let Some((event, params)) = translate(manager, &entry) {
-                    service.announce(event, &params, None);
+                let Some(sandbox) =
+                    manager.sandbox_by_id(&entry.sandbox_id).or_log("read an entry's sandbox")
+                else {
+                    continue;
+                };
+                let owner = sandbox.owner.clone();
+                if let Some((event, params)) = translate(manager, sandbox, &entry) {
+                    service.announce(&owner, event, &params, None);
                 }
             }
             Ok(())
@@ -58,11 +64,7 @@ pub fn announce_new(service: &Service) {
         .or_log("read the log for notifications");
 }
 
-fn translate(manager: &Manager, entry: &Entry) -> Option<(&'static str, Value)> {
-    let sandbox = manager
-        .sandbox_by_id(&entry.sandbox_id)
-        .or_log("read an entry's sandbox")
-        .filter(|sandbox| manager.sees(sandbox))?;
+fn translate(manager: &Manager, sandbox: Sandbox, entry: &Entry) -> Option<(&'static str, Value)> {
     let mut details: Value = serde_json::from_str(entry.details.get()).ok()?;
     Some(match entry.action.as_str() {
         "create" => ("workspace:created", json!(Workspace::new(sandbox))),

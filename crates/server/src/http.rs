@@ -1,4 +1,4 @@
-//! HTTP and WebSocket on loopback. Any web page can send requests there, so each must carry the token,
+//! HTTP and WebSocket. Any web page can send requests to loopback, so each must carry the token,
 //! name this server in `Host`, and come from no other origin.
 
 use std::io::{self, Write};
@@ -6,7 +6,6 @@ use std::net::{SocketAddr, TcpListener};
 use std::sync::Arc;
 use std::time::Duration;
 
-use axum::Router;
 use axum::body::{Body, Bytes};
 use axum::extract::ws::{Message, WebSocket, WebSocketUpgrade};
 use axum::extract::{Request, State};
@@ -14,21 +13,27 @@ use axum::http::{HeaderName, StatusCode, header};
 use axum::middleware::{self, Next};
 use axum::response::{IntoResponse, Response};
 use axum::routing::post;
+use axum::{Extension, Router};
 use futures_util::{StreamExt, stream};
+use holdpen_manager::Token;
 use holdpen_model::{Context, Error, ErrorCode, OrLog, Result};
 use serde_json::Value;
 use subtle::ConstantTimeEq;
 use tokio::task::spawn_blocking;
+use tokio_rustls::TlsAcceptor;
 
 use crate::budget::Room;
 use crate::dispatch;
 use crate::envelope::{Fault, LONGEST_MESSAGE};
 use crate::methods::Call;
 use crate::service::Service;
-use crate::session::Message as Outgoing;
+use crate::session::{Message as Outgoing, Session};
+use crate::spool::Spool;
+use crate::tls::TlsListener;
 
 /// A WebSocket holds at most three messages of this size outside the budget.
 const MOST_UNCOUNTED: usize = 8 << 20;
+const LINES: &str = "application/x-ndjson";
 const LONGEST_SEND: Duration = Duration::from_secs(30);
 
 #[derive(Clone)]
@@ -36,6 +41,8 @@ pub struct Endpoint {
     pub address: SocketAddr,
     pub token: String,
     pub made_token: bool,
+    pub scheme: &'static str,
+    service: Arc<Service>,
     /// Others reach it by names that it does not know.
     is_exposed: bool,
 }
@@ -44,17 +51,18 @@ pub fn listen(
     service: &Arc<Service>,
     address: SocketAddr,
     cleartext: bool,
+    tls: Option<TlsAcceptor>,
     pages: Router<Arc<Service>>,
 ) -> Result<Endpoint> {
     let given = std::env::var("HOLDPEN_TOKEN").ok().filter(|token| !token.trim().is_empty());
     let is_exposed = !address.ip().is_loopback();
-    if is_exposed && !cleartext {
+    if is_exposed && !cleartext && tls.is_none() {
         return Err(Error::invalid(
-            "the server has no TLS, so it listens on loopback only; use 127.0.0.1:PORT, or `serve --cleartext` on a network that you trust",
+            "with no TLS the server listens on loopback only; use 127.0.0.1:PORT, `serve --tls-cert`, or `serve --cleartext` on a network that you trust",
         ));
     } else if is_exposed && given.as_ref().is_none_or(|token| token.trim().len() < 16) {
         return Err(Error::invalid(
-            "--cleartext needs a token that nobody can guess; set HOLDPEN_TOKEN to 16 characters or more",
+            "an address beyond loopback needs a token that nobody can guess; set HOLDPEN_TOKEN to 16 characters or more",
         ));
     }
     let (listener, address) = bind(address)?;
@@ -62,14 +70,16 @@ pub fn listen(
     let endpoint = Endpoint {
         address,
         made_token: given.is_none(),
-        is_exposed,
+        scheme: if tls.is_some() { "https" } else { "http" },
+        service: Arc::clone(service),
+        is_exposed: is_exposed || tls.is_some(),
         token: given.map_or(format!("{random:032x}"), |token| token.trim().into()),
     };
     let routes = pages
         .route("/rpc", post(call).get(upgrade))
         .layer(middleware::from_fn_with_state(endpoint.clone(), guard))
         .with_state(Arc::clone(service));
-    run(listener, routes).map(|()| endpoint)
+    run(listener, routes, tls).map(|()| endpoint)
 }
 
 /// Also returns the address with the port that it got.
@@ -80,7 +90,7 @@ pub fn bind(address: SocketAddr) -> Result<(TcpListener, SocketAddr)> {
     Ok((listener, address))
 }
 
-pub fn run(listener: TcpListener, routes: Router) -> Result<()> {
+pub fn run(listener: TcpListener, routes: Router, tls: Option<TlsAcceptor>) -> Result<()> {
     let runtime = tokio::runtime::Builder::new_current_thread()
         .enable_all()
         .max_blocking_threads(4096)
@@ -92,7 +102,13 @@ pub fn run(listener: TcpListener, routes: Router) -> Result<()> {
         _ = stream.set_nodelay(true).or_log("set TCP_NODELAY")
     });
     crate::threads::spawn(move || {
-        _ = runtime.block_on(async { axum::serve(listener, routes).await }).or_log("serve HTTP")
+        let served = runtime.block_on(async {
+            match tls {
+                Some(acceptor) => axum::serve(TlsListener::new(listener, acceptor), routes).await,
+                None => axum::serve(listener, routes).await,
+            }
+        });
+        served.or_log("serve HTTP");
     })
 }
 
@@ -101,8 +117,8 @@ fn reply(status: StatusCode, json: impl IntoResponse) -> Response {
         .into_response()
 }
 
-async fn guard(State(endpoint): State<Endpoint>, request: Request, next: Next) -> Response {
-    let refusal = {
+async fn guard(State(endpoint): State<Endpoint>, mut request: Request, next: Next) -> Response {
+    let (refusal, tenant) = {
         let header =
             |name: HeaderName| request.headers().get(name).map(|value| value.to_str().unwrap_or("?"));
         let host = header(header::HOST).unwrap_or_default();
@@ -118,20 +134,27 @@ async fn guard(State(endpoint): State<Endpoint>, request: Request, next: Next) -
         let query = request.uri().query().filter(|_| request.uri().path() == "/").unwrap_or_default();
         let in_address = || url::form_urlencoded::parse(query.as_bytes()).find(|(key, _)| key == "token");
         let token = token.or_else(|| in_address().map(|(_, token)| token));
-        if !is_ours || header(header::ORIGIN).is_some_and(|origin| origin != format!("http://{host}")) {
+        let is_the_users =
+            token.as_ref().is_some_and(|token| token.as_bytes().ct_eq(endpoint.token.as_bytes()).into());
+        let tenant = token.filter(|_| !is_the_users).and_then(|token| endpoint.service.find_token(&token));
+        let refusal = if !is_ours
+            || header(header::ORIGIN).is_some_and(|origin| origin != format!("{}://{host}", endpoint.scheme))
+        {
             Some((
                 StatusCode::FORBIDDEN,
                 format!("Host and Origin must name this server, {}", endpoint.address),
             ))
-        } else if !token.is_some_and(|token| token.as_bytes().ct_eq(endpoint.token.as_bytes()).into()) {
+        } else if !is_the_users && tenant.is_none() {
             Some((
                 StatusCode::UNAUTHORIZED,
                 "send the server's token as `Authorization: Bearer TOKEN`, or open the whole address that was printed".into(),
             ))
         } else {
             None
-        }
+        };
+        (refusal, tenant)
     };
+    request.extensions_mut().insert(tenant);
     match refusal {
         Some((status, message)) => {
             reply(status, Fault::from(Error::new(ErrorCode::PermissionDenied, message)).reply(&Value::Null))
@@ -140,7 +163,12 @@ async fn guard(State(endpoint): State<Endpoint>, request: Request, next: Next) -
     }
 }
 
-async fn call(State(service): State<Arc<Service>>, request: Request) -> Response {
+async fn call(
+    State(service): State<Arc<Service>>,
+    Extension(tenant): Extension<Option<Token>>,
+    request: Request,
+) -> Response {
+    let takes_lines = request.headers().get(header::ACCEPT).is_some_and(|kinds| kinds == LINES);
     let refusal = |status, fault: Fault| reply(status, fault.reply(&Value::Null));
     let length = request
         .headers()
@@ -159,7 +187,15 @@ async fn call(State(service): State<Arc<Service>>, request: Request) -> Response
             Ok(()) => {}
         }
     }
-    match spawn_blocking(move || dispatch::answer(&Call::new(&service, None), message)).await {
+    if takes_lines {
+        return answer_in_lines(service, tenant, message);
+    }
+    let answer = move || {
+        let mut call = Call::new(&service, None);
+        call.tenant = tenant.as_ref();
+        dispatch::answer(&call, message)
+    };
+    match spawn_blocking(answer).await {
         Ok(Some(Outgoing::Text(json))) => reply(StatusCode::OK, json.to_string()),
         Ok(Some(Outgoing::Spooled(json))) => {
             let length = [(header::CONTENT_LENGTH, json.len())];
@@ -169,6 +205,25 @@ async fn call(State(service): State<Arc<Service>>, request: Request) -> Response
         Ok(None) => StatusCode::NO_CONTENT.into_response(),
         Err(_) => StatusCode::INTERNAL_SERVER_ERROR.into_response(),
     }
+}
+
+/// The call's own notifications come before its reply, each on a line.
+fn answer_in_lines(service: Arc<Service>, tenant: Option<Token>, message: Spool) -> Response {
+    let (to_client, mut unsent) = tokio::sync::mpsc::channel::<io::Result<Vec<u8>>>(1);
+    spawn_blocking(move || {
+        let session = Arc::new(Session::new(tenant, false));
+        dispatch::receive(&service, &session, message);
+        session.finish();
+        let put = |chunk| to_client.blocking_send(chunk).is_ok();
+        let put_line = |message| match message {
+            Outgoing::Text(text) => put(Ok(format!("{text}\n").into())),
+            Outgoing::Spooled(spool) => spool.into_chunks().chain([Ok(b"\n".into())]).all(put),
+        };
+        while session.next().is_some_and(put_line) {}
+        session.close();
+    });
+    let body = Body::from_stream(stream::poll_fn(move |context| unsent.poll_recv(context)));
+    ([(header::CONTENT_TYPE, LINES), (header::CACHE_CONTROL, "no-store")], body).into_response()
 }
 
 /// A WebSocket takes a message whole, and copies it.
@@ -184,15 +239,19 @@ fn in_memory(service: &Service, message: Outgoing) -> Result<(String, Option<Roo
     Ok((text, room))
 }
 
-async fn upgrade(State(service): State<Arc<Service>>, upgrade: WebSocketUpgrade) -> Response {
+async fn upgrade(
+    State(service): State<Arc<Service>>,
+    Extension(tenant): Extension<Option<Token>>,
+    upgrade: WebSocketUpgrade,
+) -> Response {
     upgrade
         .max_message_size(LONGEST_MESSAGE)
         .max_frame_size(LONGEST_MESSAGE)
-        .on_upgrade(|socket| converse(service, socket))
+        .on_upgrade(|socket| converse(service, tenant, socket))
 }
 
-async fn converse(service: Arc<Service>, mut socket: WebSocket) {
-    let session = service.join();
+async fn converse(service: Arc<Service>, tenant: Option<Token>, mut socket: WebSocket) {
+    let session = service.join_as(tenant);
     let ((to_client, mut unsent), (to_server, mut unread)) =
         (tokio::sync::mpsc::channel(1), tokio::sync::mpsc::channel(1));
     let (writer, reader, own_service) = (Arc::clone(&session), Arc::clone(&session), Arc::clone(&service));

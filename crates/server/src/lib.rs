@@ -1,16 +1,17 @@
 //! JSON-RPC, MCP and the console. They translate to and from the manager, and decide nothing.
 
 mod budget;
+mod cancellations;
 mod console;
 mod counters;
 mod dispatch;
 mod envelope;
 mod events;
 mod http;
+mod kernels;
 mod lines;
 mod macros;
 mod mcp;
-mod mcp_lines;
 mod methods;
 mod metrics;
 mod service;
@@ -20,7 +21,9 @@ mod signals;
 #[cfg_attr(not(target_os = "linux"), path = "socket_elsewhere.rs")]
 mod socket;
 mod spool;
+mod streams;
 mod threads;
+mod tls;
 mod workspace;
 
 use std::net::SocketAddr;
@@ -41,24 +44,28 @@ pub struct Transports {
     pub listen: Option<SocketAddr>,
     /// Whether `listen` may be other than loopback.
     pub cleartext: bool,
+    /// A chain of certificates and its key, in PEM.
+    pub tls: Option<(PathBuf, PathBuf)>,
     pub metrics: Option<SocketAddr>,
 }
 
 /// Returns when standard input has ended, or a signal asks for it. `say` is told where it listens.
-pub fn serve(owner: &str, placement: Sources, transports: Transports, say: &dyn Fn(&str)) -> Result<()> {
+pub fn serve(owner: &str, policy: Sources, transports: Transports, say: &dyn Fn(&str)) -> Result<()> {
     let (finish, finished) = mpsc::channel();
     on_signal(finish.clone())?;
-    let service = Service::start(owner, placement)?;
+    let service = Service::start(owner, policy)?;
+    service.with_manager(|manager| manager.check_server_policy(&service.policy))?;
+    let tls = transports.tls.map(|(chain, key)| tls::acceptor(&chain, &key)).transpose()?;
     if let Some(address) = transports.metrics {
         say(&format!("health and metrics on http://{}", metrics::listen(&service, address)?));
     }
     let socket = transports.socket.map(|path| socket::Socket::listen(&service, &path)).transpose()?;
     socket.iter().for_each(|socket| say(&format!("listening on {}", socket.path.display())));
     if let Some(address) = transports.listen {
-        let endpoint = http::listen(&service, address, transports.cleartext, axum::Router::new())?;
+        let endpoint = http::listen(&service, address, transports.cleartext, tls, axum::Router::new())?;
         let token =
             if endpoint.made_token { format!(" with the token {}", endpoint.token) } else { String::new() };
-        say(&format!("listening on http://{}/rpc{token}", endpoint.address));
+        say(&format!("listening on {}://{}/rpc{token}", endpoint.scheme, endpoint.address));
     }
     if transports.stdio {
         lines::serve_stdio(Arc::clone(&service), finish)?;
@@ -73,7 +80,7 @@ pub fn console(address: SocketAddr, show: &dyn Fn(&str) -> Result<()>) -> Result
     let (finish, finished) = mpsc::channel();
     on_signal(finish)?;
     let service = Service::start("*", Sources::default())?;
-    let endpoint = http::listen(&service, address, false, console::routes()?)?;
+    let endpoint = http::listen(&service, address, false, None, console::routes()?)?;
     let token: String = url::form_urlencoded::byte_serialize(endpoint.token.as_bytes()).collect();
     show(&format!("http://{}/?token={token}", endpoint.address))?;
     let _ = finished.recv();

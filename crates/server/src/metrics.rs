@@ -22,7 +22,7 @@ pub fn listen(service: &Arc<Service>, address: SocketAddr) -> Result<SocketAddr>
     let routes = axum::Router::new()
         .route("/healthz", get(health))
         .route("/metrics", get(|State(service)| answer(service, figures)));
-    http::run(listener, routes.with_state(Arc::clone(service))).map(|()| address)
+    http::run(listener, routes.with_state(Arc::clone(service)), None).map(|()| address)
 }
 
 async fn answer(service: Arc<Service>, write: fn(&Service, &Manager) -> Result<String>) -> Response {

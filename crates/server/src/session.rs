@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
-use holdpen_manager::Mark;
+use holdpen_manager::{Mark, Token};
 use parking_lot::{Condvar, Mutex};
 
 use crate::budget::Budget;
@@ -47,6 +47,9 @@ pub struct Session {
     /// The sandboxes that go when it does.
     pub temporary: Mutex<Vec<Mark>>,
     pub large_replies: Arc<Budget>,
+    pub tenant: Option<Token>,
+    /// Otherwise it ends with its one call.
+    pub is_lasting: bool,
 }
 
 #[derive(Default)]
@@ -62,9 +65,17 @@ struct State {
 }
 
 impl Session {
-    pub fn new() -> Self {
+    pub fn new(tenant: Option<Token>, is_lasting: bool) -> Self {
         let (state, changed, events, temporary) = Default::default();
-        Self { state, changed, events, temporary, large_replies: Budget::new(MOST_LARGE_REPLIES) }
+        Self {
+            state,
+            changed,
+            events,
+            temporary,
+            tenant,
+            is_lasting,
+            large_replies: Budget::new(MOST_LARGE_REPLIES),
+        }
     }
 
     /// Counts a call of this many bytes. It blocks while the client has too many calls open.

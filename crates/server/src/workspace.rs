@@ -1,6 +1,9 @@
 //! A sandbox as results and notifications show it.
 
+use std::collections::BTreeMap;
+
 use holdpen_manager::{Changed, Manager, Sandbox, WorkspaceFolders};
+use holdpen_model::time::Timestamp;
 
 use crate::macros::results;
 
@@ -16,6 +19,10 @@ results! {
         /// From `sandbox:allow` and `sandbox:revoke`: what of the change a running command does not get.
         #[serde(skip_serializing_if = "Option::is_none")]
         warnings: Option<Vec<String>>,
+        labels: BTreeMap<String, String>,
+        /// When it will be destroyed.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        expires_at: Option<Timestamp>,
         #[serde(flatten)]
         folders: WorkspaceFolders,
     }
@@ -39,6 +46,8 @@ impl Workspace {
             sandbox_type: sandbox.backend().word(),
             container_id: None,
             warnings: None,
+            labels: sandbox.policy.settings.labels.clone(),
+            expires_at: sandbox.policy.settings.expires_at,
             folders: WorkspaceFolders::of(&sandbox.root_path),
             sandbox,
         }

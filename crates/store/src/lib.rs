@@ -17,6 +17,7 @@ mod sandboxes;
 mod schema;
 mod socket;
 mod space;
+pub mod tokens;
 mod verify;
 
 pub use chain::{Head, PublicKey};

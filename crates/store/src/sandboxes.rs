@@ -73,7 +73,7 @@ impl Store {
             return Ok(sandbox);
         }
         let newest = if word == "last" { self.newest_in(folder)? } else { None };
-        let named = self.select("agent_id = ?1 AND status != 'destroyed' AND NOT one_off", [word])?.pop();
+        let named = self.named(word, "cli")?;
         match (newest, named) {
             (Some(newest), Some(named)) if newest.id != named.id && !newest.one_off => {
                 let message = format!(
@@ -109,15 +109,34 @@ impl Store {
 
     /// By its whole id or its name, among those that are not destroyed first. `*` is any owner.
     pub fn find_owned(&self, word: &str, owner: &str) -> Result<Sandbox> {
-        for condition in
-            ["id = ?1", "agent_id = ?1 AND status != 'destroyed' AND NOT one_off", "agent_id = ?1"]
-        {
+        let newest = |condition: &str| {
             let condition = format!("{condition} AND ?2 IN (owner, '*') ORDER BY rowid DESC LIMIT 1");
-            if let Some(sandbox) = self.select(&condition, [word, owner])?.pop() {
-                return Ok(sandbox);
-            }
+            self.select(&condition, [word, owner]).map(|mut found| found.pop()).transpose()
+        };
+        let named = || match owner {
+            "*" => self.named(word, owner).transpose(),
+            _ => newest("agent_id = ?1 AND status != 'destroyed' AND NOT one_off"),
+        };
+        newest("id = ?1")
+            .or_else(named)
+            .or_else(|| newest("agent_id = ?1"))
+            .unwrap_or_else(|| Err(not_found(word)))
+    }
+
+    /// Each owner may have one of that name. The caller's own comes first.
+    fn named(&self, name: &str, caller: &str) -> Result<Option<Sandbox>> {
+        let mut all = self.select("agent_id = ?1 AND status != 'destroyed' AND NOT one_off", [name])?;
+        match all.iter().position(|sandbox| sandbox.owner == caller) {
+            Some(own) => Ok(Some(all.swap_remove(own))),
+            None if all.len() < 2 => Ok(all.pop()),
+            None => Err(Error::new(
+                ErrorCode::WorkspaceNotFound,
+                format!(
+                    "several owners have a sandbox named {}; use its id, which `holdpen list` shows",
+                    printable(name)
+                ),
+            )),
         }
-        Err(not_found(word))
     }
 
     fn select(&self, condition: &str, values: impl Params) -> Result<Vec<Sandbox>> {

@@ -43,6 +43,9 @@ CREATE TABLE sandbox_requests (
     CREATE TABLE sandbox_behavior (
         sandbox_id TEXT NOT NULL, pattern TEXT NOT NULL, risk_score INTEGER NOT NULL, details TEXT NOT NULL,
         timestamp TEXT NOT NULL, PRIMARY KEY (sandbox_id, pattern)) WITHOUT ROWID;
+", "\
+DROP INDEX sandbox_names;
+CREATE UNIQUE INDEX sandbox_names ON sandbox_instances (agent_id, owner) WHERE status != 'destroyed' AND NOT one_off;
 "];
 
 const VERSION: i64 = MIGRATIONS.len() as i64;

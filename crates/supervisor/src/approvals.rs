@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 
 use holdpen_model::audit::{Action, Details, Event};
 use holdpen_model::backend::Backend;
+use holdpen_model::link::Control;
 use holdpen_model::policy::Approval;
 use holdpen_model::request::{ASK_TIMEOUT, Request, RequestStatus};
 use holdpen_model::rules::Refusal;
@@ -44,6 +45,9 @@ impl Approvals {
     /// Asks for each approval that the command needs to start. The first that is not given is logged and returned.
     pub fn ask_to_start(&self, is_wanted: &dyn Fn() -> bool) -> Option<Refusal> {
         let Self { sandbox, command, events } = self;
+        if command.invocation.is_file_method {
+            return None;
+        }
         let permissions = &command.policy.permissions;
         let argv: Vec<String> = command.invocation.argv.iter().map(encode).collect();
         // The command of a `run` needs no approval itself, since a person has just typed it.
@@ -71,8 +75,11 @@ impl Approvals {
             return false;
         }
         drop(answers);
+        self.command.process.control(Control::PauseTimeout);
+        let asked = self.ask_person(wanted, reason, is_wanted);
+        self.command.process.control(Control::ResumeTimeout);
         // A timeout counts as a denial, and so does a request that cannot be stored.
-        match self.ask_person(wanted, reason, is_wanted).or_log("ask for an approval") {
+        match asked.or_log("ask for an approval") {
             Some(Some(request)) if request.status == RequestStatus::Approved => {
                 self.command.answers.lock().approve(wanted, !request.once);
                 true

@@ -3,9 +3,11 @@
 use std::collections::BTreeMap;
 use std::io::Write;
 use std::sync::OnceLock;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use holdpen_model::audit::Event;
+use holdpen_model::bytes::Base64;
 use holdpen_model::command::{Caller, Invocation};
 use holdpen_model::link::{Control, Streams};
 use holdpen_model::policy::{Holder, QuotaKind};
@@ -20,6 +22,7 @@ use rustix::fd::{AsFd, BorrowedFd, OwnedFd};
 use serde::de::DeserializeOwned;
 
 use crate::handle::{CommandHandle, Listener, Notice, Update};
+use crate::output_log::Output;
 use crate::protocol::{CallerRequest, Greeting, Reply, VERSION};
 
 const GLANCE: Duration = Duration::from_millis(250);
@@ -126,11 +129,36 @@ impl Client {
         self.ask(&CallerRequest::Wait { command })
     }
 
-    pub fn start(self, invocation: Invocation, detached: bool) -> Result<(Attached, Streams)> {
+    /// `None` if the command has ended, so that its logs no longer change.
+    pub fn read(self, command: u64, offsets: [u64; 2], patience: Duration) -> Result<Option<Output>> {
+        match self
+            .exchange(&CallerRequest::Read { command, offsets, patience }, Some(patience + USUAL_TIME))?
+        {
+            Some(Reply::Output(output)) => Ok(Some(output)),
+            Some(Reply::Failed(error)) => Err(error),
+            _ => Ok(None),
+        }
+    }
+
+    pub fn feed(self, command: u64, bytes: &[u8], closes: bool) -> Result<()> {
+        self.ask(&CallerRequest::Feed { command, bytes: Base64(bytes.into()), closes })
+    }
+
+    pub fn resize(self, command: u64, rows: u16, columns: u16) -> Result<()> {
+        self.ask(&CallerRequest::Resize { command, rows, columns })
+    }
+
+    /// If `cancel` is set while the start waits for an approval, the command never starts.
+    pub fn start(
+        self,
+        invocation: Invocation,
+        detached: bool,
+        cancel: Option<&AtomicBool>,
+    ) -> Result<(Attached, Streams)> {
         self.channel
             .send(&CallerRequest::Start { invocation: Box::new(invocation), detached })
             .map_err(|_| died())?;
-        match hear(&self.channel, None)? {
+        match hear_unless(&self.channel, None, cancel)? {
             Some((Reply::Started { command, streams, warnings }, descriptors)) => {
                 let streams = Streams::unpack(streams, &mut descriptors.into_iter());
                 Ok((
@@ -172,10 +200,21 @@ fn hear<T: DeserializeOwned>(
     channel: &Channel,
     patience: Option<Duration>,
 ) -> Result<Option<(T, Vec<OwnedFd>)>> {
+    hear_unless(channel, patience, None)
+}
+
+fn hear_unless<T: DeserializeOwned>(
+    channel: &Channel,
+    patience: Option<Duration>,
+    cancel: Option<&AtomicBool>,
+) -> Result<Option<(T, Vec<OwnedFd>)>> {
     let (mut waited, mut stopped) = (Duration::ZERO, Duration::ZERO);
     while !wait::readable([channel.socket().as_fd()], Some(Instant::now() + GLANCE))
         .cannot("wait for the supervisor")?[0]
     {
+        if cancel.is_some_and(|flag| flag.load(Ordering::SeqCst)) {
+            return Err(Error::failed("it was cancelled before it started"));
+        }
         let supervisor = Other::listening_to(channel.socket());
         stopped = if supervisor.is_some_and(Other::is_stopped) { stopped + GLANCE } else { Duration::ZERO };
         waited += GLANCE;

@@ -172,7 +172,8 @@ impl SupervisedCommand {
         let duration = self.started.elapsed().as_millis() as u64;
         let leaves_processes = self.wind_up(&exit);
         let mut result = result::build(&self.services, &self.state, exit, duration, self.cpu_time_before);
-        if let Err(failure) = result::save(&self.services, &self.line, &result, leaves_processes) {
+        let line = Some(&*self.line).filter(|_| !self.state.invocation.is_file_method);
+        if let Err(failure) = result::save(&self.services, line, &result, leaves_processes) {
             result.exit_code = FAILED_BY_HOLDPEN;
             result.error.get_or_insert(failure.within("the log cannot be written").message);
         }

@@ -32,6 +32,8 @@ impl Prepared {
     ) -> Result<Self> {
         let interception = invocation.interception.take();
         let approved = std::mem::take(&mut policy.settings.approved_once);
+        // They are kept for the next real command.
+        let approved = if invocation.is_file_method { Vec::new() } else { approved };
         let lasting = policy.permissions.approved.len();
         policy.permissions.approved.extend(approved.iter().cloned());
         let process = engine.prepare(&Launch { command_id: id, policy: &policy, invocation: &invocation })?;

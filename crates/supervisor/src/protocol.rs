@@ -2,9 +2,11 @@
 //! greeting and `Stop` never change, so any version can stop any other.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use holdpen_model::Error;
 use holdpen_model::audit::Event;
+use holdpen_model::bytes::Base64;
 use holdpen_model::command::{Caller, Invocation};
 use holdpen_model::link::Control;
 use holdpen_model::policy::{Holder, QuotaKind};
@@ -13,6 +15,7 @@ use holdpen_snapshot::{Running, Tracking};
 use serde::{Deserialize, Serialize};
 
 use crate::handle::Update;
+use crate::output_log::Output;
 
 pub const VERSION: u32 = 3;
 
@@ -41,6 +44,22 @@ pub enum CallerRequest {
     },
     Wait {
         command: u64,
+    },
+    /// These three are for a detached command. A read of one that has ended gets `Done`.
+    Read {
+        command: u64,
+        offsets: [u64; 2],
+        patience: Duration,
+    },
+    Feed {
+        command: u64,
+        bytes: Base64,
+        closes: bool,
+    },
+    Resize {
+        command: u64,
+        rows: u16,
+        columns: u16,
     },
     /// The reply carries a connection to the engine, for one file operation.
     #[serde(rename = "Errand")]
@@ -72,6 +91,7 @@ pub enum Reply {
         streams: [bool; 4],
         warnings: Vec<String>,
     },
+    Output(Output),
     Update(Update),
     Alert(holdpen_monitor::Alert),
     Warning(String),

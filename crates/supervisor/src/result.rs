@@ -91,10 +91,16 @@ fn servers_of_the_host(tried: &[u16]) -> Vec<Refusal> {
 }
 
 /// With its first command, a one-off sandbox is marked as destroyed in the same transaction.
-pub fn save(services: &Services, line: &str, result: &CommandResult, leaves_processes: bool) -> Result<()> {
+/// A file method has no `line`, and no record.
+pub fn save(
+    services: &Services,
+    line: Option<&str>,
+    result: &CommandResult,
+    leaves_processes: bool,
+) -> Result<()> {
     let status = if leaves_processes { CommandStatus::Background } else { CommandStatus::Exited };
     services.sandbox.recorder.commit(|writer| {
-        writer.end_command(line, result, status)?;
+        line.map(|line| writer.end_command(line, result, status)).transpose()?;
         let mut sandbox = services.quotas.balance(writer)?;
         sandbox.last_accessed_at = Timestamp::now();
         if sandbox.one_off && result.command_id == FIRST {

@@ -13,6 +13,7 @@ use parking_lot::RwLock;
 
 use crate::command::CommandState;
 use crate::git_guard::GitGuard;
+use crate::idleness::Idleness;
 use crate::recorder::Recorder;
 use crate::registry::Registry;
 use crate::scoring::Scorer;
@@ -30,6 +31,7 @@ pub struct SandboxState {
     pub scorer: Arc<Scorer>,
     pub tracker: Arc<Tracker>,
     pub suspension: Suspension,
+    pub idleness: Idleness,
     pub secrets: RwLock<Secrets>,
     /// As they are now, not as they were when a command started. Only the gateway replaces them.
     pub permissions: RwLock<Arc<Permissions>>,
@@ -63,6 +65,7 @@ impl SandboxState {
             tracker,
             scorer,
             suspension: Suspension::new(sandbox.status == Status::Suspended),
+            idleness: Idleness::new(),
             secrets: RwLock::default(),
             permissions: RwLock::default(),
         })

@@ -1,5 +1,6 @@
 //! Answers callers on the sandbox's socket, each on a thread of its own.
 
+use std::collections::BTreeMap;
 use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -16,8 +17,9 @@ use parking_lot::Mutex;
 use rustix::fd::AsFd;
 
 use crate::handle::{CommandHandle, Notice, Update};
+use crate::idleness::Use;
 use crate::lifecycle::{SupervisedCommand, send_control};
-use crate::output::Keeper;
+use crate::output::{Keeper, Kept, closed_input};
 use crate::protocol::{CallerRequest, Greeting, Reply, VERSION};
 use crate::services::Services;
 use crate::supervisor::Supervisor;
@@ -33,6 +35,8 @@ pub struct SocketServer {
     secret: Secret,
     is_stopping: AtomicBool,
     callers: Mutex<(usize, Instant)>,
+    /// The streams of the detached commands.
+    kept: Mutex<BTreeMap<u64, Arc<Kept>>>,
 }
 
 impl SocketServer {
@@ -48,6 +52,7 @@ impl SocketServer {
             secret,
             is_stopping: AtomicBool::new(false),
             callers: Mutex::new((0, Instant::now())),
+            kept: Mutex::default(),
         }))
     }
 
@@ -129,9 +134,27 @@ impl SocketServer {
             return Ok(());
         }
         let Services { sandbox, quotas, behaviour, .. } = &supervisor.services;
-        match channel.receive().cannot("read the request")? {
+        let request = channel.receive().cannot("read the request")?;
+        let usage = (!matches!(request, Some(CallerRequest::Measure))).then(|| sandbox.idleness.begin_use());
+        let kept = |command| self.kept.lock().get(&command).cloned();
+        match request {
+            Some(CallerRequest::Read { command, offsets, patience }) => {
+                if let Some(kept) = kept(command) {
+                    return channel.send(&Reply::Output(kept.read(offsets, patience)?)).cannot("reply");
+                }
+            }
+            Some(CallerRequest::Feed { command, bytes, closes }) => {
+                kept(command).ok_or_else(closed_input)?.feed(&bytes.0, closes)?
+            }
+            Some(CallerRequest::Resize { command, rows, columns }) => {
+                let command =
+                    sandbox.commands.get(command).filter(|own| own.invocation.wiring.terminal.is_some());
+                let command =
+                    command.ok_or_else(|| Error::failed("the command has ended, or has no terminal"))?;
+                command.process.control(Control::Resize { rows, columns });
+            }
             Some(CallerRequest::Start { invocation, detached }) => {
-                return self.start(supervisor, channel, *invocation, detached);
+                return self.start(supervisor, channel, *invocation, detached, usage);
             }
             Some(CallerRequest::Stop) => self.stop(),
             Some(CallerRequest::OpenFileChannel) => {
@@ -176,6 +199,7 @@ impl SocketServer {
         channel: &Arc<Channel>,
         invocation: Invocation,
         detached: bool,
+        mut usage: Option<Use<'_>>,
     ) -> Result<()> {
         let sandbox = supervisor.sandbox();
         let is_wanted = || {
@@ -185,7 +209,7 @@ impl SocketServer {
             command.await_approvals(&is_wanted)?;
             command.start().map(|streams| (command, streams))
         });
-        let (command, streams) = started.inspect_err(|error| {
+        let (command, mut streams) = started.inspect_err(|error| {
             // The engine may be dead. The next caller gets a fresh one.
             if error.code == ErrorCode::SandboxUnavailable && sandbox.commands.is_empty() {
                 self.stop();
@@ -195,7 +219,10 @@ impl SocketServer {
             Keeper::start(&sandbox.home, &sandbox.id, command.state.id, streams)
                 .or_log("keep a command's output")
         };
+        streams.input.take_if(|_| detached && !command.state.invocation.wiring.keeps_input);
         let (keeper, outer) = if detached { (keep(streams), Streams::default()) } else { (None, streams) };
+        self.kept.lock().extend(keeper.iter().map(|keeper| (command.state.id, Arc::clone(&keeper.kept))));
+        usage.take_if(|_| detached);
         let (streams, descriptors) = outer.pack();
         // A caller that has gone is noticed below.
         channel
@@ -230,6 +257,7 @@ impl SocketServer {
                 }
                 if let Update::Finished { leaves_processes, .. } = update {
                     if leaves_processes {
+                        usage.take();
                         command.await_background();
                     }
                     break;
@@ -238,6 +266,7 @@ impl SocketServer {
             let handed_back = listener.and_then(|listener| listener.ok()?.join().ok()?);
             keeper.into_iter().chain(handed_back).for_each(Keeper::finish);
         });
+        self.kept.lock().remove(&command.state.id);
         Ok(())
     }
 }

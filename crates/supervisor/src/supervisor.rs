@@ -135,6 +135,7 @@ impl Supervisor {
             );
         }
         let id = self.last_command_id.fetch_add(1, Ordering::Relaxed) + 1;
+        let is_recorded = !invocation.is_file_method;
         let prepared = Prepared::new(&*self.sandbox().engine, id, sandbox.policy, invocation)?;
         let line = self.learn_secrets(&prepared);
         self.sandbox().recorder.commit(|writer| {
@@ -155,15 +156,19 @@ impl Supervisor {
             writer.update(&sandbox)?;
             // The figures are saved even where they refuse the command.
             match check_room(&sandbox, writer.log_size(&self.sandbox().id)?) {
-                Ok(()) => writer.begin_command(&self.sandbox().id, id, &line, detached).map(Ok),
+                Ok(()) if is_recorded => {
+                    writer.begin_command(&self.sandbox().id, id, &line, detached).map(Ok)
+                }
                 refused => Ok(refused),
             }
         })??;
         let command = SupervisedCommand::new(&self.services, prepared, line.clone());
         self.services.quotas.enforce().map_err(|error| command.refuse_start(error))?;
-        self.services
-            .behaviour
-            .observe(&command.state, Event::new(Action::Execute, line, Details::default()));
+        if is_recorded {
+            self.services
+                .behaviour
+                .observe(&command.state, Event::new(Action::Execute, line, Details::default()));
+        }
         Ok(command)
     }
 
@@ -222,13 +227,21 @@ impl Supervisor {
         Ok(command.process.allow(policy))
     }
 
-    /// Whether it was destroyed by a caller that died before it could tell us, or the app that it was made for has died.
+    /// Whether it was destroyed by a caller that died before it could tell us, has had its time, or the app that it was made for has died.
     pub(crate) fn is_unwanted(&self) -> bool {
         let SandboxState { id, home, one_off, commands, .. } = self.sandbox();
         // A `run` marks itself when it is over.
-        let is_destroyed = || self.sandbox().stored().is_ok_and(|own| own.status == Status::Destroyed);
+        let is_idle = |own: &Sandbox| {
+            let span = self.sandbox().idleness.span().min(Timestamp::now().since(own.last_accessed_at));
+            own.policy.settings.idle_timeout.is_some_and(|most| span.as_millis() >= most.into())
+        };
+        let is_over = || {
+            self.sandbox()
+                .stored()
+                .is_ok_and(|own| own.status == Status::Destroyed || own.has_expired() || is_idle(&own))
+        };
         let is_under_way = !one_off || commands.get(FIRST).is_some_and(|first| !first.is_finished());
-        (is_under_way && is_destroyed()) || Purpose::Temporary.take_over(home, id).is_some()
+        (is_under_way && is_over()) || Purpose::Temporary.take_over(home, id).is_some()
     }
 
     pub fn with_store<T>(&self, work: impl FnOnce(&Store) -> T) -> T {

@@ -5,10 +5,11 @@ import contextlib
 import itertools
 import json
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from concurrent.futures import Future
 from typing import Any
 
+from . import _transports
 from ._transports import Transport
 from ._types import HoldpenError, unavailable
 
@@ -33,7 +34,7 @@ class Connection:
             {"jsonrpc": "2.0", "id": call_id, "method": method, "params": params}, ensure_ascii=False
         ).encode()
         if len(message) > LONGEST_MESSAGE:
-            raise HoldpenError("CONFIG_INVALID", "the message is longer than 64 MiB; use sandbox:copy")
+            raise HoldpenError("CONFIG_INVALID", "the message is longer than 64 MiB; use upload")
         reply: Future[Any] = Future()
         # From here on it cannot be cancelled, so its reply always has somewhere to go.
         reply.set_running_or_notify_cancel()
@@ -86,3 +87,26 @@ class Connection:
             reply.set_exception(HoldpenError(message["error"]["data"]["code"], message["error"]["message"]))
         elif reply:
             reply.set_result(message["result"])
+
+
+def open_connection(
+    address: str | None,
+    token: str,
+    binary: str | None,
+    owner: str | None,
+    env: Mapping[str, str] | None,
+    ca_file: str | None,
+) -> Connection:
+    if not address:
+        return Connection(_transports.start(binary, owner or "rpc", env))
+    with contextlib.ExitStack() as unless_it_fits:
+        connection = Connection(_transports.connect(address, token, ca_file))
+        unless_it_fits.callback(connection.close)
+        if owner and (actual := connection.call("sandbox:status", None).result()["owner"]) != owner:
+            raise HoldpenError(
+                "CONFIG_INVALID",
+                f"this connection acts for the owner {actual}, and not for {owner}; "
+                f"use a token from `holdpen token create {owner}`, or leave out `owner`",
+            )
+        unless_it_fits.pop_all()
+    return connection

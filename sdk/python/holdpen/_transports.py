@@ -7,6 +7,7 @@ import json
 import os
 import queue
 import socket
+import ssl
 import subprocess
 import threading
 from collections.abc import Iterator, Mapping
@@ -73,11 +74,13 @@ def start(binary: str | None, owner: str, env: Mapping[str, str] | None) -> Tran
     return Lines(ours, server)
 
 
-def connect(address: str, token: str) -> Transport:
-    if address.startswith("http://"):
-        return Http(address, token)
-    if address.startswith("ws://"):
-        return WebSocket(address, token)
+def connect(address: str, token: str, ca_file: str | None) -> Transport:
+    scheme = urlsplit(address).scheme
+    tls = ssl.create_default_context(cafile=ca_file) if scheme in ("https", "wss") else None
+    if scheme in ("http", "https"):
+        return Http(address, token, tls)
+    if scheme in ("ws", "wss"):
+        return WebSocket(address, token, tls)
     stream = socket.socket(socket.AF_UNIX)
     try:
         stream.connect(address)
@@ -88,7 +91,7 @@ def connect(address: str, token: str) -> Transport:
 
 
 class WebSocket:
-    def __init__(self, url: str, token: str) -> None:
+    def __init__(self, url: str, token: str, tls: ssl.SSLContext | None) -> None:
         from websockets.exceptions import WebSocketException
         from websockets.sync.client import connect
 
@@ -96,7 +99,13 @@ class WebSocket:
         try:
             headers = {"Authorization": f"Bearer {token}"}
             self._socket = connect(
-                url, additional_headers=headers, max_size=None, proxy=None, ping_interval=None
+                url,
+                ssl=tls,
+                compression=None,
+                additional_headers=headers,
+                max_size=None,
+                proxy=None,
+                ping_interval=None,
             )
         except (OSError, WebSocketException) as cause:
             raise unavailable(f"cannot connect to {url}: {cause}; check the address and the token") from cause
@@ -116,22 +125,31 @@ class WebSocket:
 
 
 class Http:
-    """A request for each call. It carries no notifications."""
+    """A request for each call. It carries only the call's own notifications."""
 
-    def __init__(self, url: str, token: str) -> None:
-        self._url, self._token = urlsplit(url), token
+    def __init__(self, url: str, token: str, tls: ssl.SSLContext | None) -> None:
+        self._url, self._token, self._tls = urlsplit(url), token, tls
         self._replies: queue.SimpleQueue[Any] = queue.SimpleQueue()
 
     def send(self, message: bytes, call_id: int) -> None:
         threading.Thread(target=self._post, args=(message, call_id), daemon=True).start()
 
     def _post(self, message: bytes, call_id: int) -> None:
+        host, headers = (
+            self._url.netloc,
+            {"Authorization": f"Bearer {self._token}", "Accept": "application/x-ndjson"},
+        )
+        connection = (
+            http.client.HTTPSConnection(host, context=self._tls)
+            if self._tls
+            else http.client.HTTPConnection(host)
+        )
         try:
-            with contextlib.closing(http.client.HTTPConnection(self._url.netloc)) as connection:
-                connection.request(
-                    "POST", self._url.path, message, {"Authorization": f"Bearer {self._token}"}
-                )
-                reply = json.load(connection.getresponse())
+            with contextlib.closing(connection):
+                connection.request("POST", self._url.path, message, headers)
+                lines = connection.getresponse()
+                while "method" in (reply := json.loads(lines.readline())):
+                    self._replies.put(reply)
         except (OSError, ValueError, http.client.HTTPException) as cause:
             reply = {
                 "error": {

@@ -1,8 +1,11 @@
 """The shapes of `holdpen serve`. Results keep its camelCase keys; `holdpen serve --schema` gives them all."""
 
-from typing import Any, Literal, NotRequired, TypedDict
+from collections.abc import Callable
+from typing import Any, Literal, NamedTuple, NotRequired, TypedDict
 
 Stream = Literal["stdout", "stderr"]
+OutputCallback = Callable[[str, Stream], object]
+Archive = Literal["tar", "tar.gz"]
 #: `True` approves for the sandbox's life, and "once" for one command. Anything else, or an exception, denies.
 Verdict = bool | Literal["once"]
 
@@ -33,9 +36,17 @@ class CreateOptions(TypedDict, total=False):
     quota: dict[str, int | str | None]
     profiles: list[str]
     ask: bool | list[str]
+    #: In milliseconds.
     ask_timeout: int
     strict: bool
     temporary: bool
+    #: Start as a fork of this workspace.
+    from_: str
+    labels: dict[str, str]
+    #: Stop its commands when nobody has used it for so many seconds. Its files stay.
+    idle_timeout: float
+    #: Destroy it after so many seconds.
+    lifetime: float
 
 
 class ExecuteOptions(TypedDict, total=False):
@@ -63,6 +74,10 @@ class Workspace(TypedDict):
     resourceUsage: dict[str, int]
     createdAt: str
     lastAccessedAt: str
+    labels: dict[str, str]
+    expiresAt: NotRequired[str]
+    #: From `allow` and `revoke`: what of the change a running command does not get.
+    warnings: NotRequired[list[str]]
 
 
 class Result(TypedDict):
@@ -80,6 +95,67 @@ class Result(TypedDict):
     alerts: list[str]
     denials: list[dict[str, str]]
     error: NotRequired[str]
+    #: Its `cwd`, if that was missing and has been made.
+    createdCwd: NotRequired[str]
+
+
+class CommandInfo(TypedDict):
+    commandId: int
+    command: str
+    status: str
+    detached: bool
+    startedAt: str
+    exitCode: int | None
+
+
+class Output(NamedTuple):
+    """A piece of a process's output. With a terminal, all is `stdout`."""
+
+    stream: Stream
+    text: str
+    data: bytes
+    #: The offset from which to read on.
+    end: int
+    #: How many bytes before these are no longer kept.
+    skipped: int
+
+
+class CellError(TypedDict):
+    name: str
+    value: str
+    traceback: str
+
+
+class Cell(TypedDict):
+    #: What it displayed, and its value. Each is by media type, with images in base64.
+    results: list[dict[str, Any]]
+    stdout: str
+    stderr: str
+    error: NotRequired[CellError]
+    executionCount: int | None
+    #: The kernel was started for this cell, so no earlier variable exists.
+    isNewKernel: bool
+    timedOut: bool
+    truncated: bool
+
+
+class FileStat(TypedDict):
+    path: str
+    type: Literal["file", "folder", "link", "special"]
+    size: int
+    mode: int
+    modifiedAt: str
+    #: What a link leads to.
+    target: NotRequired[str]
+    #: Why a listing lacks this folder's entries.
+    error: NotRequired[str]
+
+
+class FileEvent(TypedDict):
+    #: After "overflow", events were lost, so list the folder again.
+    type: Literal["created", "modified", "removed", "overflow"]
+    path: str
+    isDirectory: bool
 
 
 class FileInfo(TypedDict):

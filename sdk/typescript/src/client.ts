@@ -1,22 +1,27 @@
 import { randomUUID } from "node:crypto";
 import { EventEmitter } from "node:events";
+import type { ApprovalCallback } from "./approvals.js";
 import { HoldpenError, unavailable } from "./error.js";
-import { type ApprovalCallback, Sandbox } from "./sandbox.js";
+import type { Events, Methods, Params } from "./methods.js";
+import { Sandbox } from "./sandbox.js";
 import {
   type Ear,
   overHttp,
   overSocket,
   overStdio,
   overWebSocket,
+  type Remote,
   type StartOptions,
   type Transport,
 } from "./transports.js";
-import type { CreateParams, Events, Methods } from "./types.js";
+import type { CreateParams, Workspace } from "./types.js";
 
 const LONGEST_MESSAGE = 64 << 20;
 
-export type Address = { socket: string } | { url: string; token: string };
-type Params<M extends keyof Methods> = undefined extends Methods[M][0] ? [Methods[M][0]?] : [Methods[M][0]];
+export type Address = ({ socket: string } | Remote) & {
+  /** The connection fails unless the server acts for this owner. */
+  owner?: string;
+};
 
 /** A connection to `holdpen serve`. */
 export class Holdpen {
@@ -35,12 +40,19 @@ export class Holdpen {
     return Holdpen.#open((ear) => overStdio(options, ear));
   }
 
-  /** Joins a running server. An `http:` address carries no notifications, and a `ws:` one does. */
-  static connect(address: Address): Promise<Holdpen> {
-    return Holdpen.#open((ear) => {
+  /** Joins a running server. An `http:` or `https:` address carries no subscriptions; a `ws:` or `wss:` one does. */
+  static async connect(address: Address): Promise<Holdpen> {
+    const client = await Holdpen.#open((ear) => {
       if ("socket" in address) return overSocket(address.socket, ear);
-      return (address.url.startsWith("ws") ? overWebSocket : overHttp)(address.url, address.token, ear);
+      return (address.url.startsWith("ws") ? overWebSocket : overHttp)(address, ear);
     });
+    const actual = address.owner && (await client.invoke("sandbox:status")).owner;
+    if (actual === address.owner) return client;
+    await client.close();
+    throw new HoldpenError(
+      "CONFIG_INVALID",
+      `this connection acts for the owner ${actual}, and not for ${address.owner}; use a token from \`holdpen token create\`, or leave out \`owner\``,
+    );
   }
 
   static async #open(open: (ear: Ear) => Transport | Promise<Transport>): Promise<Holdpen> {
@@ -59,7 +71,7 @@ export class Holdpen {
     const id = ++this.#lastId;
     const message = JSON.stringify({ jsonrpc: "2.0", id, method, params });
     if (Buffer.byteLength(message) > LONGEST_MESSAGE) {
-      throw new HoldpenError("CONFIG_INVALID", "the message is longer than 64 MiB; use sandbox:copy");
+      throw new HoldpenError("CONFIG_INVALID", "the message is longer than 64 MiB; use upload");
     }
     this.#transport?.hold(true);
     try {
@@ -102,6 +114,11 @@ export class Holdpen {
     const sandbox = new Sandbox(this, workspace);
     if (onApproval) await sandbox.onApproval(onApproval);
     return sandbox;
+  }
+
+  /** The workspaces that have all of these labels. */
+  list(labels?: Record<string, string>): Promise<Workspace[]> {
+    return this.invoke("sandbox:list", { labels });
   }
 
   /** A workspace that exists already, by its name or its id. */

@@ -1,6 +1,6 @@
 import type { Holdpen } from "./client.js";
 import { HoldpenError } from "./error.js";
-import type { Methods } from "./types.js";
+import type { Methods } from "./methods.js";
 
 export const CHANNELS: readonly (keyof Methods)[] = [
   "sandbox:create",

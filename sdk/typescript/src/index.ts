@@ -1,6 +1,11 @@
+export type { ApprovalCallback } from "./approvals.js";
 export { type Address, Holdpen } from "./client.js";
 export { CHANNELS, type IpcMain, registerIpc } from "./electron.js";
 export { HoldpenError } from "./error.js";
-export { type ApprovalCallback, type OutputCallback, Sandbox } from "./sandbox.js";
+export type { Following, OutputCallback } from "./following.js";
+export type { AuditQuery, Events, Methods } from "./methods.js";
+export { type Output, Process } from "./process.js";
+export { Sandbox } from "./sandbox.js";
+export { Watch } from "./streams.js";
 export type { StartOptions } from "./transports.js";
 export type * from "./types.js";

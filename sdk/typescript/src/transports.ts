@@ -3,9 +3,12 @@
 import { spawn } from "node:child_process";
 import { once } from "node:events";
 import { existsSync } from "node:fs";
-import { request } from "node:http";
+import http from "node:http";
+import https from "node:https";
 import { connect, type Socket } from "node:net";
+import type { Readable } from "node:stream";
 import { text } from "node:stream/consumers";
+import { finished } from "node:stream/promises";
 import { fileURLToPath } from "node:url";
 import { unavailable } from "./error.js";
 
@@ -31,8 +34,15 @@ export interface StartOptions {
   env?: Record<string, string>;
 }
 
+export interface Remote {
+  url: string;
+  token: string;
+  /** The certificate to trust, in PEM. */
+  ca?: string | Buffer;
+}
+
 /** Not `readline`, which would also split at U+2028. */
-function hearLines(stream: Socket, ear: Ear): void {
+function hearLines(stream: Readable, ear: Pick<Ear, "hear">): void {
   let start = "";
   stream.setEncoding("utf8").on("data", (chunk: string) => {
     const parts = chunk.split("\n");
@@ -95,9 +105,9 @@ export async function overSocket(path: string, ear: Ear): Promise<Transport> {
   };
 }
 
-export async function overWebSocket(url: string, token: string, ear: Ear): Promise<Transport> {
+export async function overWebSocket({ url, token, ca }: Remote, ear: Ear): Promise<Transport> {
   const { WebSocket } = await import("ws");
-  const socket = new WebSocket(url, { headers: { authorization: `Bearer ${token}` }, maxPayload: 0 });
+  const socket = new WebSocket(url, { headers: { authorization: `Bearer ${token}` }, maxPayload: 0, ca });
   await once(socket, "open").catch((cause: Error) => {
     throw unavailable(`cannot connect to ${url}: ${cause.message}; check the address and the token`);
   });
@@ -109,14 +119,18 @@ export async function overWebSocket(url: string, token: string, ear: Ear): Promi
 }
 
 /** Not `fetch`, which gives up on a reply after five minutes. */
-export function overHttp(url: string, token: string, ear: Ear): Transport {
+export function overHttp({ url, token, ca }: Remote, ear: Ear): Transport {
+  const headers = { authorization: `Bearer ${token}`, accept: "application/x-ndjson" };
+  const { request } = url.startsWith("https") ? https : http;
   return {
     async send(message, id) {
-      const call = request(url, { method: "POST", headers: { authorization: `Bearer ${token}` } }).end(
-        message,
-      );
-      const [response] = await once(call, "response");
-      ear.hear(await text(response), id);
+      const [response] = await once(request(url, { method: "POST", headers, ca }).end(message), "response");
+      // A refusal is one message, with no line's end.
+      if (response.statusCode !== 200) return ear.hear(await text(response), id);
+      hearLines(response, { hear: (line) => ear.hear(line, id) });
+      await finished(response);
+      // This is of no effect once the reply has come.
+      throw new Error("the server has ended its answer early");
     },
     hold() {},
     async close() {},

@@ -65,7 +65,7 @@ export interface Usage {
   bytesReceived: number;
 }
 
-export interface CreateParams {
+export interface CreateParams extends Housekeeping {
   sessionId: string;
   platform?: "darwin" | "win32" | "linux";
   /** The backend: `native`, `docker`, `kubernetes`, `firejail`, `wsl` or `none`. */
@@ -86,6 +86,16 @@ export interface CreateParams {
   strict?: boolean;
   /** Destroy it when this client ends, however that happens. */
   temporary?: boolean;
+  /** Start as a fork of this workspace. */
+  from?: string;
+}
+
+export interface Housekeeping {
+  labels?: Record<string, string>;
+  /** Stop its commands when nobody has used it for so many milliseconds. Its files stay. */
+  idleTimeout?: number;
+  /** Destroy it after so many milliseconds. */
+  lifetime?: number;
 }
 
 export interface Workspace {
@@ -108,6 +118,8 @@ export interface Workspace {
   ports: { port: number; hostPort: number; url: string }[];
   createdAt: string;
   lastAccessedAt: string;
+  labels: Record<string, string>;
+  expiresAt?: string;
 }
 
 export interface ExecuteOptions {
@@ -118,6 +130,39 @@ export interface ExecuteOptions {
   stdio?: "pipe" | "inherit";
   input?: string;
   executionId?: string;
+  /** The `executionId` is only for `sandbox:cancel`, and brings no notifications. */
+  quiet?: boolean;
+  /** The command is a line for `/bin/sh`. */
+  shell?: boolean;
+}
+
+export interface TerminalSize {
+  rows: number;
+  columns: number;
+}
+
+export interface SpawnOptions extends Pick<ExecuteOptions, "cwd" | "env" | "timeout" | "shell"> {
+  /** Its input stays open. */
+  stdin?: boolean;
+  terminal?: TerminalSize;
+}
+
+export interface CommandInfo {
+  commandId: number;
+  command: string;
+  status: string;
+  detached: boolean;
+  exitCode: number | null;
+}
+
+export interface Cell extends Streams {
+  /** What it displayed, and its value. Each is by media type, with images in base64. */
+  results: Record<string, unknown>[];
+  error?: { name: string; value: string; traceback: string };
+  executionCount: number | null;
+  /** The kernel was started for this cell, so no earlier variable exists. */
+  isNewKernel: boolean;
+  timedOut: boolean;
 }
 
 export interface Outcome {
@@ -157,13 +202,37 @@ export interface Activity {
   warnings?: string[];
 }
 
-interface Streams {
+export interface Streams {
   stdout: string;
   stderr: string;
   truncated: boolean;
 }
 
-export interface Result extends Outcome, Streams {}
+export interface Result extends Outcome, Streams {
+  /** Its `cwd`, if that was missing and has been made. */
+  createdCwd?: string;
+}
+
+export type Archive = "tar" | "tar.gz";
+
+export interface FileStat {
+  path: string;
+  type: "file" | "folder" | "link" | "special";
+  size: number;
+  mode: number;
+  modifiedAt: string;
+  /** What a link leads to. */
+  target?: string;
+  /** Why a listing lacks this folder's entries. */
+  error?: string;
+}
+
+export interface FileEvent {
+  /** After `overflow`, events were lost, so list the folder again. */
+  type: "created" | "modified" | "removed" | "overflow";
+  path: string;
+  isDirectory: boolean;
+}
 
 export interface FileInfo {
   name: string;
@@ -172,11 +241,11 @@ export interface FileInfo {
   modifiedAt: string;
 }
 
-interface Session {
+export interface Session {
   sessionId: string;
 }
 
-interface Question extends Session {
+export interface Question extends Session {
   type: PermissionType;
   target: string;
 }
@@ -206,20 +275,20 @@ export interface Entry {
   timestamp: string;
 }
 
-interface Verdict {
+export interface Verdict {
   allowed: boolean;
   reason: string;
   hint?: string;
 }
 
-interface Cleaned {
+export interface Cleaned {
   deletedCount: number;
   freedSpace: string;
   freedBytes: number;
   errors: string[];
 }
 
-interface Running extends Session {
+export interface Running extends Session {
   sandboxId: string;
   commandId: number;
   executionId?: string;
@@ -304,108 +373,4 @@ export interface Applied extends Omit<Undone, "restored"> {
   applied: string[];
   merged: string[];
   conflicts: { path: string; reason: string }[];
-}
-
-type Success = { success: boolean };
-type Command = Session & { command: string; args?: string[]; options?: ExecuteOptions };
-type Numbered = Session & { commandId: number };
-type File = Session & { path: string; encoding?: "utf8" | "base64" };
-type Rules = Session & { permissions?: Permissions; profiles?: string[] };
-type Query = {
-  limit?: number;
-  actions?: string[];
-  denied?: boolean;
-  since?: string;
-  search?: string;
-  after?: number;
-  before?: number;
-};
-
-/** Each method with its params and its result. */
-export interface Methods {
-  "sandbox:create": [CreateParams, Workspace];
-  "sandbox:destroy": [Session & { force?: boolean }, Success & { freedSpace: string; freedBytes: number }];
-  "sandbox:list": [{ all?: boolean } | undefined, Workspace[]];
-  "sandbox:info": [Session, Workspace | null];
-  "sandbox:readFile": [File, { content: string }];
-  "sandbox:writeFile": [File & { content: string }, Success];
-  "sandbox:readDir": [Session & { path: string }, { files: FileInfo[] }];
-  "sandbox:execute": [Command, Result];
-  "sandbox:checkPermission": [Question, Verdict & { requestId?: string }];
-  "sandbox:requestPermission": [
-    Question & { reason?: string; wait?: boolean },
-    Permission | PermissionRequest,
-  ];
-  "sandbox:getPendingPermissions": [Partial<Session> | undefined, PermissionRequest[]];
-  "sandbox:approvePermission": [{ requestId: string; once?: boolean }, Success];
-  "sandbox:denyPermission": [{ requestId: string; reason?: string }, Success];
-  "sandbox:cleanup": [{ all?: boolean } | undefined, Cleaned];
-  "sandbox:status": [
-    undefined,
-    {
-      available: boolean;
-      type: string;
-      platform: string;
-      activeWorkspaces: number;
-      totalMemory: string;
-      diskUsage: string;
-    },
-  ];
-  "sandbox:stop": [Session, Workspace];
-  "sandbox:snapshot": [Session & { name?: string }, Snapshot];
-  "sandbox:snapshots": [Session, SavedSnapshot[]];
-  "sandbox:deleteSnapshot": [Session & { name: string }, Success];
-  "sandbox:diff": [
-    Session & { paths?: string[]; patch?: boolean; to?: string; fork?: boolean },
-    Difference[],
-  ];
-  "sandbox:undo": [Session & { paths?: string[]; force?: boolean; redo?: boolean; to?: string }, Undone];
-  "sandbox:fork": [Session & { newSessionId: string; temporary?: boolean }, Workspace];
-  "sandbox:apply": [Session & { paths?: string[] }, Applied];
-  "sandbox:resume": [Session, Workspace];
-  "sandbox:allow": [Rules, Workspace];
-  "sandbox:revoke": [Rules, Workspace];
-  "sandbox:quota": [
-    Session & { quota?: Quota; reset?: boolean },
-    Pick<Workspace, "id" | "quota" | "resourceUsage">,
-  ];
-  "sandbox:copy": [
-    Session & { direction: "in" | "out"; path: string; hostPath: string },
-    Success & { skipped: string[] },
-  ];
-  "sandbox:spawn": [Command, Running];
-  "sandbox:ps": [Session, { commandId: number; command: string; status: string; exitCode: number | null }[]];
-  "sandbox:logs": [Numbered, Streams];
-  "sandbox:wait": [Numbered, Result];
-  "sandbox:kill": [Numbered & { signal?: number }, Success];
-  "sandbox:why": [Session & { type: PermissionType | "system:call"; target: string }, Verdict];
-  "sandbox:report": [Session, Activity];
-  "sandbox:monitor": [Session, Report];
-  "sandbox:audit": [Session & Query, Entry[]];
-  "sandbox:verifyAudit": [
-    Session,
-    { ok: boolean; entries: number; firstBad?: { sequence: number; reason: string } },
-  ];
-  "sandbox:pruneAudit": [Session & { keep: number }, { pruned: number }];
-  "sandbox:auditKey": [undefined, { publicKey: string }];
-  "sandbox:profiles": [undefined, { name: string; description: string; hosts: string[] }[]];
-  "sandbox:doctor": [
-    undefined,
-    { ok: boolean; checks: { name: string; ok: boolean; detail: string; fix?: string }[] },
-  ];
-  "sandbox:subscribe": [{ events?: (keyof Events)[] } | undefined, Success];
-  "sandbox:unsubscribe": [undefined, Success];
-}
-
-export interface Events {
-  "workspace:created": Workspace;
-  "workspace:destroyed": Workspace;
-  "permission:requested": PermissionRequest;
-  "permission:approved": PermissionRequest;
-  "permission:denied": PermissionRequest;
-  "execute:start": Running;
-  "execute:output": Running & { stream: "stdout" | "stderr"; data: string };
-  "execute:complete": Running & Outcome;
-  "cleanup:complete": Cleaned;
-  "monitor:alert": Session & { sandboxId: string; type: string; [detail: string]: unknown };
 }

@@ -24,6 +24,17 @@ pub use transfer::{End, Unpacked};
 /// The longest line of JSON, which may be a whole listing.
 const LONGEST_LINE: u64 = 256 << 20;
 
+/// The causes that callers tell apart. Their numbers differ between systems.
+const KINDS: [ErrorKind; 7] = [
+    ErrorKind::NotFound,
+    ErrorKind::PermissionDenied,
+    ErrorKind::AlreadyExists,
+    ErrorKind::FileTooLarge,
+    ErrorKind::IsADirectory,
+    ErrorKind::NotADirectory,
+    ErrorKind::InvalidInput,
+];
+
 /// Paths are absolute and hold no link. Each variant's comment starts with what it returns.
 #[derive(Debug, Serialize, Deserialize)]
 pub enum FileOperation {
@@ -55,7 +66,8 @@ type Outcome = Result<Value, Failure>;
 
 #[derive(Serialize, Deserialize)]
 struct Failure {
-    is_missing: bool,
+    /// Its place in [`KINDS`].
+    kind: Option<usize>,
     message: String,
 }
 
@@ -178,8 +190,11 @@ fn send(
                 }
             }
             Part::Done(outcome) => {
-                return Some(outcome.map_err(|Failure { is_missing, message }| {
-                    io::Error::new(if is_missing { ErrorKind::NotFound } else { ErrorKind::Other }, message)
+                return Some(outcome.map_err(|Failure { kind, message }| {
+                    io::Error::new(
+                        kind.and_then(|kind| KINDS.get(kind).copied()).unwrap_or(ErrorKind::Other),
+                        message,
+                    )
                 }));
             }
         }
@@ -208,7 +223,7 @@ pub(crate) fn serve(mut socket: &Socket) -> io::Result<()> {
     // The caller reads only once it has sent everything, so any input that is left must be drained first.
     output.flush().and_then(|()| io::copy(&mut input, &mut io::sink()))?;
     let failure = |cause: io::Error| Failure {
-        is_missing: cause.kind() == ErrorKind::NotFound,
+        kind: KINDS.iter().position(|kind| *kind == cause.kind()),
         message: cause.to_string(),
     };
     write_line(&mut socket, &Part::Done(done.map_err(failure)))

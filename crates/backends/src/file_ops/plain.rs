@@ -31,11 +31,25 @@ pub fn read(real: &Path, output: &mut dyn Write) -> io::Result<()> {
     let file = open_folder(folder)?.open_with(name, &handles::reading())?;
     let metadata = file.metadata()?;
     if metadata.is_dir() {
-        return Err(io::Error::other("it is a folder; list it"));
-    } else if !metadata.is_file() || metadata.len() > LARGEST_READ {
-        return Err(io::Error::other("it is not a plain file of at most 46 MiB; copy a larger one out"));
+        return Err(io::Error::new(ErrorKind::IsADirectory, "it is a folder; list it"));
+    } else if !metadata.is_file() {
+        return Err(io::Error::new(ErrorKind::InvalidInput, "it is not a plain file"));
+    } else if metadata.len() > LARGEST_READ {
+        return Err(io::Error::new(
+            ErrorKind::FileTooLarge,
+            "it is larger than 46 MiB; download it, or copy it out",
+        ));
     }
+    check_mode(&metadata, 0o444)?;
     io::copy(&mut file.take(LARGEST_READ), output).map(drop)
+}
+
+/// Root may do anything here, and no command may.
+fn check_mode(metadata: &cap_std::fs::Metadata, wanted: u32) -> io::Result<()> {
+    match handles::mode_of(metadata) & wanted {
+        0 => Err(io::Error::new(ErrorKind::PermissionDenied, "its mode forbids that")),
+        _ => Ok(()),
+    }
 }
 
 pub fn make_folder(real: &Path, around: &Around<'_>) -> io::Result<Dir> {
@@ -63,6 +77,8 @@ pub fn replace(
     let (parent, name) = real.parent().zip(real.file_name()).ok_or(ErrorKind::InvalidInput)?;
     let (folder, draft) = (make_folder(parent, around)?, draft::name());
     let old = folder.symlink_metadata(name).ok();
+    old.iter().filter(|old| old.is_file()).try_for_each(|old| check_mode(old, 0o222))?;
+    check_mode(&folder.dir_metadata()?, 0o222)?;
     let mode = old.as_ref().filter(|old| old.is_file()).map_or(mode, handles::mode_of);
     let mut file = draft::create(&folder, &draft, mode)?;
     let written = super::copy_exactly(input, length, &mut file)
@@ -79,7 +95,10 @@ pub fn list(real: &Path) -> io::Result<Vec<Listed>> {
         let entry = entry?;
         let Ok(metadata) = entry.metadata() else { continue };
         if files.len() >= MOST_LISTED {
-            return Err(io::Error::other("it has more than 200,000 entries; list it with a command"));
+            return Err(io::Error::new(
+                ErrorKind::FileTooLarge,
+                "it has more than 200,000 entries; list it with a command",
+            ));
         }
         files.push(Listed {
             name: encode(entry.file_name()),

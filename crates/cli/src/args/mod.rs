@@ -163,7 +163,10 @@ pub enum CliCommand {
         reason: String,
     },
     /// Answer JSON-RPC, for apps that embed sandboxes
-    Serve(ServeArgs),
+    Serve(Box<ServeArgs>),
+    /// Manage the tokens of `serve --listen` that each reach one owner's sandboxes
+    #[command(subcommand)]
+    Token(TokenCommand),
     /// Give an MCP client a sandbox, on standard input and output
     Mcp(Box<McpArgs>),
     /// List the profiles, or show the rules of one
@@ -214,6 +217,19 @@ pub enum ReportFormat {
 }
 
 #[derive(Subcommand)]
+pub enum TokenCommand {
+    /// Make one, and print it; it cannot be shown again
+    Create { owner: String },
+    /// List their ids and owners
+    List,
+    /// End one by its id, or all of an owner's; that holds at once
+    Revoke {
+        #[arg(value_name = "ID|OWNER")]
+        which: String,
+    },
+}
+
+#[derive(Subcommand)]
 pub enum DbCommand {
     /// Create or upgrade it; every other command does so too
     Init,
@@ -234,6 +250,12 @@ pub struct ServeArgs {
     /// Let --listen take any address, for a network that you trust; there is no TLS
     #[arg(long, requires = "listen")]
     pub cleartext: bool,
+    /// Serve TLS with this chain of certificates, in PEM; --listen may then take any address
+    #[arg(long, value_name = "FILE", requires_all = ["listen", "tls_key"], conflicts_with = "cleartext")]
+    pub tls_cert: Option<PathBuf>,
+    /// Its private key, in PEM
+    #[arg(long, value_name = "FILE", requires = "tls_cert")]
+    pub tls_key: Option<PathBuf>,
     /// Serve /healthz and Prometheus's /metrics, without a token
     #[arg(long, value_name = "ADDRESS:PORT")]
     pub metrics: Option<std::net::SocketAddr>,
@@ -244,7 +266,7 @@ pub struct ServeArgs {
     #[arg(long, exclusive = true)]
     pub schema: bool,
     #[command(flatten)]
-    pub placement: placement::PlacementArgs,
+    pub policy: PolicyArgs,
 }
 
 #[derive(Args)]

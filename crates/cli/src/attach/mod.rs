@@ -59,7 +59,7 @@ impl Attachment {
         let signals = Signals::new().cannot("take over the signals")?;
         Ok((
             Self { prompter: None, alerts: None, captures, terminal, signals },
-            Wiring { terminal: wanted, joined_output },
+            Wiring { terminal: wanted, joined_output, keeps_input: false },
         ))
     }
 

@@ -18,6 +18,7 @@ mod sandboxes;
 mod servers;
 mod snapshots;
 mod space;
+mod tokens;
 mod trust;
 
 use clap::CommandFactory;
@@ -79,7 +80,8 @@ pub fn dispatch(command: CliCommand, printer: Printer) -> Result<i32> {
         CliCommand::Deny { request, reason } => {
             requests::answer(&manager()?, &request, &Decision::Deny(reason), printer)
         }
-        CliCommand::Serve(args) => servers::serve(args),
+        CliCommand::Serve(args) => servers::serve(*args),
+        CliCommand::Token(command) => tokens::manage(&manager()?, command, printer),
         CliCommand::Mcp(args) => servers::mcp(*args),
         CliCommand::Retention { age, size } => space::retention(&manager()?, age, size, printer),
         CliCommand::Status => machine::status(&manager()?, printer),

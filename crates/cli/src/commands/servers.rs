@@ -7,14 +7,15 @@ use crate::args::{McpArgs, ServeArgs};
 use crate::print::{Printer, say};
 
 pub fn serve(args: ServeArgs) -> Result<i32> {
-    let ServeArgs { stdio, socket, listen, cleartext, metrics, owner, schema, placement } = args;
+    let ServeArgs { stdio, socket, listen, cleartext, tls_cert, tls_key, metrics, owner, schema, policy } =
+        args;
     if schema {
         return Printer { json: true }.result(&holdpen_server::schema(), String::new);
     }
     holdpen_server::serve(
         &owner,
-        placement.sources(),
-        Transports { stdio, socket, listen, cleartext, metrics },
+        policy.sources()?,
+        Transports { stdio, socket, listen, cleartext, tls: tls_cert.zip(tls_key), metrics },
         &say,
     )
     .map(|()| 0)

@@ -307,7 +307,10 @@ cases! {
 
     fn the_monitor(w) {
         w.sh("mkdir notes && cd notes && seq 600 | xargs touch && sleep 0.05").ok();
-        let result = under(w, "", "rm -r notes").unwrap();
+        // A pod's workspace is the sandbox's own, and losing that raises only an alert.
+        let rules = if Wall::chosen() == Wall::Kubernetes { "--threshold suspend=30 --threshold alert=20" } else { "" };
+        let tries = if rules.is_empty() { "" } else { "for n in 1 2 3 4 5 6; do echo >/etc/sudoers; done; " };
+        let result = under(w, rules, &format!("{tries}rm -r notes")).unwrap();
         assert_eq!(w.has("notes"), result["error"].as_str().is_some_and(|error| error.starts_with("Risk score")), "{result}");
         table_says("Scoring and suspension", yes_if(w.has("notes")));
     }

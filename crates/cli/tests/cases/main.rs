@@ -6,6 +6,7 @@ mod support;
 
 mod agent_files;
 mod agents;
+mod app_conformance;
 mod approval_prompt;
 mod approval_types;
 mod approvals;

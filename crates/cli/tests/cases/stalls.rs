@@ -30,8 +30,9 @@ pub fn holdpens_beneath(pid: u32) -> Vec<u32> {
         let name = std::fs::read_to_string(format!("/proc/{child}/comm")).unwrap_or_default();
         ["holdpen", "exe", "firejail"].contains(&name.trim())
     };
-    let children = lists.split_whitespace().map(|child| child.parse().unwrap()).filter(is_own);
-    [pid].into_iter().chain(children.flat_map(holdpens_beneath)).collect()
+    // firejail starts the engine through the user's shell.
+    let children = lists.split_whitespace().map(|child| child.parse().unwrap());
+    [pid].into_iter().chain(children.flat_map(holdpens_beneath).filter(is_own)).collect()
 }
 
 /// Continues the process when it is dropped, so that a failed case leaves none stopped.

@@ -32,7 +32,9 @@ pub fn add(draft: &mut Draft, policy: &Policy) -> Result<()> {
     }
     let tops = draft.writable.iter().filter(|top| draft.policy.nodes.get(*top).is_some_and(Node::is_folder));
     for top in tops.cloned().collect::<Vec<PathBuf>>() {
-        for name in PROTECTED_NAMES {
+        // No editor or shell of the host ever opens an app's own workspace.
+        let is_an_apps = policy.settings.layout.is_some() && top == draft.policy.workspace;
+        for name in PROTECTED_NAMES.iter().filter(|_| !is_an_apps) {
             protect(draft, &top.join(name));
         }
         let is_git_folder = top.ends_with(".git")

@@ -47,6 +47,8 @@ struct StartedCommand {
     children: SignalReader,
     terminal: Option<OwnedFd>,
     deadline: Option<Instant>,
+    /// What is left of the timeout while that stands still.
+    time_left: Option<Duration>,
     timed_out: bool,
 }
 
@@ -107,7 +109,14 @@ fn start(engine: &Channel, confinement: &dyn Confinement) -> Result<Option<Start
     engine.send_with(&started, &descriptors).cannot("hand over the streams")?;
     // Our copies would hide the end of each stream from the other side.
     process::silence_standard_streams().cannot("let go of the streams")?;
-    Ok(Some(StartedCommand { command: Some(pid), children, terminal, deadline, timed_out: false }))
+    Ok(Some(StartedCommand {
+        command: Some(pid),
+        children,
+        terminal,
+        deadline,
+        time_left: None,
+        timed_out: false,
+    }))
 }
 
 impl StartedCommand {
@@ -184,7 +193,7 @@ impl StartedCommand {
         }
     }
 
-    fn obey(&self, control: Control) {
+    fn obey(&mut self, control: Control) {
         let Some(command) = self.command else { return };
         // A shell inside may have given the terminal to one of its jobs.
         let foreground = self.terminal.as_ref().and_then(|terminal| tcgetpgrp(terminal).ok());
@@ -205,6 +214,15 @@ impl StartedCommand {
             }
             Control::Resize { rows, columns } => {
                 self.terminal.iter().try_for_each(|terminal| streams::resize(terminal, rows, columns))
+            }
+            Control::PauseTimeout => {
+                self.time_left =
+                    self.deadline.take().map(|end| end.saturating_duration_since(Instant::now()));
+                Ok(())
+            }
+            Control::ResumeTimeout => {
+                self.deadline = self.time_left.take().and_then(|left| Instant::now().checked_add(left));
+                Ok(())
             }
             Control::Kill => Ok(()),
         };

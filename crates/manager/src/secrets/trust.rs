@@ -94,7 +94,9 @@ impl HostEnvironment {
     fn own_roots(&self, sandbox: &Sandbox, invocation: &Invocation) -> Certificates {
         let names = CERTIFICATE_VARIABLES.split_whitespace().chain(BUNDLE_VARIABLES.split_whitespace());
         let values = names.flat_map(|name| {
-            self.variable(name).into_iter().chain(invocation.env.get(name).map(|value| &**value))
+            self.variable(name)
+                .into_iter()
+                .chain(invocation.env.get(name).filter(|_| !self.is_for_a_tenant).map(|value| &**value))
         });
         let of_tools =
             self.registries(&sandbox.policy.settings.profiles).certificates.into_iter().map(|path| path.0);

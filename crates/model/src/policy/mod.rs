@@ -4,6 +4,7 @@ mod agent;
 mod approvals;
 mod builder;
 mod calls;
+mod ceiling;
 mod denial;
 mod document;
 mod edit;
@@ -23,6 +24,7 @@ pub use agent::{Agent, ApiKey, HomeFile, Login};
 pub use approvals::Approval;
 pub use builder::{Defaults, Folders, PolicyBuilder};
 pub use calls::{Call, CallName, SystemCalls};
+pub use ceiling::Ceiling;
 pub use denial::{Denial, Glob};
 pub use document::{
     CallsLayer, EnvRule, FilesLayer, Format, Layer, MAX_POLICY_BYTES, NetworkLayer, PermissionsLayer,
@@ -38,6 +40,7 @@ pub use secrets::{Destination, NamedSource, SecretRule, SecretSource, SecretValu
 use crate::backend::{Isolation, Placement};
 use crate::risk::Thresholds;
 use crate::text::keywords;
+use crate::time::Timestamp;
 use crate::{RawPath, RawString};
 
 /// The most rules that a policy may hold, over all its lists.
@@ -158,6 +161,15 @@ pub struct Settings {
     pub fork: Option<Fork>,
     #[serde(skip_serializing_if = "Agent::is_empty")]
     pub agent: Agent,
+    /// An app's own words for finding it.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub labels: BTreeMap<String, String>,
+    /// Its commands are stopped when nobody has used it for so many milliseconds.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub idle_timeout: Option<u64>,
+    /// It is destroyed then.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub expires_at: Option<Timestamp>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]

@@ -2,8 +2,9 @@
 
 use std::cell::{OnceCell, RefCell};
 use std::sync::Arc;
+use std::time::Duration;
 
-use holdpen_manager::{Manager, Sandbox};
+use holdpen_manager::{Manager, Sandbox, Token};
 use holdpen_model::{Error, Result};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -21,6 +22,8 @@ pub struct Call<'a> {
     pub service: &'a Arc<Service>,
     /// Without one, nothing can be sent but the reply.
     pub session: Option<&'a Arc<Session>>,
+    /// The token of a caller that is not the server's own user.
+    pub tenant: Option<&'a Token>,
     for_request: RefCell<Option<Room>>,
     for_reply: RefCell<Option<Room>>,
     /// Its place among its client's large replies. It is held until the reply is queued.
@@ -30,7 +33,16 @@ pub struct Call<'a> {
 impl<'a> Call<'a> {
     pub fn new(service: &'a Arc<Service>, session: Option<&'a Arc<Session>>) -> Self {
         let (for_request, for_reply, turn) = Default::default();
-        Self { service, session, for_request, for_reply, turn }
+        let tenant = session.and_then(|session| session.tenant.as_ref());
+        Self { service, session, tenant, for_request, for_reply, turn }
+    }
+
+    pub fn owner(&self) -> &str {
+        self.tenant.map_or(&self.service.owner, |token| &token.owner)
+    }
+
+    pub fn with_manager<T>(&self, work: impl FnOnce(&Manager) -> Result<T>) -> Result<T> {
+        self.service.with_manager_for(self.tenant, work)
     }
 
     pub fn hold_request(&self, room: Room) {
@@ -65,13 +77,19 @@ impl<'a> Call<'a> {
 
     /// For a sandbox that is not destroyed.
     pub fn on<T>(&self, session_id: &str, work: impl FnOnce(&Manager, Sandbox) -> Result<T>) -> Result<T> {
-        self.service.with_manager(|manager| work(manager, manager.find_usable(session_id)?))
+        self.with_manager(|manager| work(manager, manager.find_usable(session_id)?))
     }
 
     pub fn lasting_session(&self, purpose: &str) -> Result<&Arc<Session>> {
         self.session
+            .filter(|session| session.is_lasting)
             .ok_or_else(|| Error::invalid(format!("{purpose} needs a connection that lasts; use WebSocket")))
     }
+}
+
+/// For a call that waits for something to come.
+pub fn patience(milliseconds: Option<u64>) -> Duration {
+    Duration::from_millis(milliseconds.unwrap_or(10_000).min(60_000))
 }
 
 #[derive(Deserialize, JsonSchema)]

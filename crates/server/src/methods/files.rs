@@ -13,7 +13,7 @@ use crate::macros::{params, results};
 #[derive(Clone, Copy, PartialEq, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 #[schemars(inline)]
-enum Encoding {
+pub enum Encoding {
     #[serde(alias = "utf-8")]
     Utf8,
     Base64,
@@ -49,21 +49,11 @@ params! {
         path: RawPath,
         host_path: RawPath,
     }
-    pub struct ReadFile {
-        /// Relative to the workspace, or absolute.
-        path: String,
-        /// `base64` for a file that is not text.
-        encoding: Option<Encoding>,
-    }
     pub struct WriteFile {
         /// Relative to the workspace, or absolute. Missing folders are made.
         path: String,
         content: String,
         encoding: Option<Encoding>,
-    }
-    pub struct ReadDir {
-        /// By default, the workspace.
-        pub path: Option<String>,
     }
 }
 
@@ -81,33 +71,8 @@ results! {
     }
 }
 
-impl ReadFile {
-    pub fn perform(
-        self,
-        call: &Call<'_>,
-        manager: &Manager,
-        sandbox: &Sandbox,
-        within: Within,
-    ) -> Result<String> {
-        let mut file = call.service.spool(usize::MAX);
-        manager.read_file_into(
-            sandbox,
-            within,
-            holdpen_model::text::decode(&self.path).as_ref(),
-            &mut file,
-        )?;
-        call.make_room(file.len() * 5 / 2)?;
-        let bytes = file.into_bytes().cannot("read the file's copy")?;
-        match self.encoding {
-            Some(Encoding::Base64) => Ok(BASE64_STANDARD.encode(bytes)),
-            _ => String::from_utf8(bytes)
-                .map_err(|_| Error::invalid("the file is not UTF-8 text; read it with encoding: \"base64\"")),
-        }
-    }
-}
-
 impl WriteFile {
-    pub fn perform(self, manager: &Manager, sandbox: &Sandbox, within: Within) -> Result<()> {
+    pub fn perform(self, manager: &Manager, sandbox: &Sandbox) -> Result<()> {
         let bytes = match self.encoding {
             Some(Encoding::Base64) => {
                 let mut digits = self.content.into_bytes();
@@ -118,32 +83,42 @@ impl WriteFile {
             }
             _ => self.content.into_bytes(),
         };
-        manager.write_file(sandbox, within, holdpen_model::text::decode(&self.path).as_ref(), &bytes)
+        manager.write_file(sandbox, Within::Grants, holdpen_model::text::decode(&self.path).as_ref(), &bytes)
     }
 }
 
 pub fn read_file(call: &Call<'_>, Read { session_id, path, encoding }: Read) -> Result<Content> {
-    let read = ReadFile { path: holdpen_model::text::encode(path), encoding };
     call.take_turn()?;
-    call.on(&session_id, |manager, sandbox| read.perform(call, manager, &sandbox, Within::Workspace))
-        .map(|content| Content { content })
+    let mut file = call.service.spool(usize::MAX);
+    call.on(&session_id, |manager, sandbox| {
+        manager.read_file_into(&sandbox, Within::Grants, &path, &mut file)
+    })?;
+    call.make_room(file.len() * 5 / 2)?;
+    let bytes = file.into_bytes().cannot("read the file's copy")?;
+    let content = match encoding {
+        Some(Encoding::Base64) => BASE64_STANDARD.encode(bytes),
+        _ => String::from_utf8(bytes)
+            .map_err(|_| Error::invalid("the file is not UTF-8 text; read it with encoding: \"base64\""))?,
+    };
+    Ok(Content { content })
 }
 
 pub fn write_file(call: &Call<'_>, Write { session_id, path, content, encoding }: Write) -> Result<Success> {
     let write = WriteFile { path: holdpen_model::text::encode(path), content, encoding };
-    call.on(&session_id, |manager, sandbox| write.perform(manager, &sandbox, Within::Workspace))
-        .map(|()| SUCCESS)
+    call.on(&session_id, |manager, sandbox| write.perform(manager, &sandbox)).map(|()| SUCCESS)
 }
 
 pub fn read_dir(call: &Call<'_>, ListFolder { session_id, path }: ListFolder) -> Result<Files> {
     call.make_room(A_LONG_LIST)?;
-    call.on(&session_id, |manager, sandbox| manager.read_dir(&sandbox, Within::Workspace, &path))
+    call.on(&session_id, |manager, sandbox| manager.read_dir(&sandbox, Within::Grants, &path))
         .map(|files| Files { files })
 }
 
 pub fn copy(call: &Call<'_>, Copy { session_id, direction, path, host_path }: Copy) -> Result<Copied> {
     let direction = if direction == Way::In { Direction::In } else { Direction::Out };
-    let skipped =
-        call.on(&session_id, |manager, sandbox| manager.copy(&sandbox, direction, &path, &host_path))?;
+    let skipped = call.on(&session_id, |manager, sandbox| {
+        manager.refuse_tenant("a path of the host")?;
+        manager.copy(&sandbox, direction, &path, &host_path)
+    })?;
     Ok(Copied { success: true, skipped })
 }

@@ -42,7 +42,7 @@ results! {
 
 pub fn audit(call: &Call<'_>, asked: Audit) -> Result<Vec<Entry>> {
     call.make_room(A_LONG_LIST)?;
-    call.service.with_manager(|manager| {
+    let entries = call.with_manager(|manager| {
         entries_within(
             manager,
             A_LONG_LIST,
@@ -52,13 +52,19 @@ pub fn audit(call: &Call<'_>, asked: Audit) -> Result<Vec<Entry>> {
                 denied_only: asked.denied == Some(true),
                 since: asked.since,
                 search: asked.search,
-                limit: Some(asked.limit.unwrap_or(1000).min(MOST_ENTRIES)),
+                limit: Some(asked.limit.unwrap_or(1000).min(MOST_ENTRIES + 1)),
                 keeps_first: asked.after.is_some(),
                 after: asked.after.unwrap_or(0),
                 before: asked.before,
             },
         )
-    })
+    })?;
+    match entries.len() as u64 > MOST_ENTRIES {
+        true => Err(Error::invalid(
+            "more than 10,000 entries fit, and a call gives no more; give that limit and read on with `after`, or use sandbox:exportAudit",
+        )),
+        false => Ok(entries),
+    }
 }
 
 /// One entry may hold a command line of megabytes.
@@ -79,26 +85,26 @@ pub fn entries_within(manager: &Manager, most_bytes: usize, mut filter: Filter) 
 }
 
 pub fn monitor(call: &Call<'_>, Named { session_id }: Named) -> Result<holdpen_manager::Report> {
-    call.service.with_manager(|manager| manager.monitor(&manager.find(&session_id)?))
+    call.with_manager(|manager| manager.monitor(&manager.find(&session_id)?))
 }
 
 pub fn report(call: &Call<'_>, Named { session_id }: Named) -> Result<holdpen_manager::Activity> {
     call.make_room(A_LONG_LIST)?;
-    call.service.with_manager(|manager| manager.report(&manager.find(&session_id)?))
+    call.with_manager(|manager| manager.report(&manager.find(&session_id)?))
 }
 
 pub fn verify(call: &Call<'_>, Named { session_id }: Named) -> Result<Verification> {
-    call.service.with_manager(|manager| manager.verify_log(Some(&manager.find(&session_id)?.id)))
+    call.with_manager(|manager| manager.verify_log(Some(&manager.find(&session_id)?.id)))
 }
 
 pub fn prune(call: &Call<'_>, Prune { session_id, keep }: Prune) -> Result<Pruned> {
-    call.service
-        .with_manager(|manager| manager.prune_logs(&[manager.find(&session_id)?.id], Keep::Last(keep)))
-        .map(|pruned| Pruned { pruned })
+    call.with_manager(|manager| {
+        let id = manager.find(&session_id)?.id;
+        manager.refuse_tenant("pruning a log").and_then(|()| manager.prune_logs(&[id], Keep::Last(keep)))
+    })
+    .map(|pruned| Pruned { pruned })
 }
 
 pub fn key(call: &Call<'_>, _: Nothing) -> Result<Key> {
-    call.service
-        .with_manager(|manager| manager.log_public_key())
-        .map(|key| Key { public_key: key.to_string() })
+    call.with_manager(|manager| manager.log_public_key()).map(|key| Key { public_key: key.to_string() })
 }

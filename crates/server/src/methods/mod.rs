@@ -1,11 +1,16 @@
 //! The methods. Each is a function from its params to its result, and the schema comes from those types.
 
 mod call;
+mod cells;
 mod commands;
+mod creation;
 mod files;
 mod log;
+mod paths;
 mod permissions;
+mod processes;
 mod snapshots;
+mod streams;
 mod subscriptions;
 mod workspaces;
 
@@ -21,7 +26,7 @@ use serde::de::DeserializeOwned;
 use serde_json::{Map, Value, json};
 
 pub use call::Call;
-pub use files::{ReadDir, ReadFile, WriteFile};
+pub use files::{Encoding, WriteFile};
 pub use log::entries_within;
 
 use crate::envelope::Fault;
@@ -92,7 +97,9 @@ macro_rules! methods {
 }
 
 methods! {
-    "sandbox:create" => workspaces::create,
+    "sandbox:create" => creation::create,
+    "sandbox:update" => workspaces::update,
+    "sandbox:publish" => workspaces::publish,
     "sandbox:destroy" => workspaces::destroy,
     "sandbox:list" => workspaces::list,
     "sandbox:info" => workspaces::info,
@@ -110,6 +117,19 @@ methods! {
     "sandbox:writeFile" => files::write_file,
     "sandbox:readDir" => files::read_dir,
     "sandbox:copy" => files::copy,
+    "sandbox:stat" => paths::stat,
+    "sandbox:exists" => paths::exists,
+    "sandbox:mkdir" => paths::make_folder,
+    "sandbox:remove" => paths::remove,
+    "sandbox:rename" => paths::rename,
+    "sandbox:listFiles" => paths::list,
+    "sandbox:upload" => streams::upload,
+    "sandbox:download" => streams::download,
+    "sandbox:watch" => streams::watch,
+    "sandbox:exportAudit" => streams::export_audit,
+    "sandbox:readStream" => streams::read,
+    "sandbox:writeStream" => streams::write,
+    "sandbox:closeStream" => streams::close,
     "sandbox:snapshot" => snapshots::snapshot,
     "sandbox:snapshots" => snapshots::list,
     "sandbox:deleteSnapshot" => snapshots::delete,
@@ -123,7 +143,14 @@ methods! {
     "sandbox:ps" => commands::ps,
     "sandbox:logs" => commands::logs,
     "sandbox:wait" => commands::wait,
-    "sandbox:kill" => commands::kill,
+    "sandbox:kill" => processes::kill,
+    "sandbox:cancel" => commands::cancel,
+    "sandbox:readOutput" => processes::read_output,
+    "sandbox:writeInput" => processes::write_input,
+    "sandbox:resize" => processes::resize,
+    "sandbox:runCode" => cells::run_code,
+    "sandbox:interrupt" => cells::interrupt,
+    "sandbox:restartKernel" => cells::restart,
     "sandbox:why" => permissions::why,
     "sandbox:checkPermission" => permissions::check,
     "sandbox:requestPermission" => permissions::request,

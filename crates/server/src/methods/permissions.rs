@@ -72,7 +72,7 @@ pub enum Asked {
 }
 
 pub fn why(call: &Call<'_>, Why { session_id, kind, target }: Why) -> Result<Answer> {
-    call.service.with_manager(|manager| manager.why(&manager.find(&session_id)?, &kind, &target))
+    call.with_manager(|manager| manager.why(&manager.find(&session_id)?, &kind, &target))
 }
 
 pub fn check(call: &Call<'_>, Check { session_id, kind, target }: Check) -> Result<Checked> {
@@ -120,7 +120,7 @@ pub fn request(call: &Call<'_>, Ask { session_id, kind, target, reason, wait }: 
 }
 
 pub fn pending(call: &Call<'_>, Pending { session_id }: Pending) -> Result<Vec<Request>> {
-    call.service.with_manager(|manager| {
+    call.with_manager(|manager| {
         manager.repair()?;
         let id = session_id.map(|word| manager.find(&word).map(|sandbox| sandbox.id)).transpose()?;
         manager.pending(id.as_deref())
@@ -129,10 +129,10 @@ pub fn pending(call: &Call<'_>, Pending { session_id }: Pending) -> Result<Vec<R
 
 pub fn approve(call: &Call<'_>, Approve { request_id, once }: Approve) -> Result<Success> {
     let decision = if once == Some(true) { Decision::ApproveOnce } else { Decision::Approve };
-    call.service.with_manager(|manager| manager.answer(&request_id, &decision)).map(|_| SUCCESS)
+    call.with_manager(|manager| manager.answer(&request_id, &decision)).map(|_| SUCCESS)
 }
 
 pub fn deny(call: &Call<'_>, Deny { request_id, reason }: Deny) -> Result<Success> {
     let decision = Decision::Deny(reason.unwrap_or_else(|| "a person denied it".into()));
-    call.service.with_manager(|manager| manager.answer(&request_id, &decision)).map(|_| SUCCESS)
+    call.with_manager(|manager| manager.answer(&request_id, &decision)).map(|_| SUCCESS)
 }

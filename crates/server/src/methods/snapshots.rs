@@ -93,7 +93,7 @@ pub fn undo(call: &Call<'_>, TakeBack { session_id, paths, force, redo, to }: Ta
 }
 
 pub fn fork(call: &Call<'_>, Fork { session_id, new_session_id, temporary }: Fork) -> Result<Workspace> {
-    super::workspaces::make(call, temporary == Some(true), |manager| {
+    super::creation::make(call, temporary == Some(true), |manager| {
         manager.fork(&manager.find_usable(&session_id)?, &new_session_id)
     })
 }

@@ -1,16 +1,15 @@
-//! Making, changing and removing workspaces.
+//! Finding, changing and removing workspaces.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use holdpen_manager::{Change, Manager, Sandbox, Sources, Status, Usage, doctor};
+use holdpen_manager::{Change, Housekeeping, Sandbox, Sources, Status, Usage, doctor};
 use holdpen_model::policy::{
-    Ask, Holder, Layer, PermissionsLayer, Profile, Quota, QuotaKind, QuotaLayer, switch_or_types,
+    Holder, Layer, PermissionsLayer, PortMapping, Profile, Quota, QuotaKind, QuotaLayer,
 };
+use holdpen_model::sandbox::Port;
 use holdpen_model::units::Unit;
 use holdpen_model::{Error, ErrorCode, Result};
-use schemars::JsonSchema;
-use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::call::{Call, Named, Nothing};
@@ -20,49 +19,7 @@ use crate::workspace::Workspace;
 
 const WEEK: Duration = Duration::from_secs(7 * 24 * 3600);
 
-#[derive(Deserialize, JsonSchema)]
-#[serde(rename_all = "lowercase")]
-enum Platform {
-    Darwin,
-    Win32,
-    Linux,
-}
-
 params! {
-    pub struct Create {
-        /// Its name.
-        session_id: String,
-        /// Accepted on any host, and not used.
-        #[serde(rename = "platform")]
-        _platform: Option<Platform>,
-        /// The backend: `native`, `docker`, `kubernetes`, `firejail`, `wsl` or `none`.
-        sandbox_type: Option<String>,
-        /// `auto`, `namespaces` or `landlock`.
-        isolation: Option<String>,
-        /// For `docker` and `kubernetes`.
-        image: Option<String>,
-        /// For `kubernetes`, as are the next two.
-        namespace: Option<String>,
-        storage_class: Option<String>,
-        runtime_class_name: Option<String>,
-        /// For `wsl`.
-        distribution: Option<String>,
-        /// Such as `2g`.
-        memory_limit: Option<String>,
-        disk_quota: Option<String>,
-        #[serde(default)]
-        #[schemars(!default)]
-        permissions: Option<PermissionsLayer>,
-        quota: Option<QuotaLayer>,
-        #[serde(default, deserialize_with = "switch_or_types")]
-        ask: Option<Ask>,
-        profiles: Option<Vec<String>>,
-        /// In milliseconds.
-        ask_timeout: Option<u64>,
-        strict: Option<bool>,
-        /// Destroy it when this connection ends.
-        temporary: Option<bool>,
-    }
     pub struct Destroy {
         session_id: String,
         /// Even if a command runs in it.
@@ -71,6 +28,22 @@ params! {
     pub struct List {
         /// Also the destroyed ones, and the one-off sandboxes of `holdpen run`.
         all: Option<bool>,
+        /// Only those that have all of these.
+        labels: Option<BTreeMap<String, String>>,
+    }
+    pub struct Update {
+        session_id: String,
+        /// They replace those that it has.
+        labels: Option<BTreeMap<String, String>>,
+        /// As for `sandbox:create`. 0 lifts it.
+        idle_timeout: Option<u64>,
+        /// In milliseconds from now. 0 lifts it.
+        lifetime: Option<u64>,
+    }
+    pub struct Publish {
+        session_id: String,
+        /// On the sandbox's loopback.
+        port: std::num::NonZeroU16,
     }
     pub struct Cleanup {
         /// Every idle one, however lately it was used.
@@ -111,6 +84,8 @@ results! {
         total_memory: String,
         disk_usage: String,
         version: &'static str,
+        /// Whose sandboxes this caller makes and sees.
+        owner: String,
     }
     pub struct Quotas {
         id: String,
@@ -124,61 +99,6 @@ fn size(bytes: u64) -> String {
     Unit::Size(1).format(bytes).replace("iB", "B")
 }
 
-pub fn create(call: &Call<'_>, asked: Create) -> Result<Workspace> {
-    let backend = asked
-        .sandbox_type
-        .map(|word| word.parse())
-        .transpose()
-        .map_err(|error: Error| Error::unavailable(error.message))?;
-    let isolation = asked.isolation.filter(|word| word != "auto").map(|word| word.parse()).transpose()?;
-    let (mut permissions, mut quota) = (asked.permissions.unwrap_or_default(), QuotaLayer::default());
-    permissions.ask = asked.ask.or(permissions.ask);
-    for (key, kind, text) in [
-        ("memoryLimit", QuotaKind::Memory, asked.memory_limit),
-        ("diskQuota", QuotaKind::Storage, asked.disk_quota),
-    ] {
-        let limit =
-            text.map(|text| kind.unit().parse_limit(&text)).transpose().map_err(|error| error.within(key))?;
-        quota.0.extend(limit.map(|limit| (kind, limit)));
-    }
-    quota.0.extend(asked.quota.unwrap_or_default().0);
-    let usual = call.service.placement.clone();
-    if let Some(own) = usual.backend.filter(|own| backend.is_some_and(|backend| backend != *own)) {
-        return Err(Error::invalid(format!("this server has only the backend {own}; leave out sandboxType")));
-    }
-    let sources = Sources {
-        document: Some(Layer { profiles: Vec::new(), permissions, quota }),
-        flags: Layer { profiles: asked.profiles.unwrap_or_default(), ..Layer::default() },
-        ask_timeout: asked.ask_timeout,
-        strict: asked.strict == Some(true),
-        backend: backend.or(usual.backend),
-        isolation: isolation.or(usual.isolation),
-        image: asked.image.or(usual.image),
-        distribution: asked.distribution.or(usual.distribution),
-        namespace: asked.namespace.or(usual.namespace),
-        storage_class: asked.storage_class.or(usual.storage_class),
-        runtime_class: asked.runtime_class_name.or(usual.runtime_class),
-        ..usual
-    };
-    make(call, asked.temporary == Some(true), |manager| manager.create_workspace(&asked.session_id, sources))
-}
-
-/// A temporary one goes when the caller's connection does.
-pub fn make(
-    call: &Call<'_>,
-    is_temporary: bool,
-    make: impl FnOnce(&Manager) -> Result<Sandbox>,
-) -> Result<Workspace> {
-    let keeper = is_temporary.then(|| call.lasting_session("a temporary workspace")).transpose()?;
-    let busy = call.service.exit.read();
-    let sandbox = call.service.with_manager(make)?;
-    keeper.iter().try_for_each(|session| call.service.make_temporary(session, &sandbox.id))?;
-    drop(busy);
-    // Its client has gone meanwhile.
-    keeper.filter(|session| session.is_closed()).into_iter().for_each(|session| call.service.leave(session));
-    call.service.with_manager(|manager| Ok(Workspace::detailed(manager, sandbox)))
-}
-
 pub fn destroy(call: &Call<'_>, Destroy { session_id, force }: Destroy) -> Result<Destroyed> {
     call.on(&session_id, |manager, sandbox| {
         manager.repair()?;
@@ -188,6 +108,7 @@ pub fn destroy(call: &Call<'_>, Destroy { session_id, force }: Destroy) -> Resul
                 "a command still runs in this workspace; end it, or pass force: true",
             ));
         }
+        call.service.kernels.forget(&sandbox.id);
         manager.destroy(&sandbox.id).map(|freed| Destroyed {
             success: true,
             freed_space: size(freed),
@@ -197,7 +118,7 @@ pub fn destroy(call: &Call<'_>, Destroy { session_id, force }: Destroy) -> Resul
 }
 
 fn current(call: &Call<'_>, all: bool) -> Result<Vec<Sandbox>> {
-    call.service.with_manager(|manager| {
+    call.with_manager(|manager| {
         manager.repair()?;
         let mut sandboxes = manager.list_measured(all)?;
         sandboxes.retain(|sandbox| all || sandbox.status != Status::Destroyed);
@@ -205,8 +126,33 @@ fn current(call: &Call<'_>, all: bool) -> Result<Vec<Sandbox>> {
     })
 }
 
-pub fn list(call: &Call<'_>, List { all }: List) -> Result<Vec<Workspace>> {
-    Ok(current(call, all == Some(true))?.into_iter().map(Workspace::new).collect())
+pub fn list(call: &Call<'_>, List { all, labels }: List) -> Result<Vec<Workspace>> {
+    let fits = |sandbox: &Sandbox| {
+        labels.iter().flatten().all(|(key, value)| sandbox.policy.settings.labels.get(key) == Some(value))
+    };
+    Ok(current(call, all == Some(true))?.into_iter().filter(fits).map(Workspace::new).collect())
+}
+
+pub fn update(
+    call: &Call<'_>,
+    Update { session_id, labels, idle_timeout, lifetime }: Update,
+) -> Result<Workspace> {
+    call.on(&session_id, |manager, sandbox| {
+        manager.update(&sandbox.id, Housekeeping { labels, idle_timeout, lifetime })
+    })
+    .map(Workspace::new)
+}
+
+pub fn publish(call: &Call<'_>, Publish { session_id, port }: Publish) -> Result<Port> {
+    call.on(&session_id, |manager, Sandbox { id, ports, .. }| {
+        if ports.iter().all(|own| own.port != port.get()) {
+            let mut flags = Layer::default();
+            flags.permissions.network.publish = Some(vec![PortMapping { host_port: 0, port: port.get() }]);
+            manager.change(&id, Change::Allow, Sources { flags, ..Sources::default() })?;
+        }
+        let published = manager.sandbox_by_id(&id)?.ports.into_iter().find(|own| own.port == port.get());
+        published.ok_or_else(|| Error::failed("another call has just revoked that port"))
+    })
 }
 
 pub fn info(call: &Call<'_>, Named { session_id }: Named) -> Result<Option<Workspace>> {
@@ -219,7 +165,7 @@ pub fn info(call: &Call<'_>, Named { session_id }: Named) -> Result<Option<Works
 }
 
 pub fn cleanup(call: &Call<'_>, Cleanup { all }: Cleanup) -> Result<Cleaned> {
-    let done = call.service.with_manager(|manager| {
+    let done = call.with_manager(|manager| {
         manager.repair()?;
         manager.cleanup(if all == Some(true) { Duration::ZERO } else { WEEK })
     })?;
@@ -230,7 +176,7 @@ pub fn cleanup(call: &Call<'_>, Cleanup { all }: Cleanup) -> Result<Cleaned> {
         errors: done.errors,
     };
     events::announce_new(call.service);
-    call.service.announce("cleanup:complete", &cleaned, None);
+    call.service.announce(call.owner(), "cleanup:complete", &cleaned, None);
     Ok(cleaned)
 }
 
@@ -238,7 +184,7 @@ pub fn status(call: &Call<'_>, _: Nothing) -> Result<State> {
     let sandboxes = current(call, false)?;
     let total =
         |of: fn(&Usage) -> u64| size(sandboxes.iter().map(|sandbox| of(&sandbox.resource_usage)).sum());
-    let backend = call.service.placement.backend.unwrap_or(holdpen_manager::Backend::OF_THIS_HOST);
+    let backend = call.service.policy.backend.unwrap_or(holdpen_manager::Backend::OF_THIS_HOST);
     Ok(State {
         available: doctor::looks_fit(backend),
         kind: backend.word(),
@@ -247,6 +193,7 @@ pub fn status(call: &Call<'_>, _: Nothing) -> Result<State> {
         total_memory: total(|usage| usage.memory),
         disk_usage: total(|usage| usage.storage),
         version: env!("CARGO_PKG_VERSION"),
+        owner: call.owner().into(),
     })
 }
 
@@ -296,11 +243,12 @@ pub fn quota(call: &Call<'_>, SetQuota { session_id, quota, reset }: SetQuota) -
 }
 
 pub fn profiles(call: &Call<'_>, _: Nothing) -> Result<Vec<Profile>> {
-    call.service.with_manager(|manager| {
+    call.with_manager(|manager| {
         manager.host_env.profile_names().iter().map(|name| manager.host_env.profile(name)).collect()
     })
 }
 
-pub fn doctor(_: &Call<'_>, _: Nothing) -> Result<Value> {
+pub fn doctor(call: &Call<'_>, _: Nothing) -> Result<Value> {
+    call.with_manager(|manager| manager.refuse_tenant("a look at the host"))?;
     Ok(json!(doctor::diagnose()))
 }

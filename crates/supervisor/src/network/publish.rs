@@ -102,6 +102,7 @@ fn accept(
 }
 
 fn visit(visitor: TcpStream, sandbox: &SandboxState, quotas: &Quotas, port: u16, visits: &Visits) {
+    let _use = sandbox.idleness.begin_use();
     let Some(server) = sandbox.engine.reach(port).or_log("reach a published port inside") else {
         return relay::reset(&visitor);
     };

@@ -6,13 +6,14 @@ use std::sync::{Arc, mpsc};
 use holdpen_model::{OrLog, Result};
 use holdpen_sys::stdio;
 use parking_lot::Mutex;
+use rmcp::model::{ClientJsonRpcMessage, JsonRpcMessage};
 use serde::Deserialize;
 use serde_json::Value;
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, DuplexStream, duplex};
 use tokio::runtime::Handle;
 
 use crate::budget::Room;
-use crate::dispatch::id_in;
+use crate::dispatch::{id_in, id_of};
 use crate::envelope::Fault;
 use crate::lines::next_line;
 use crate::service::Service;
@@ -90,12 +91,25 @@ impl Lines {
         let weighed = line.reader().and_then(Shape::of).or_log("read a message")?.weigh(MOST_VALUES);
         let weight = weighed.map_err(|why| self.refuse(&Fault::request(why), &id_in(&mut line))).ok()?;
         let mut text = line.into_bytes().or_log("read a message")?;
+        // The library leaves a message that it cannot read without an answer.
+        let fault = match serde_json::from_slice::<Value>(&text) {
+            Err(cause) => Some(Fault::parse(&cause)),
+            Ok(message) if message.get("id").is_none() && message["method"].is_string() => None,
+            Ok(message) => ClientJsonRpcMessage::deserialize(&message).ok().filter(|read| {
+                matches!(read, JsonRpcMessage::Request(_)) || message.get("method").is_none()
+            }).is_none().then(|| Fault::request("this is no request of MCP; give one with `jsonrpc`, `id`, `method` and an object as `params`")),
+        };
+        if let Some(fault) = fault {
+            self.refuse(&fault, &id_of(&text[..]));
+            return None;
+        }
         let Head { id, method, params } = serde_json::from_slice(&text).unwrap_or_default();
         let Params { name, request_id } = params.unwrap_or_default();
         match method.as_deref() {
             Some("notifications/cancelled") => self.close(&request_id),
             Some(method) if !id.is_null() => {
-                let reads = method == "tools/call" && name != "run_command" && name != "write_file";
+                let reads = method == "tools/call"
+                    && !name.as_str().is_some_and(|name| name.ends_with("_command") || name == "write_file");
                 let room = self
                     .service
                     .for_requests

@@ -1,14 +1,19 @@
 //! One sandbox as MCP tools. The model behind the client is not trusted, so no tool approves or widens.
 
-use std::collections::VecDeque;
-use std::sync::{Arc, mpsc};
+mod commands;
+mod files;
+mod lines;
 
-use holdpen_manager::{Filter, Job, Manager, Sandbox, Sources, Within};
+use std::sync::{Arc, mpsc};
+use std::time::Duration;
+
+use holdpen_manager::{Filter, Manager, Sandbox, Sources};
 use holdpen_model::policy::Defaults;
-use holdpen_model::{Context, Error, OrLog, Result, line};
+use holdpen_model::{Context, Error, OrLog, Result};
 use rmcp::model::{
     CallToolRequestParams, CallToolResponse, CallToolResult, ContentBlock, Implementation, ListToolsResult,
-    PaginatedRequestParams, ServerCapabilities, ServerConfig, Tool, ToolAnnotations,
+    PaginatedRequestParams, ProgressNotificationParam, ServerCapabilities, ServerConfig, Tool,
+    ToolAnnotations,
 };
 use rmcp::service::RequestContext;
 use rmcp::{ErrorData, RoleServer, ServerHandler, ServiceExt};
@@ -19,14 +24,14 @@ use tokio::sync::oneshot;
 use tokio::task::spawn_blocking;
 
 use crate::macros::params;
-use crate::mcp_lines::{self, LONGEST_RESULT};
-use crate::methods::{Call, ReadDir, ReadFile, WriteFile, entries_within};
+use crate::methods::{WriteFile, entries_within};
 use crate::service::Service;
-use crate::shape;
+use lines::LONGEST_RESULT;
 
-/// A model's context is small, so a longer text keeps its start and its end.
+/// A model's context is small.
 const LONGEST_TEXT: usize = 100_000;
-const MOST_LISTED: usize = 10_000;
+/// The official client gives up after 60 s without progress.
+const PROGRESS_INTERVAL: Duration = Duration::from_secs(2);
 
 pub enum McpSandbox {
     Existing(String),
@@ -38,14 +43,6 @@ pub enum McpSandbox {
 }
 
 params! {
-    pub struct RunCommand {
-        /// A shell line.
-        command: String,
-        /// The folder to start in: relative to the workspace, or absolute.
-        cwd: Option<String>,
-        /// In milliseconds. It cannot be longer than the sandbox's own.
-        timeout: Option<u64>,
-    }
     pub struct ReadLog {
         /// The last so many entries; 50 by default.
         limit: Option<u16>,
@@ -58,6 +55,7 @@ params! {
 struct Tools {
     service: Arc<Service>,
     sandbox: Arc<Sandbox>,
+    offsets: Arc<commands::Offsets>,
 }
 
 pub fn mcp(wanted: McpSandbox) -> Result<()> {
@@ -76,13 +74,13 @@ pub fn mcp(wanted: McpSandbox) -> Result<()> {
     if is_temporary {
         service.make_temporary(&service.join(), &sandbox.id)?;
     }
-    let tools = Tools { service: Arc::clone(&service), sandbox: Arc::new(sandbox) };
+    let tools = Tools { service: Arc::clone(&service), sandbox: Arc::new(sandbox), offsets: Arc::default() };
     let serving = tokio::runtime::Builder::new_current_thread()
         .enable_all()
         .build()
         .cannot("start the server")
         .and_then(|runtime| {
-            let transport = mcp_lines::start(Arc::clone(&service), runtime.handle().clone(), finish)?;
+            let transport = lines::start(Arc::clone(&service), runtime.handle().clone(), finish)?;
             crate::threads::spawn(move || {
                 runtime.block_on(async {
                     // The error may quote the client's message, and with it a command line.
@@ -110,11 +108,12 @@ impl ServerHandler for Tools {
         let files = &self.sandbox.policy.permissions.file_system;
         let instructions = format!(
             "Commands run in a holdpen sandbox, and start in the workspace {}. Writable: {}. Readable too: {}. \
-             Hosts: {}. Only the user can change this.",
+             Hosts: {}. Only the user can change this. {}",
             self.sandbox.root_path,
             json!(files.write),
             json!(files.read),
             json!(self.sandbox.policy.permissions.network.allowed),
+            commands::published(&self.sandbox).join(" "),
         );
         ServerConfig::new(ServerCapabilities::builder().enable_tools().build())
             .with_server_info(Implementation::new("holdpen", env!("CARGO_PKG_VERSION")))
@@ -127,19 +126,39 @@ impl ServerHandler for Tools {
         _: RequestContext<RoleServer>,
     ) -> Result<ListToolsResult, ErrorData> {
         Ok(ListToolsResult::with_all_items(vec![
-            tool::<RunCommand>(
+            tool::<commands::Run>(
                 "run_command",
                 false,
-                "Run a shell line in the sandbox. Gives its exit code, its output and what it was refused.",
+                "Run a shell line in the sandbox, and wait for it. Gives its exit code, its output and what it was refused.",
             ),
-            tool::<ReadFile>("read_file", true, "Read a file in the workspace or in a granted folder."),
+            tool::<files::Read>(
+                "read_file",
+                true,
+                "Read text by lines, or see an image, in the workspace, /tmp or a granted folder.",
+            ),
             tool::<WriteFile>(
                 "write_file",
                 false,
                 "Create or replace a file in the workspace or in a writable folder.",
             ),
-            tool::<ReadDir>("list_files", true, "List a folder."),
+            tool::<files::List>("list_files", true, "List a folder."),
             tool::<ReadLog>("read_audit_log", true, "Read the latest entries of the sandbox's audit log."),
+            tool::<files::Edit>("edit_file", false, "Replace an exact piece of text in a file."),
+            tool::<commands::Start>(
+                "start_command",
+                false,
+                "Start a shell line in the background, such as a server or a long build. Gives its id and its first output.",
+            ),
+            tool::<commands::Read>(
+                "read_command",
+                true,
+                "Read what a background command has printed since the last look, and whether it has ended.",
+            ),
+            tool::<commands::Stop>(
+                "stop_command",
+                false,
+                "End a background command, with all that it has started.",
+            ),
         ]))
     }
 
@@ -153,11 +172,23 @@ impl ServerHandler for Tools {
         let work = spawn_blocking(move || {
             tools.perform(&request.name, json!(request.arguments.unwrap_or_default()), started)
         });
+        let progress = async {
+            for count in 1.. {
+                tokio::time::sleep(PROGRESS_INTERVAL).await;
+                if let Some(token) = context.meta.get_progress_token() {
+                    let seconds = (PROGRESS_INTERVAL * count).as_secs_f64();
+                    let news = ProgressNotificationParam::new(token, seconds)
+                        .with_message(format!("running for {seconds} s"));
+                    context.peer.notify_progress(news).await.or_log("send progress");
+                }
+            }
+        };
         let outcome = tokio::select! {
+            () = progress => Err(Error::failed("it has run for too long")),
             outcome = work => outcome.cannot("finish the call").flatten(),
             () = context.ct.cancelled() => {
                 if let Ok(command) = command_id.await {
-                    let Tools { service, sandbox } = self.clone();
+                    let Tools { service, sandbox, .. } = self.clone();
                     spawn_blocking(move || service.with_manager(|manager| manager.kill(&sandbox.id, command, None)));
                 }
                 Err(Error::failed("it was cancelled"))
@@ -176,6 +207,17 @@ fn parse<P: DeserializeOwned>(arguments: Value) -> Result<P> {
         .map_err(|error| Error::invalid(format!("bad arguments: {error}")))
 }
 
+fn text(text: impl Into<String>) -> CallToolResult {
+    CallToolResult::success(vec![ContentBlock::text(text)])
+}
+
+/// The text is for a model, and the data for a program.
+fn text_and_data(words: String, data: Value) -> CallToolResult {
+    let mut result = text(words);
+    result.structured_content = Some(data);
+    result
+}
+
 impl Tools {
     fn perform(
         &self,
@@ -184,102 +226,43 @@ impl Tools {
         started: oneshot::Sender<u64>,
     ) -> Result<Option<CallToolResult>> {
         self.service.with_manager(|manager| {
-            let sandbox = manager.find_usable(&self.sandbox.id)?;
-            let text = |text: String| CallToolResult::success(vec![ContentBlock::text(text)]);
+            let sandbox = &manager.find_usable(&self.sandbox.id)?;
             Ok(Some(match name {
-                "run_command" => run(manager, &sandbox, parse(arguments)?, started)?,
+                "run_command" => commands::run(manager, sandbox, parse(arguments)?, started)?,
+                "start_command" => commands::start(manager, sandbox, parse(arguments)?, &self.offsets)?,
+                "read_command" => commands::read(manager, sandbox, parse(arguments)?, &self.offsets)?,
+                "stop_command" => commands::stop(manager, sandbox, parse(arguments)?, &self.offsets)?,
                 "read_file" => {
-                    let call = Call::new(&self.service, None);
-                    let content =
-                        parse::<ReadFile>(arguments)?.perform(&call, manager, &sandbox, Within::Grants)?;
-                    if shape::fitting(content.as_bytes(), LONGEST_RESULT) < content.len() {
-                        return Err(Error::invalid(
-                            "as JSON the file takes more than 8 MiB; read a part of it with a command, or a binary one as base64",
-                        ));
-                    }
-                    text(content)
+                    files::read(manager, sandbox, parse(arguments)?, self.service.spool(usize::MAX))?
                 }
-                "write_file" => parse::<WriteFile>(arguments)?
-                    .perform(manager, &sandbox, Within::Grants)
-                    .map(|()| text("written".into()))?,
-                "list_files" => {
-                    let path = parse::<ReadDir>(arguments)?.path.unwrap_or_default();
-                    let files = manager.read_dir(&sandbox, Within::Grants, path.as_ref())?;
-                    if files.len() > MOST_LISTED {
-                        return Err(Error::invalid(format!(
-                            "the folder has {} entries; list a part of it with a command",
-                            files.len()
-                        )));
-                    }
-                    CallToolResult::structured(json!({ "files": files }))
+                "write_file" => {
+                    parse::<WriteFile>(arguments)?.perform(manager, sandbox).map(|()| text("written"))?
                 }
-                "read_audit_log" => {
-                    let ReadLog { limit, denied } = parse(arguments)?;
-                    let (sandbox_id, limit) = (Some(sandbox.id), Some(limit.unwrap_or(50).min(1000).into()));
-                    let filter =
-                        Filter { sandbox_id, limit, denied_only: denied == Some(true), ..Filter::default() };
-                    CallToolResult::structured(
-                        json!({ "entries": entries_within(manager, LONGEST_RESULT / 4, filter)? }),
-                    )
+                "edit_file" => {
+                    files::edit(manager, sandbox, parse(arguments)?, self.service.spool(usize::MAX))?
                 }
+                "list_files" => files::list(manager, sandbox, parse(arguments)?)?,
+                "read_audit_log" => read_log(manager, sandbox, parse(arguments)?)?,
                 _ => return Ok(None),
             }))
         })
     }
 }
 
-fn run(
+fn read_log(
     manager: &Manager,
     sandbox: &Sandbox,
-    asked: RunCommand,
-    started: oneshot::Sender<u64>,
+    ReadLog { limit, denied }: ReadLog,
 ) -> Result<CallToolResult> {
-    let timeout = asked.timeout.into_iter().chain(sandbox.policy.settings.timeout).min();
-    let job = Job {
-        argv: line::arguments(asked.command.as_ref()),
-        cwd: asked.cwd.map(Into::into),
-        timeout: Some(timeout),
-        ..Job::default()
-    };
-    let execution = manager.start(sandbox, job)?;
-    let _ = started.send(execution.command_id());
-    let mut outputs = [Ends::default(), Ends::default()];
-    let result = execution.follow(b"", |stream, bytes| outputs[stream as usize].push(bytes))?;
-    let [stdout, stderr] = outputs.map(Ends::into_text);
-    let mut reply = CallToolResult::structured(json!({
-        "exitCode": result.exit_code,
-        "stdout": stdout,
-        "stderr": stderr,
-        "timedOut": result.timed_out,
-        "denials": result.denials,
-        "alerts": result.alerts,
-        "error": result.error,
-    }));
-    reply.is_error = Some(result.exit_code != 0);
-    Ok(reply)
-}
-
-/// The start and the end of an output.
-#[derive(Default)]
-struct Ends {
-    start: Vec<u8>,
-    end: VecDeque<u8>,
-    left_out: usize,
-}
-
-impl Ends {
-    fn push(&mut self, bytes: &[u8]) {
-        let (start, rest) = bytes.split_at(bytes.len().min(LONGEST_TEXT / 2 - self.start.len()));
-        self.start.extend(start);
-        self.end.extend(rest);
-        self.left_out += self.end.drain(..self.end.len().saturating_sub(LONGEST_TEXT / 2)).len();
-    }
-
-    fn into_text(mut self) -> String {
-        if self.left_out > 0 {
-            self.start.extend(format!("\n[{} bytes left out]\n", self.left_out).bytes());
-        }
-        self.start.extend(self.end);
-        String::from_utf8_lossy(&self.start).into_owned()
-    }
+    let (sandbox_id, limit) = (Some(sandbox.id.clone()), Some(limit.unwrap_or(50).min(1000).into()));
+    let filter = Filter { sandbox_id, limit, denied_only: denied == Some(true), ..Filter::default() };
+    let entries = entries_within(manager, LONGEST_RESULT / 4, filter)?;
+    let lines: Vec<String> = entries
+        .iter()
+        .map(|own| format!("{} {} {} {:.500}", own.timestamp, own.result, own.action, own.target))
+        .collect();
+    Ok(text_and_data(
+        if lines.is_empty() { "no entries".into() } else { lines.join("\n") },
+        json!({ "entries": entries }),
+    ))
 }
