@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use holdpen_model::file_method::{self, FileMethod};
 use holdpen_model::link::Streams;
-use holdpen_model::rules::Refusal;
+use holdpen_model::rules::{Access, Refusal};
 use holdpen_model::{Context, Error, ErrorCode, Result};
 use holdpen_supervisor::client::Attached;
 use holdpen_supervisor::{CommandHandle, Update};
@@ -39,6 +39,16 @@ impl Manager {
         let request = serde_json::to_string(method).cannot("write the request")?;
         if request.len() > 64 << 10 {
             return Err(Error::invalid("the path is longer than 4,095 bytes; correct it"));
+        }
+        match method {
+            FileMethod::Stat(path) => self.clear_look(sandbox, Access::Read, path)?,
+            FileMethod::Rename { from, to } => {
+                [from, to].iter().try_for_each(|path| self.clear_look(sandbox, Access::Write, path))?
+            }
+            FileMethod::Remove { path, .. }
+            | FileMethod::MakeFolder(path)
+            | FileMethod::Upload { path, .. } => self.clear_look(sandbox, Access::Write, path)?,
+            FileMethod::List { .. } | FileMethod::Download { .. } | FileMethod::Watch { .. } => {}
         }
         let argv = ["holdpen", file_method::WORD, &request].map(Into::into).into();
         let mut invocation = self.host_env.invocation(

@@ -183,6 +183,22 @@ impl Manager {
         Ok(answer.allowed && !is_granted && answer.authority == Authority::System)
     }
 
+    /// For a method that first looks at a file's facts. To a command, one outside the grants only seems missing.
+    pub(crate) fn clear_look(&self, sandbox: &Sandbox, access: Access, path: &Path) -> Result<()> {
+        let folder = path.parent().filter(|folder| *folder != "").unwrap_or(".".as_ref());
+        let is_readable = |path| {
+            self.judge_file(sandbox, Access::Read, path, None).is_ok_and(|(.., answer)| answer.allowed)
+        };
+        if sandbox.backend() == Backend::None
+            || path.starts_with("~")
+            || is_readable(folder)
+            || is_readable(path)
+        {
+            return Ok(());
+        }
+        self.clear(sandbox, Within::Grants, access, path, "stat").map(drop)
+    }
+
     /// Judges and logs the operation, and returns the resolved path. Under `ask` it waits for an answer.
     fn clear(
         &self,

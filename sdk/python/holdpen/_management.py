@@ -88,7 +88,7 @@ def revoke(
 
 def set_secret(on: Scope, name: str, value: str, hosts: Sequence[str]) -> Operation[Workspace]:
     """Commands get a placeholder in that variable, and the value goes to these hosts alone.
-    It does not allow them."""
+    They must be allowed."""
     secrets = [f"{name}@{host}" for host in _listed(hosts) or []]
     return allow(on, {"secrets": secrets, "secretValues": {name: value}})
 

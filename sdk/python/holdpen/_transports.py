@@ -95,17 +95,19 @@ class WebSocket:
         from websockets.exceptions import WebSocketException
         from websockets.sync.client import connect
 
-        self._failure = WebSocketException
+        self._failure, self._open = WebSocketException, contextlib.ExitStack()
         try:
             headers = {"Authorization": f"Bearer {token}"}
-            self._socket = connect(
-                url,
-                ssl=tls,
-                compression=None,
-                additional_headers=headers,
-                max_size=None,
-                proxy=None,
-                ping_interval=None,
+            self._socket = self._open.enter_context(
+                connect(
+                    url,
+                    ssl=tls,
+                    compression=None,
+                    additional_headers=headers,
+                    max_size=None,
+                    proxy=None,
+                    ping_interval=None,
+                )
             )
         except (OSError, WebSocketException) as cause:
             raise unavailable(f"cannot connect to {url}: {cause}; check the address and the token") from cause
@@ -121,7 +123,7 @@ class WebSocket:
             yield from map(json.loads, self._socket)
 
     def close(self) -> None:
-        self._socket.close()
+        self._open.close()
 
 
 class Http:

@@ -58,6 +58,7 @@ class Files(Case):
         sandbox = self.start()
         for path in (".vscode/settings.json", "projects/x/.envrc", "/tmp/own", "~/own"):
             sandbox.write_file(path, "one")
+            self.assertTrue(path[0] == "~" or sandbox.why("file:write", path)["allowed"])
             self.assertEqual(sandbox.run(f"cat {path} && printf two >{path}")["stdout"], "one")
             self.assertEqual(sandbox.read_file(path), "two")
 

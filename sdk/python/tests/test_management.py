@@ -53,6 +53,7 @@ class Management(Case):
         self.assertEqual(sandbox.read_file(self.secret), "dummy secret")
         sandbox.revoke(grant)
         self.assertFalse(sandbox.why("file:read", self.secret)["allowed"])
+        sandbox.allow({"network": {"allowed": ["api.test"]}})
         sandbox.set_secret("KEY", "dummy-value-1234", ["api.test"])
         self.assertTrue(sandbox.run(f"echo $KEY; cat {self.secret}")["stdout"].startswith("holdpen"))
         self.assertEqual([one["target"] for one in sandbox.report()["refusals"]], [self.secret])

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from holdpen import Holdpen, HoldpenError
 
-from .support import Case, eventually, serve
+from .support import ISOLATION, Case, eventually, serve
 
 #: A value for each other key that a method requires. A new key fails the test until it is here.
 VALUES = {
@@ -32,11 +32,11 @@ class Owners(Case):
         return [self.enterContext(Holdpen(self.url, token=token)) for token in tokens]
 
     def test_every_method_refuses_the_ids_and_paths_of_another(self):
-        (ann, bob), heard = self.start(), []
+        (ann, bob), heard = self.start("--isolation", ISOLATION, "--monitor", "off"), []
         schema = json.loads(self.holdpen("serve", "--schema"))
         for event in schema["notifications"]:
             bob.on(event, heard.append)
-        theirs = ann.create("private", ask=True)
+        theirs = ann.create("private", ask=["package:install:npm"])
         theirs.write_file("projects/notes", "ann's own")
         process = theirs.spawn("cat", stdin=True)
         theirs.snapshot("kept")
@@ -44,9 +44,9 @@ class Owners(Case):
         foreign = {
             "sessionId": [ids["sessionId"], ids["sessionId"][:8], "private"],
             "requestId": [
-                ann.invoke(
-                    "sandbox:checkPermission", ids | {"type": "package:install:system", "target": "x"}
-                )["requestId"]
+                ann.invoke("sandbox:checkPermission", ids | {"type": "package:install:npm", "target": "x"})[
+                    "requestId"
+                ]
             ],
             "streamId": [ann.invoke("sandbox:upload", ids | {"path": "new"})["streamId"]],
             **{
@@ -54,10 +54,11 @@ class Owners(Case):
                 for key in ("path", "newPath", "hostPath", "target")
             },
         }
-        own = bob.create("own", permissions={"monitor": "suspend"})
+        own = bob.create("own")
         own.run(f"ln -s {root}/projects link")
         fitting = VALUES | {
             "sessionId": "own",
+            "streamId": foreign["streamId"][0],
             "path": "mine",
             "newPath": "mine2",
             "hostPath": "/tmp/x",
@@ -76,7 +77,6 @@ class Owners(Case):
                             key: value
                         }
                     if key != "sessionId" and "sessionId" in keys:
-                        own.resume()
                         own.write_file("mine", "")
                     with self.subTest(method=method, params=params):
                         self.assertTrue(self.is_refused(bob, method, params))
@@ -130,7 +130,7 @@ class Owners(Case):
             {"env": ["HOLDPEN_TOKEN"]},
             {"secrets": ["HOLDPEN_TOKEN@api.test"]},
             {"secrets": ["A@api.test"], "secretCommands": [f"A=touch {self.outside}/ran"]},
-            {"systemCalls": {"allowed": ["ptrace", "mount"]}},
+            {"systemCalls": {"allowed": ["ptrace"]}},
             {"audit": "off"},
             {"monitor": "off"},
             {"sshAgent": True},

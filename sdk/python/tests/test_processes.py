@@ -27,7 +27,7 @@ class Processes(Case):
             rest = list(again.output(stdout_offset=4))
             texts = ["".join(one.text for one in rest if one.stream == name) for name in ("stdout", "stderr")]
             self.assertEqual((texts, again.wait()["exitCode"]), (["中\ufffd", "bad\n"], 0))
-            self.assertIn("ended", self.fails("CONFIG_INVALID", again.write, "late"))
+            self.assertIn("ended", self.fails("EXECUTION_FAILED", again.write, "late"))
             client.open("kept").destroy()
 
     def test_output_that_is_no_longer_kept_is_counted(self):
@@ -43,7 +43,7 @@ class Processes(Case):
         process.write(bytes(5_000_000))
         process.close_input()
         self.assertEqual(process.wait()["stdout"], "5000000\n")
-        self.assertIn("stdin", self.fails("CONFIG_INVALID", sandbox.spawn("sleep", ["100"]).write, "x"))
+        self.assertIn("stdin", self.fails("EXECUTION_FAILED", sandbox.spawn("sleep", ["100"]).write, "x"))
         self.assertIn("SIGTERM", self.fails("CONFIG_INVALID", process.kill, "SIGNONE"))
 
     def test_a_terminal_has_job_control_and_ctrl_c(self):

@@ -211,7 +211,7 @@ export class Sandbox {
     return this.#call("sandbox:revoke", { ...options, permissions });
   }
 
-  /** Commands get a placeholder in that variable, and the value goes to these hosts alone. It does not allow them. */
+  /** Commands get a placeholder in that variable, and the value goes to these hosts alone. They must be allowed. */
   setSecret(name: string, value: string, hosts: string[]): Promise<Workspace> {
     return this.allow({ secrets: hosts.map((host) => `${name}@${host}`), secretValues: { [name]: value } });
   }

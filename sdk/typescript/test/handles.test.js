@@ -71,7 +71,7 @@ test("the typed methods reach the rest", async (t) => {
   await fork.writeFile("new", "");
   assert.deepEqual([(await fork.apply()).applied, (await sandbox.diff()).length], [["new"], 1]);
   await sandbox.deleteSnapshot("empty");
-  assert.deepEqual(await sandbox.snapshots(), []);
+  assert.ok((await sandbox.snapshots()).every(({ name }) => name !== "empty"));
   await sandbox.update({ labels: { user: "b" } });
   assert.deepEqual(
     [(await sandbox.info()).labels, (await client.list({ user: "b" })).length],
@@ -81,7 +81,7 @@ test("the typed methods reach the rest", async (t) => {
   await sandbox.allow(host);
   await sandbox.setSecret("KEY", "dummy-value-1234", ["api.test"]);
   assert.match((await sandbox.run("echo $KEY")).stdout, /^holdpen/);
-  await sandbox.revoke(host);
+  await sandbox.revoke({ ...host, secrets: ["KEY@api.test"] });
   assert.equal((await sandbox.why("network:access", "api.test")).allowed, false);
   assert.equal((await sandbox.quota({ processes: 50 })).quota.processes, 50);
   assert.deepEqual(

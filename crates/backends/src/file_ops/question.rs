@@ -73,6 +73,8 @@ impl Question {
     pub(super) fn judge(&self) -> Result<Finding> {
         let policy = self.resolve(Extras { finds_glob_matches: true, ..Extras::default() })?;
         let real = query::locate(&policy, &self.path, self.access != Access::Delete);
+        // Without mounts, a command's `/tmp/NAME` is led into its private folder.
+        let real = policy.relocated(&real, true).filter(|_| real.starts_with("/tmp")).unwrap_or(real);
         let operation = query::operation(&policy, self.access, &real);
         let verdict =
             match (policy.git_config(&real).filter(|_| self.access == Access::Write), &self.contents) {

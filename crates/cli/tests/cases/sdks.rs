@@ -27,6 +27,11 @@ fn python(w: &World, settings: &str, modules: &str) {
         .lacks("Ran 0");
 }
 
+/// The conformance suite has each user under each isolation.
+fn one_isolation(w: &World) -> &'static str {
+    if w.user == 0 { "export ISOLATION=namespaces;" } else { "export ISOLATION=landlock;" }
+}
+
 cases! {
     fn typescript_passes_the_shared_suite(w) {
         typescript(w, "suite");
@@ -53,14 +58,12 @@ cases! {
     }
 
     fn python_has_processes_files_and_the_rest(w) {
-        // The conformance suite has each user under each isolation.
-        let isolation = if w.user == 0 { "namespaces" } else { "landlock" };
-        python(w, &format!("export ISOLATION={isolation};"), "test_processes test_files test_management");
+        python(w, one_isolation(w), "test_processes test_files test_management");
     }
 
     fn owners_are_kept_apart(w) {
         w.with_certificates();
-        python(w, "", "test_owners");
+        python(w, one_isolation(w), "test_owners");
     }
 }
 

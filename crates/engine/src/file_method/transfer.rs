@@ -55,18 +55,18 @@ fn pack<W: Write>(top: &Path, output: W) -> io::Result<W> {
 
 pub fn upload(path: &Path, archive: Option<Archive>, mode: Option<u32>) -> io::Result<()> {
     let mut input = Pieces { input: io::stdin().lock(), left: 0, has_ended: false };
+    let Some(archive) = archive else { return replace(path, mode, &mut input) };
+    // The decoder reads as soon as it is made.
+    fs::create_dir_all(path).and_then(|()| say_ready())?;
     match archive {
-        None => return replace(path, mode, &mut input),
-        Some(Archive::Tar) => unpack(path, &mut input)?,
-        Some(Archive::TarGz) => unpack(path, MultiGzDecoder::new(&mut input))?,
+        Archive::Tar => unpack(path, &mut input)?,
+        Archive::TarGz => unpack(path, MultiGzDecoder::new(&mut input))?,
     }
     // An archive may end with padding, which its sender is still writing.
     io::copy(&mut input, &mut io::sink()).map(drop)
 }
 
 fn unpack(folder: &Path, input: impl Read) -> io::Result<()> {
-    fs::create_dir_all(folder)?;
-    say_ready()?;
     unpack_entries(&folder.canonicalize()?, input).map_err(|cause| {
         let deepest = std::iter::successors(Some(&cause as &dyn std::error::Error), |error| error.source())
             .skip(1)
