@@ -13,14 +13,14 @@ await sandbox.run("npm install", { cwd, timeout: 300_000 });
 await sandbox.writeFile(`${cwd}/src/main.js`, 'import text from "./message.js"; document.body.append(text);');
 await sandbox.writeFile(message, 'export default "First";');
 
-await sandbox.spawn("npm run dev -- --port 5173 --strictPort", [], { shell: true, cwd });
+const server = await sandbox.spawn("npm run dev -- --port 5173 --strictPort", [], { shell: true, cwd });
+for await (const { text } of server.output()) if (text.includes("Local")) break;
 const url = await sandbox.publish(5173);
 
 /** Waits until the dev server has this word. */
 async function preview(word: string): Promise<string> {
   for (let tries = 0; tries < 600; tries++) {
-    const page = await fetch(`${url}/src/message.js`).catch(() => undefined);
-    if ((await page?.text())?.includes(`"${word}"`)) return word;
+    if ((await (await fetch(`${url}/src/message.js`)).text()).includes(`"${word}"`)) return word;
     await setTimeout(100);
   }
   throw new Error(`the preview never showed ${word}`);

@@ -10,6 +10,7 @@ use parking_lot::Mutex;
 
 /// Calls run side by side, so a cancellation may overtake its call.
 const MEMORY: Duration = Duration::from_secs(10);
+const LONGEST_ENDING: Duration = Duration::from_secs(20);
 const MOST_OF_A_SANDBOX: usize = 4096;
 
 /// By the sandbox's id, and then the `executionId`.
@@ -23,6 +24,7 @@ pub struct Cancellation {
     pub flag: Arc<AtomicBool>,
     /// 0 until it has started, and for a cell.
     command: AtomicU64,
+    is_running: AtomicBool,
 }
 
 /// Dropping it frees the id.
@@ -35,12 +37,18 @@ pub struct Registration<'a> {
 impl Cancellations {
     pub fn register(&self, sandbox_id: &str, execution_id: Option<&str>) -> Registration<'_> {
         let key = execution_id.map(|id| (sandbox_id.to_owned(), id.to_owned()));
-        let own = key.clone().map(|key| self.entry(key)).unwrap_or_default();
+        let own: Arc<Cancellation> = key.clone().map(|key| self.entry(key)).unwrap_or_default();
+        own.is_running.store(true, Ordering::SeqCst);
         Registration { all: self, key, own }
     }
 
-    /// Returns the command to kill, if that has started.
-    pub fn cancel(&self, sandbox_id: &str, execution_id: &str) -> Result<Option<u64>> {
+    /// `kill` gets the command, if that has started. It returns once the call has ended, so its caller may then leave.
+    pub fn cancel(
+        &self,
+        sandbox_id: &str,
+        execution_id: &str,
+        kill: impl FnOnce(u64) -> Result<()>,
+    ) -> Result<()> {
         let count = self.0.lock().keys().filter(|(own, _)| own == sandbox_id).count();
         if count > MOST_OF_A_SANDBOX || execution_id.len() > 1024 {
             self.forget_old();
@@ -50,7 +58,12 @@ impl Cancellations {
         }
         let own = self.entry((sandbox_id.into(), execution_id.into()));
         own.flag.store(true, Ordering::SeqCst);
-        Ok(Some(own.command.load(Ordering::SeqCst)).filter(|command| *command > 0))
+        Some(own.command.load(Ordering::SeqCst)).filter(|command| *command > 0).map_or(Ok(()), kill)?;
+        let deadline = Instant::now() + LONGEST_ENDING;
+        while own.is_running.load(Ordering::SeqCst) && Instant::now() < deadline {
+            std::thread::sleep(Duration::from_millis(5));
+        }
+        Ok(())
     }
 
     fn entry(&self, key: Key) -> Arc<Cancellation> {
@@ -75,6 +88,7 @@ impl Cancellation {
 
 impl Drop for Registration<'_> {
     fn drop(&mut self) {
+        self.own.is_running.store(false, Ordering::SeqCst);
         self.key.as_ref().map(|key| self.all.0.lock().remove(key));
     }
 }

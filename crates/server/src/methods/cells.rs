@@ -77,6 +77,9 @@ pub fn run_code(call: &Call<'_>, asked: RunCode) -> Result<Cell> {
         sandbox.check_active()?;
         let cancellation = call.service.cancellations.register(&sandbox.id, asked.execution_id.as_deref());
         let (kernel, is_new_kernel) = call.service.kernels.find_or_start(manager, &sandbox)?;
+        if cancellation.own.is_set() {
+            return Err(Error::failed("it was cancelled before it started"));
+        }
         let id =
             format!("{:016x}", u64::from_ne_bytes(holdpen_sys::random().cannot("draw a random number")?));
         let send =

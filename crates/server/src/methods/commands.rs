@@ -247,8 +247,10 @@ pub fn execute(call: &Call<'_>, mut asked: Execute) -> Result<Executed> {
 
 pub fn cancel(call: &Call<'_>, Cancel { session_id, execution_id }: Cancel) -> Result<Success> {
     call.on(&session_id, |manager, Sandbox { id, .. }| {
-        let command = call.service.cancellations.cancel(&id, &execution_id)?;
-        command.map_or(Ok(()), |command| manager.kill(&id, command, None)).map(|()| SUCCESS)
+        call.service
+            .cancellations
+            .cancel(&id, &execution_id, |command| manager.kill(&id, command, None))
+            .map(|()| SUCCESS)
     })
 }
 
