@@ -40,10 +40,15 @@ def transfer(sandbox: Sandbox) -> None:
     server = int(Path(f"/proc/self/task/{os.getpid()}/children").read_text())
     with open("sent", "wb") as file:
         file.writelines(os.urandom(1 << 20) for _ in range(1024))
-    times = seconds(lambda: sandbox.upload("large", "sent")), seconds(lambda: sandbox.download("large", "back"))
+    times = (
+        seconds(lambda: sandbox.upload("large", "sent")),
+        seconds(lambda: sandbox.download("large", "back")),
+    )
     assert filecmp.cmp("sent", "back", shallow=False)
     print(f"  1 GiB in {times[0]:.1f} s, and out {times[1]:.1f} s")
-    print(f"  peak memory: {peak(server):.0f} MiB in the server, and {peak(os.getpid()):.0f} MiB in the client")
+    print(
+        f"  peak memory: {peak(server):.0f} MiB in the server, and {peak(os.getpid()):.0f} MiB in the client"
+    )
     sandbox.remove("large")
     os.remove("sent")
     os.remove("back")
@@ -58,13 +63,20 @@ def keystrokes(sandbox: Sandbox) -> None:
     for _ in range(ROUNDS):
         times.append(seconds(lambda: (shell.write("x"), next(screen))) * 1000)
         time.sleep(0.01)
-    print(f"  a keystroke echoes in {statistics.median(times):.2f} ms; 99 of 100 in {statistics.quantiles(times, n=100)[98]:.2f} ms")
+    usual, slow = statistics.median(times), statistics.quantiles(times, n=100)[98]
+    print(f"  a keystroke echoes in {usual:.2f} ms; 99 of 100 in {slow:.2f} ms")
 
 
 def cells(sandbox: Sandbox) -> None:
     assert sandbox.run_code("1 + 1")["results"] == [{"text/plain": "2"}]
     python = f"{sandbox.workspace['pythonEnvPath']}/bin/python"
-    with subprocess.Popen([python, "-c", BARE], stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=0, env=os.environ | {"HOME": os.getcwd()}) as kernel:
+    with subprocess.Popen(
+        [python, "-c", BARE],
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        bufsize=0,
+        env=os.environ | {"HOME": os.getcwd()},
+    ) as kernel:
         assert kernel.stdin and kernel.stdout
         bare, inside = [], []
         for _ in range(ROUNDS):
@@ -79,6 +91,8 @@ def cells(sandbox: Sandbox) -> None:
 
 print(f"Through the Python SDK, under {sys.argv[2]}")
 with Holdpen(binary=sys.argv[1]) as client:
-    workspace = client.create(isolation="landlock" if sys.argv[2] == "landlock" else "namespaces", disk_quota="4g")
+    workspace = client.create(
+        isolation="landlock" if sys.argv[2] == "landlock" else "namespaces", disk_quota="4g"
+    )
     for measure in (transfer, keystrokes, cells):
         measure(workspace)

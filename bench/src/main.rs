@@ -25,7 +25,8 @@ use scene::Scene;
 
 type Benchmark = fn(&Scene) -> Result<()>;
 
-const ALL: [(&str, Benchmark); 17] = [
+const ALL: [(&str, Benchmark); 18] = [
+    ("e2b", apps::measure_e2b),
     ("apps", apps::measure),
     ("day", years::measure_day),
     ("retention", years::measure_retention),

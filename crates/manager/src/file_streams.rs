@@ -139,6 +139,10 @@ impl FileStream {
         self.put(&[0; 4]).and_then(|()| self.finish())
     }
 
+    pub fn has_ended(&self) -> bool {
+        wait::readable([self.command.updates()], Some(Instant::now())).is_ok_and(|[ended]| ended)
+    }
+
     /// Gives an upload the time to remove its draft.
     pub fn abandon(mut self) {
         if self.streams.input.take().is_some() {

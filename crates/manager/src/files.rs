@@ -153,10 +153,11 @@ impl Manager {
         let found: Result<Option<RawPath>> =
             runner.run(FileOperation::FindFolder(question))?.unwrap_or(Ok(None));
         if let Some(real) = found? {
-            let is_granted = || {
-                self.judge_file(sandbox, Access::Read, path, None).is_ok_and(|(_, is_granted, _)| is_granted)
+            let is_in_reach = || {
+                self.judge_file(sandbox, Access::Read, path, None)
+                    .is_ok_and(|(_, is_granted, answer)| is_granted || answer.allowed)
             };
-            if real.starts_with(&sandbox.root_path) || (within == Within::Grants && is_granted()) {
+            if real.starts_with(&sandbox.root_path) || (within == Within::Grants && is_in_reach()) {
                 return Ok((real.0, false));
             }
         }

@@ -256,7 +256,11 @@ impl HostEnvironment {
             );
         }
         env.insert("PWD".into(), RawString::new(shown_cwd));
-        env.insert("HOME".into(), RawString::new(&self.folders.home));
+        let is_in_workspace = sandbox.policy.settings.home_is_workspace;
+        env.insert(
+            "HOME".into(),
+            RawString::new(if is_in_workspace { &sandbox.root_path.0 } else { &self.folders.home }),
+        );
 
         let stored = sandbox.policy.permissions.env.iter();
         let stored = stored.map(|name| EnvRule { name: name.clone(), value: values.get(name).cloned() });

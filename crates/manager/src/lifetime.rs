@@ -23,11 +23,15 @@ pub struct Housekeeping {
     pub idle_timeout: Option<u64>,
     /// From now.
     pub lifetime: Option<u64>,
+    pub home_is_workspace: Option<bool>,
 }
 
 impl Housekeeping {
     pub fn is_empty(&self) -> bool {
-        self.labels.is_none() && self.idle_timeout.is_none() && self.lifetime.is_none()
+        self.labels.is_none()
+            && self.idle_timeout.is_none()
+            && self.lifetime.is_none()
+            && self.home_is_workspace.is_none()
     }
 
     pub fn check(&self) -> Result<()> {
@@ -59,6 +63,7 @@ impl Manager {
         self.edit(id, |sandbox| {
             let (settings, set) = (&mut sandbox.policy.settings, |span: u64| (span > 0).then_some(span));
             settings.labels = asked.labels.unwrap_or(std::mem::take(&mut settings.labels));
+            settings.home_is_workspace = asked.home_is_workspace.unwrap_or(settings.home_is_workspace);
             settings.idle_timeout = asked.idle_timeout.map_or(settings.idle_timeout, set);
             let end =
                 |span| set(span).map(|span| Timestamp::now().after(Duration::from_millis(span).min(CENTURY)));

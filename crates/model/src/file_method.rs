@@ -81,6 +81,13 @@ pub struct FileFacts {
     /// What a link leads to.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub target: Option<RawPath>,
+    /// What lies at a link's end, if anything does.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub target_type: Option<FileKind>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub target_size: Option<u64>,
+    /// It belongs to the user that commands run as.
+    pub is_own: bool,
     /// Why a listing lacks this folder's entries.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub error: Option<String>,

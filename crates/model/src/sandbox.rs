@@ -113,7 +113,8 @@ impl Sandbox {
             return Ok(());
         }
         let name = crate::text::printable(&self.name);
-        let message = format!("Sandbox already destroyed: {name}; make a new one with `holdpen create`");
+        let why = if self.has_expired() { ", whose lifetime is over" } else { "" };
+        let message = format!("Sandbox already destroyed: {name}{why}; make a new one with `holdpen create`");
         Err(Error::new(ErrorCode::WorkspaceNotFound, message))
     }
 }

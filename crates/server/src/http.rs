@@ -47,6 +47,10 @@ pub struct Endpoint {
     is_exposed: bool,
 }
 
+pub fn given_token() -> Option<String> {
+    std::env::var("HOLDPEN_TOKEN").ok().map(|token| token.trim().to_owned()).filter(|token| !token.is_empty())
+}
+
 pub fn listen(
     service: &Arc<Service>,
     address: SocketAddr,
@@ -54,13 +58,13 @@ pub fn listen(
     tls: Option<TlsAcceptor>,
     pages: Router<Arc<Service>>,
 ) -> Result<Endpoint> {
-    let given = std::env::var("HOLDPEN_TOKEN").ok().filter(|token| !token.trim().is_empty());
+    let given = given_token();
     let is_exposed = !address.ip().is_loopback();
     if is_exposed && !cleartext && tls.is_none() {
         return Err(Error::invalid(
             "with no TLS the server listens on loopback only; use 127.0.0.1:PORT, `serve --tls-cert`, or `serve --cleartext` on a network that you trust",
         ));
-    } else if is_exposed && given.as_ref().is_none_or(|token| token.trim().len() < 16) {
+    } else if is_exposed && given.as_ref().is_none_or(|token| token.len() < 16) {
         return Err(Error::invalid(
             "an address beyond loopback needs a token that nobody can guess; set HOLDPEN_TOKEN to 16 characters or more",
         ));
@@ -73,7 +77,7 @@ pub fn listen(
         scheme: if tls.is_some() { "https" } else { "http" },
         service: Arc::clone(service),
         is_exposed: is_exposed || tls.is_some(),
-        token: given.map_or(format!("{random:032x}"), |token| token.trim().into()),
+        token: given.unwrap_or(format!("{random:032x}")),
     };
     let routes = pages
         .route("/rpc", post(call).get(upgrade))

@@ -1,10 +1,11 @@
-//! JSON-RPC, MCP and the console. They translate to and from the manager, and decide nothing.
+//! JSON-RPC, MCP, E2B's API and the console. They translate to and from the manager, and decide nothing.
 
 mod budget;
 mod cancellations;
 mod console;
 mod counters;
 mod dispatch;
+mod e2b;
 mod envelope;
 mod events;
 mod http;
@@ -47,6 +48,7 @@ pub struct Transports {
     /// A chain of certificates and its key, in PEM.
     pub tls: Option<(PathBuf, PathBuf)>,
     pub metrics: Option<SocketAddr>,
+    pub e2b: Option<SocketAddr>,
 }
 
 /// Returns when standard input has ended, or a signal asks for it. `say` is told where it listens.
@@ -66,6 +68,9 @@ pub fn serve(owner: &str, policy: Sources, transports: Transports, say: &dyn Fn(
         let token =
             if endpoint.made_token { format!(" with the token {}", endpoint.token) } else { String::new() };
         say(&format!("listening on {}://{}/rpc{token}", endpoint.scheme, endpoint.address));
+    }
+    if let Some(address) = transports.e2b {
+        say(&e2b::listen(&service, address)?);
     }
     if transports.stdio {
         lines::serve_stdio(Arc::clone(&service), finish)?;

@@ -85,6 +85,10 @@ impl Service {
         }
     }
 
+    pub fn tokens(&self) -> Vec<Token> {
+        Token::all(&self.home)
+    }
+
     pub fn find_token(&self, text: &str) -> Option<Token> {
         Token::find(&self.home, text)
     }

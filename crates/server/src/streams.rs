@@ -84,10 +84,23 @@ impl Streams {
         self.take(|_, open| is_its(open)).into_iter().for_each(Open::end);
     }
 
+    pub fn is_open(&self, id: &str) -> bool {
+        self.0.lock().contains_key(id)
+    }
+
+    pub fn close_those_in(&self, sandbox_id: &str) {
+        self.take(|_, open| open.sandbox_id == sandbox_id && open.has_ended())
+            .into_iter()
+            .for_each(Open::end);
+    }
+
     pub fn close_unused(&self) {
         let is_unused = |open: &Open| match &open.session {
-            Some(session) => session.upgrade().is_none_or(|session| session.is_closed()),
-            None => Arc::strong_count(&open.source) == 1 && open.last_use.elapsed() > LONGEST_REST,
+            Some(session) => {
+                session.upgrade().is_none_or(|session| session.is_closed())
+                    || (open.is_resting() && open.has_ended())
+            }
+            None => open.is_resting(),
         };
         for open in self.take(|_, open| is_unused(open)) {
             crate::threads::spawn(move || open.end()).or_log("close a stream");
@@ -100,6 +113,14 @@ impl Streams {
 }
 
 impl Open {
+    fn is_resting(&self) -> bool {
+        Arc::strong_count(&self.source) == 1 && self.last_use.elapsed() > LONGEST_REST
+    }
+
+    fn has_ended(&self) -> bool {
+        matches!(self.source.try_lock().as_deref(), Some(Source::File(stream)) if stream.has_ended())
+    }
+
     /// One that a call is still using ends with that call.
     fn end(self) {
         if let Some(Source::File(stream)) = Arc::into_inner(self.source).map(Mutex::into_inner) {

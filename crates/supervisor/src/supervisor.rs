@@ -231,17 +231,22 @@ impl Supervisor {
     pub(crate) fn is_unwanted(&self) -> bool {
         let SandboxState { id, home, one_off, commands, .. } = self.sandbox();
         // A `run` marks itself when it is over.
-        let is_idle = |own: &Sandbox| {
-            let span = self.sandbox().idleness.span().min(Timestamp::now().since(own.last_accessed_at));
-            own.policy.settings.idle_timeout.is_some_and(|most| span.as_millis() >= most.into())
-        };
         let is_over = || {
             self.sandbox()
                 .stored()
-                .is_ok_and(|own| own.status == Status::Destroyed || own.has_expired() || is_idle(&own))
+                .is_ok_and(|own| own.status == Status::Destroyed || self.time_is_up(&own).is_some())
         };
         let is_under_way = !one_off || commands.get(FIRST).is_some_and(|first| !first.is_finished());
         (is_under_way && is_over()) || Purpose::Temporary.take_over(home, id).is_some()
+    }
+
+    /// Why, in words.
+    fn time_is_up(&self, own: &Sandbox) -> Option<&'static str> {
+        let span = self.sandbox().idleness.span().min(Timestamp::now().since(own.last_accessed_at));
+        let is_idle = own.policy.settings.idle_timeout.is_some_and(|most| span.as_millis() >= most.into());
+        own.has_expired()
+            .then_some("the sandbox's lifetime is over")
+            .or(is_idle.then_some("the sandbox was stopped at its idle timeout"))
     }
 
     pub fn with_store<T>(&self, work: impl FnOnce(&Store) -> T) -> T {
@@ -265,7 +270,8 @@ impl Supervisor {
 
     pub(crate) fn stop(&self) {
         log::debug!("the supervisor of sandbox {} stops", self.sandbox().id);
-        self.end_commands("the sandbox was stopped");
+        let own = (!self.sandbox().commands.is_empty()).then(|| self.sandbox().stored().ok()).flatten();
+        self.end_commands(own.and_then(|own| self.time_is_up(&own)).unwrap_or("the sandbox was stopped"));
         self.sandbox().engine.stop();
         self.sandbox().commands.await_all_removed(|_| true, LAST_WRITES);
         self.published.lock().clear();

@@ -1,6 +1,6 @@
 import asyncio
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Self, Unpack
 
 from . import _approvals, _commands, _files, _management, _watches
@@ -8,7 +8,7 @@ from ._approvals import ApprovalCallback
 from ._connection import open_connection
 from ._operations import Handle, Scope, awaitable, making, run_async
 from ._processes import AsyncProcess
-from ._types import CreateOptions, PermissionRequest, Workspace
+from ._types import Cell, CreateOptions, OutputCallback, PermissionRequest, Workspace
 from ._watches import AsyncWatch
 
 
@@ -24,8 +24,9 @@ class AsyncHoldpen(Handle):
         owner: str | None = None,
         env: Mapping[str, str] | None = None,
         ca_file: str | None = None,
+        args: Sequence[str] = (),
     ) -> None:
-        self._connection = open_connection(address, token, binary, owner, env, ca_file)
+        self._connection = open_connection(address, token, binary, owner, env, ca_file, args)
         super().__init__(Scope(self._connection, {}))
 
     list = awaitable(_management.find)
@@ -74,6 +75,7 @@ class AsyncSandbox(Handle):
         super().__init__(client._scope.narrowed(sessionId=workspace["id"]))
         self.workspace, self._client = workspace, client
         self._stop_approving: Callable[[], object] = lambda: None
+        self._cell_turn = asyncio.Lock()
         # The event loop keeps only weak references to its tasks.
         self._answering: set[asyncio.Task[None]] = set()
 
@@ -82,7 +84,7 @@ class AsyncSandbox(Handle):
     execute = awaitable(_commands.execute)
     run = awaitable(_commands.run)
     processes = awaitable(_commands.processes)
-    run_code = awaitable(_commands.run_code)
+    _run_code = awaitable(_commands.run_code)
     interrupt = awaitable(_commands.interrupt)
     restart_kernel = awaitable(_commands.restart_kernel)
     read_file = awaitable(_files.read_file)
@@ -118,6 +120,13 @@ class AsyncSandbox(Handle):
     report = awaitable(_management.report)
     monitor = awaitable(_management.monitor)
     resume = awaitable(_management.resume)
+
+    async def run_code(
+        self, code: str, *, timeout: float | None = None, on_output: OutputCallback | None = None
+    ) -> Cell:
+        """Cells that are sent together run in that order."""
+        async with self._cell_turn:
+            return await self._run_code(code, timeout=timeout, on_output=on_output)
 
     def process(self, id: int) -> AsyncProcess:
         return AsyncProcess(self._scope.narrowed(commandId=id))

@@ -1,5 +1,6 @@
 """Commands and code cells."""
 
+import base64
 import contextlib
 import dataclasses
 import uuid
@@ -32,6 +33,8 @@ def _execute(
 ) -> Operation[Any]:
     tag = str(uuid.uuid4())
     options = {**options, "executionId": tag, "quiet": on_output is None}
+    if isinstance(given := options.get("input"), bytes):
+        options = {**options, "input": base64.b64encode(given).decode(), "inputEncoding": "base64"}
     return _cancellable(on, on.call("execute", command=command, args=args, options=options), tag, on_output)
 
 
@@ -54,7 +57,7 @@ def run(
     *,
     cwd: str | None = None,
     env: Mapping[str, str] | None = None,
-    input: str | None = None,
+    input: str | bytes | None = None,
     timeout: float | None = None,
     on_output: OutputCallback | None = None,
 ) -> Operation[Result]:

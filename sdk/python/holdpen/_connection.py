@@ -4,8 +4,9 @@ import atexit
 import contextlib
 import itertools
 import json
+import os
 import threading
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future
 from typing import Any
 
@@ -31,7 +32,9 @@ class Connection:
     def call(self, method: str, params: object) -> Future[Any]:
         call_id = next(self._ids)
         message = json.dumps(
-            {"jsonrpc": "2.0", "id": call_id, "method": method, "params": params}, ensure_ascii=False
+            {"jsonrpc": "2.0", "id": call_id, "method": method, "params": params},
+            ensure_ascii=False,
+            default=os.fspath,
         ).encode()
         if len(message) > LONGEST_MESSAGE:
             raise HoldpenError("CONFIG_INVALID", "the message is longer than 64 MiB; use upload")
@@ -96,9 +99,14 @@ def open_connection(
     owner: str | None,
     env: Mapping[str, str] | None,
     ca_file: str | None,
+    args: Sequence[str],
 ) -> Connection:
     if not address:
-        return Connection(_transports.start(binary, owner or "rpc", env))
+        return Connection(_transports.start(binary, owner or "rpc", env, args))
+    if args:
+        raise HoldpenError(
+            "CONFIG_INVALID", "`args` are for a server that this client starts; leave them out"
+        )
     with contextlib.ExitStack() as unless_it_fits:
         connection = Connection(_transports.connect(address, token, ca_file))
         unless_it_fits.callback(connection.close)

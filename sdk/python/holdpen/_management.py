@@ -37,6 +37,9 @@ def create(
     }
     params |= {re.sub("_(.?)", lambda found: found[1].upper(), key): value for key, value in options.items()}
     params |= {key: milliseconds(params.get(key)) for key in ("idleTimeout", "lifetime")}
+    if variables := [f"{name}={value}" for name, value in params.pop("env", {}).items()]:
+        permissions = params.get("permissions", {})
+        params["permissions"] = permissions | {"env": [*permissions.get("env", []), *variables]}
     return on.ask("create", **params)
 
 

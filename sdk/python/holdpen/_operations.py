@@ -4,6 +4,7 @@
 import asyncio
 import functools
 import inspect
+import math
 import queue
 from collections.abc import Callable, Coroutine, Generator
 from dataclasses import dataclass
@@ -61,7 +62,7 @@ def milliseconds(seconds: float | None) -> int | None:
     """0 means no limit, so nothing else is rounded to it."""
     if seconds is not None and seconds < 0:
         raise ValueError(f"{seconds} seconds is less than none; give 0 or more")
-    return None if seconds is None else max(round(seconds * 1000), seconds > 0)
+    return None if seconds is None else math.ceil(seconds * 1000)
 
 
 def making(handle: Callable[[R], H], operation: Callable[P, Operation[R]]) -> Callable[P, Operation[H]]:

@@ -43,8 +43,8 @@ def _wait(on: Scope, timeout: float | None = None) -> Operation[Result]:
 
 
 class _Reader:
-    def __init__(self, stdout_offset: int, stderr_offset: int) -> None:
-        self.is_done = False
+    def __init__(self, stdout_offset: int, stderr_offset: int, follow: bool) -> None:
+        self.is_done, self._follow = False, follow
         self._offsets: dict[Stream, int] = {"stdout": stdout_offset, "stderr": stderr_offset}
         # A character may be split between two pieces.
         self._decoders = {
@@ -53,12 +53,13 @@ class _Reader:
 
     def read(self, on: Scope) -> Operation[list[Output]]:
         offsets = {f"{stream}Offset": offset for stream, offset in self._offsets.items()}
-        reply = yield on.call("readOutput", **offsets)
+        reply = yield on.call("readOutput", **offsets, wait=None if self._follow else 0)
         self.is_done, outputs = reply["done"], []
         for stream, decoder in self._decoders.items():
             data, self._offsets[stream] = base64.b64decode(reply[stream]["content"]), reply[stream]["end"]
             if (text := decoder.decode(data, self.is_done)) or data:
                 outputs.append(Output(stream, text, data, reply[stream]["end"], reply[stream]["skipped"]))
+        self.is_done |= not self._follow and not outputs
         return outputs
 
 
@@ -76,9 +77,11 @@ class Process(_Numbered):
     kill = blocking(_kill)
     wait = blocking(_wait)
 
-    def output(self, *, stdout_offset: int = 0, stderr_offset: int = 0) -> Iterator[Output]:
-        """All that it writes from these offsets on, until it ends."""
-        reader = _Reader(stdout_offset, stderr_offset)
+    def output(
+        self, *, stdout_offset: int = 0, stderr_offset: int = 0, follow: bool = True
+    ) -> Iterator[Output]:
+        """All that it writes from these offsets on, until it ends. Without `follow`, only what is there."""
+        reader = _Reader(stdout_offset, stderr_offset, follow)
         while not reader.is_done:
             yield from run(self._scope.connection, reader.read(self._scope))
 
@@ -90,9 +93,11 @@ class AsyncProcess(_Numbered):
     kill = awaitable(_kill)
     wait = awaitable(_wait)
 
-    async def output(self, *, stdout_offset: int = 0, stderr_offset: int = 0) -> AsyncIterator[Output]:
-        """All that it writes from these offsets on, until it ends."""
-        reader = _Reader(stdout_offset, stderr_offset)
+    async def output(
+        self, *, stdout_offset: int = 0, stderr_offset: int = 0, follow: bool = True
+    ) -> AsyncIterator[Output]:
+        """All that it writes from these offsets on, until it ends. Without `follow`, only what is there."""
+        reader = _Reader(stdout_offset, stderr_offset, follow)
         while not reader.is_done:
             for output in await run_async(self._scope.connection, reader.read(self._scope)):
                 yield output

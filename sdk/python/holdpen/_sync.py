@@ -1,5 +1,5 @@
 import threading
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, Self, Unpack
 
@@ -17,6 +17,7 @@ class Holdpen(Handle):
 
     `address` is a socket's path, or a `ws://`, `wss://`, `http://` or `https://` URL. The last two carry no
     subscriptions. `ca_file` has the certificate to trust. A server that is joined must act for `owner`.
+    `args` are more flags for one that is started, such as `["--policy", "policy.toml"]`.
     """
 
     def __init__(
@@ -28,8 +29,9 @@ class Holdpen(Handle):
         owner: str | None = None,
         env: Mapping[str, str] | None = None,
         ca_file: str | None = None,
+        args: Sequence[str] = (),
     ) -> None:
-        self._connection = open_connection(address, token, binary, owner, env, ca_file)
+        self._connection = open_connection(address, token, binary, owner, env, ca_file, args)
         super().__init__(Scope(self._connection, {}))
         self._listening = ThreadPoolExecutor(1)
 

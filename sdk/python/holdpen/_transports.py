@@ -10,7 +10,7 @@ import socket
 import ssl
 import subprocess
 import threading
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Protocol
 from urllib.parse import urlsplit
 
@@ -56,13 +56,13 @@ def _find_binary() -> str:
     return next((str(file.locate()) for file in files if file.match("bin/holdpen")), "holdpen")
 
 
-def start(binary: str | None, owner: str, env: Mapping[str, str] | None) -> Transport:
+def start(binary: str | None, owner: str, env: Mapping[str, str] | None, args: Sequence[str]) -> Transport:
     binary = binary or os.environ.get("HOLDPEN_BIN") or _find_binary()
     # Unlike a pipe, a socket can be shut while another thread reads it.
     ours, theirs = socket.socketpair()
     with theirs:
         try:
-            argv = [binary, "serve", "--stdio", f"--owner={owner}"]
+            argv = [binary, "serve", "--stdio", f"--owner={owner}", *args]
             server = subprocess.Popen(
                 argv, stdin=theirs.fileno(), stdout=theirs.fileno(), env={**os.environ, **(env or {})}
             )
@@ -110,7 +110,9 @@ class WebSocket:
                 )
             )
         except (OSError, WebSocketException) as cause:
-            raise unavailable(f"cannot connect to {url}: {cause}; check the address and the token") from cause
+            raise unavailable(
+                f"cannot connect to {url}: {cause}; check the address, the token and ca_file"
+            ) from cause
 
     def send(self, message: bytes, call_id: int) -> None:
         try:

@@ -42,11 +42,15 @@ class CreateOptions(TypedDict, total=False):
     temporary: bool
     #: Start as a fork of this workspace.
     from_: str
+    #: Variables for every command.
+    env: dict[str, str]
     labels: dict[str, str]
     #: Stop its commands when nobody has used it for so many seconds. Its files stay.
     idle_timeout: float
     #: Destroy it after so many seconds.
     lifetime: float
+    #: The workspace is also `~` and `/home/user`, as in a hosted sandbox.
+    home_is_workspace: bool
 
 
 class ExecuteOptions(TypedDict, total=False):
@@ -55,7 +59,7 @@ class ExecuteOptions(TypedDict, total=False):
     #: In milliseconds; 0 is no limit.
     timeout: int
     stdio: Literal["pipe", "inherit"]
-    input: str
+    input: str | bytes
 
 
 class Workspace(TypedDict):
@@ -147,6 +151,10 @@ class FileStat(TypedDict):
     modifiedAt: str
     #: What a link leads to.
     target: NotRequired[str]
+    targetSize: NotRequired[int]
+    targetType: NotRequired[Literal["file", "folder", "special"]]
+    #: It belongs to the user that commands run as.
+    isOwn: bool
     #: Why a listing lacks this folder's entries.
     error: NotRequired[str]
 

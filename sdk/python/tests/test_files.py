@@ -104,7 +104,22 @@ class Files(Case):
                         or (kind, "a/b/c") in seen
                     )
                 )
+        with sandbox.watch("projects/a") as watch:
+            sandbox.rename("projects/a", "projects/moved")
+            self.assertEqual(list(watch), [{"type": "removed", "path": "", "isDirectory": True}])
         self.fails("FILE_NOT_FOUND", sandbox.watch, "absent")
+
+    def test_a_relative_denial_holds_in_the_workspace(self):
+        sandbox, later = (
+            self.start(permissions={"fileSystem": {"denied": ["first/*.key"]}}),
+            {"fileSystem": {"denied": ["projects/closed"]}},
+        )
+        sandbox.write_file("projects/closed/a", "kept")
+        sandbox.allow(later)
+        self.fails("PERMISSION_DENIED", sandbox.write_file, "first/a.key", "")
+        self.assertEqual(sandbox.run("cat projects/closed/a")["stdout"], "")
+        sandbox.revoke(later)
+        self.assertEqual(sandbox.run("cat projects/closed/a")["stdout"], "kept")
 
     async def test_the_async_client_has_the_same(self):
         async with AsyncHoldpen(env=self.env) as client:

@@ -42,10 +42,15 @@ class Management(Case):
         sandbox = self.start(session_id="brief", idle_timeout=1)
         sandbox.spawn("echo $$ >pid; exec sleep 100", shell=True)
         eventually(lambda: "running" not in self.holdpen("ps", "brief"))
+        self.assertIn("idle timeout", sandbox.process(1).wait()["error"])
         self.assertTrue(sandbox.exists("pid"))
+        sandbox.update(lifetime=100, labels={"user": "a"})
+        fork = sandbox.fork("copy")
+        self.assertEqual((fork.workspace["labels"], "expiresAt" in fork.workspace), ({"user": "a"}, True))
+        fork.destroy()
         self.assertIn("expiresAt", sandbox.update(lifetime=0.2))
         eventually(lambda: not self.client.list())
-        self.fails("WORKSPACE_NOT_FOUND", sandbox.run, "true")
+        self.assertIn("lifetime", self.fails("WORKSPACE_NOT_FOUND", sandbox.run, "true"))
 
     def test_policy_secrets_and_the_log(self):
         sandbox, grant = self.start(), {"fileSystem": {"read": [self.secret]}}

@@ -155,6 +155,15 @@ class Owners(Case):
                 copy | {"hostPath": sandbox.workspace["rootPath"]},
             )
 
+    def test_the_servers_timeout_is_the_most(self):
+        sandbox = self.start("--timeout", "300ms")[0].create()
+        results = [
+            sandbox.run("sleep 100", timeout=0),
+            sandbox.run("sleep 100", timeout=200),
+            sandbox.spawn("sleep", ["100"]).wait(),
+        ]
+        self.assertEqual([(one["timedOut"], one["duration"] < 90_000) for one in results], [(True, True)] * 3)
+
     def test_tokens_are_listed_revoked_and_kept_only_as_hashes(self):
         ann, bob = self.start()
         token = self.holdpen("token", "create", "ann")

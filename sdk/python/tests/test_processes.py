@@ -85,7 +85,11 @@ class Processes(Case):
             self.assertEqual([one.text async for one in process.output()], ["echoed"])
 
     def test_results_say_what_happened(self):
-        sandbox = self.start()
+        sandbox = self.start(env={"A": "b"})
+        self.assertEqual(
+            sandbox.run("echo $A $PWD; wc -c", input=b"\xff\0", cwd="/usr/bin")["stdout"], "b /usr/bin\n2\n"
+        )
+        self.assertTrue(sandbox.run("sleep 100", timeout=0.0001)["timedOut"])
         self.assertIn("absent", sandbox.execute("absent")["stderr"])
         self.assertTrue(sandbox.run("sleep 100", timeout=0.05)["timedOut"])
         made = [sandbox.run("true", cwd="new/folder").get("createdCwd") for _ in range(2)]

@@ -103,8 +103,13 @@ export class Holdpen {
   }
 
   /** Without a `sessionId` it is temporary. With `onApproval`, `ask` is on unless you set it. */
-  async create(options: Partial<CreateParams> & { onApproval?: ApprovalCallback } = {}): Promise<Sandbox> {
-    const { onApproval, ...params } = options;
+  async create(
+    options: Partial<CreateParams> & { onApproval?: ApprovalCallback; env?: Record<string, string> } = {},
+  ): Promise<Sandbox> {
+    const { onApproval, env, ...params } = options;
+    const variables = Object.entries(env ?? {}).map((pair) => pair.join("="));
+    if (env)
+      params.permissions = { ...params.permissions, env: [...(params.permissions?.env ?? []), ...variables] };
     const workspace = await this.invoke("sandbox:create", {
       ...params,
       sessionId: params.sessionId ?? randomUUID(),

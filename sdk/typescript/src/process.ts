@@ -28,14 +28,18 @@ export class Process {
     this.#ids = { sessionId, commandId: id };
   }
 
-  /** All that it writes from these offsets on, until it ends. */
-  async *output({ stdoutOffset = 0, stderrOffset = 0 } = {}): AsyncGenerator<Output> {
+  /** All that it writes from these offsets on, until it ends. Without `follow`, only what is there. */
+  async *output({ stdoutOffset = 0, stderrOffset = 0, follow = true } = {}): AsyncGenerator<Output> {
     const offsets = { stdoutOffset, stderrOffset };
     // A character may be split between two pieces.
     const decoders = { stdout: new StringDecoder(), stderr: new StringDecoder() };
     for (let isDone = false; !isDone; ) {
-      const reply = await this.#client.invoke("sandbox:readOutput", { ...this.#ids, ...offsets });
-      isDone = reply.done;
+      const reply = await this.#client.invoke("sandbox:readOutput", {
+        ...this.#ids,
+        ...offsets,
+        wait: follow ? undefined : 0,
+      });
+      isDone = reply.done || !(follow || reply.stdout.content || reply.stderr.content);
       for (const stream of ["stdout", "stderr"] as const) {
         const { content, end, skipped } = reply[stream];
         const data = Buffer.from(content, "base64");

@@ -39,6 +39,7 @@ export class Sandbox {
   readonly workspace: Workspace;
   readonly #client: Holdpen;
   readonly #id: string;
+  #lastCell: Promise<unknown> = Promise.resolve();
   #stopApproving: (() => void) | undefined;
 
   constructor(client: Holdpen, workspace: Workspace) {
@@ -94,9 +95,14 @@ export class Sandbox {
 
   /** Runs a Python cell. Its exception is in the result's `error`. Cancelling interrupts it, and keeps the variables. */
   runCode(code: string, { timeout, ...following }: { timeout?: number } & Following = {}): Promise<Cell> {
-    return follow(this.#client, this.#id, following, (executionId) =>
-      this.#call("sandbox:runCode", { code, timeout, executionId }),
-    );
+    // The server runs calls side by side, and cells that are sent together must keep their order.
+    const run = () =>
+      follow(this.#client, this.#id, following, (executionId) =>
+        this.#call("sandbox:runCode", { code, timeout, executionId }),
+      );
+    const cell = this.#lastCell.then(run, run);
+    this.#lastCell = cell;
+    return cell;
   }
 
   /** Every cell that runs or waits. */

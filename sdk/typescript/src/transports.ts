@@ -30,6 +30,8 @@ export interface StartOptions {
   binary?: string;
   /** Whose sandboxes it makes and sees. By default `rpc`. */
   owner?: string;
+  /** More flags for `holdpen serve`, such as `["--policy", "policy.toml"]`. */
+  args?: string[];
   /** Added to the server's environment, such as `HOLDPEN_HOME`. */
   env?: Record<string, string>;
 }
@@ -37,7 +39,7 @@ export interface StartOptions {
 export interface Remote {
   url: string;
   token: string;
-  /** The certificate to trust, in PEM. */
+  /** The text of the certificate to trust, in PEM. */
   ca?: string | Buffer;
 }
 
@@ -63,10 +65,14 @@ function findBinary(): string {
 
 export async function overStdio(options: StartOptions, ear: Ear): Promise<Transport> {
   const binary = options.binary ?? process.env.HOLDPEN_BIN ?? findBinary();
-  const server = spawn(binary, ["serve", "--stdio", `--owner=${options.owner ?? "rpc"}`], {
-    env: { ...process.env, ...options.env },
-    stdio: ["pipe", "pipe", "inherit"],
-  });
+  const server = spawn(
+    binary,
+    ["serve", "--stdio", `--owner=${options.owner ?? "rpc"}`, ...(options.args ?? [])],
+    {
+      env: { ...process.env, ...options.env },
+      stdio: ["pipe", "pipe", "inherit"],
+    },
+  );
   await once(server, "spawn").catch((cause: Error) => {
     throw unavailable(`cannot start ${binary}: ${cause.message}; install holdpen, or set HOLDPEN_BIN`);
   });
@@ -109,7 +115,7 @@ export async function overWebSocket({ url, token, ca }: Remote, ear: Ear): Promi
   const { WebSocket } = await import("ws");
   const socket = new WebSocket(url, { headers: { authorization: `Bearer ${token}` }, maxPayload: 0, ca });
   await once(socket, "open").catch((cause: Error) => {
-    throw unavailable(`cannot connect to ${url}: ${cause.message}; check the address and the token`);
+    throw unavailable(`cannot connect to ${url}: ${cause.message}; check the address, the token and \`ca\``);
   });
   socket.on("message", (message) => ear.hear(message.toString()));
   socket

@@ -88,6 +88,8 @@ export interface CreateParams extends Housekeeping {
   temporary?: boolean;
   /** Start as a fork of this workspace. */
   from?: string;
+  /** The workspace is also `~` and `/home/user`, as in a hosted sandbox. */
+  homeIsWorkspace?: boolean;
 }
 
 export interface Housekeeping {
@@ -129,6 +131,8 @@ export interface ExecuteOptions {
   timeout?: number;
   stdio?: "pipe" | "inherit";
   input?: string;
+  /** For an `input` that is not text. */
+  inputEncoding?: "utf8" | "base64";
   executionId?: string;
   /** The `executionId` is only for `sandbox:cancel`, and brings no notifications. */
   quiet?: boolean;
@@ -223,6 +227,10 @@ export interface FileStat {
   modifiedAt: string;
   /** What a link leads to. */
   target?: string;
+  targetSize?: number;
+  targetType?: "file" | "folder" | "special";
+  /** It belongs to the user that commands run as. */
+  isOwn: boolean;
   /** Why a listing lacks this folder's entries. */
   error?: string;
 }

@@ -74,7 +74,9 @@ impl Question {
         let policy = self.resolve(Extras { finds_glob_matches: true, ..Extras::default() })?;
         let real = query::locate(&policy, &self.path, self.access != Access::Delete);
         // Without mounts, a command's `/tmp/NAME` is led into its private folder.
-        let real = policy.relocated(&real, true).filter(|_| real.starts_with("/tmp")).unwrap_or(real);
+        let is_led = real.starts_with("/tmp") || real.starts_with(holdpen_model::policy::WORKSPACE_ALIAS);
+        let led = policy.relocated(&real, true).filter(|_| is_led);
+        let real = led.map_or(real, |led| query::locate(&policy, &led, self.access != Access::Delete));
         let operation = query::operation(&policy, self.access, &real);
         let verdict =
             match (policy.git_config(&real).filter(|_| self.access == Access::Write), &self.contents) {

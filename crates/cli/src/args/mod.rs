@@ -236,7 +236,7 @@ pub enum DbCommand {
 }
 
 #[derive(Args)]
-#[command(group = ArgGroup::new("where").required(true).multiple(true).args(["stdio", "socket", "listen", "schema"]))]
+#[command(group = ArgGroup::new("where").required(true).multiple(true).args(["stdio", "socket", "listen", "e2b", "schema"]))]
 pub struct ServeArgs {
     /// One message a line, on standard input and output; it ends with its input
     #[arg(long)]
@@ -247,6 +247,9 @@ pub struct ServeArgs {
     /// HTTP and WebSocket at /rpc, behind $HOLDPEN_TOKEN or a token that is printed
     #[arg(long, value_name = "127.0.0.1:PORT")]
     pub listen: Option<std::net::SocketAddr>,
+    /// E2B's API, for its own SDKs, on loopback; it prints the three variables to set
+    #[arg(long, value_name = "127.0.0.1:PORT", num_args = 0..=1, default_missing_value = "127.0.0.1:0")]
+    pub e2b: Option<std::net::SocketAddr>,
     /// Let --listen take any address, for a network that you trust; there is no TLS
     #[arg(long, requires = "listen")]
     pub cleartext: bool,

@@ -7,15 +7,26 @@ use crate::args::{McpArgs, ServeArgs};
 use crate::print::{Printer, say};
 
 pub fn serve(args: ServeArgs) -> Result<i32> {
-    let ServeArgs { stdio, socket, listen, cleartext, tls_cert, tls_key, metrics, owner, schema, policy } =
-        args;
+    let ServeArgs {
+        stdio,
+        socket,
+        listen,
+        cleartext,
+        tls_cert,
+        tls_key,
+        metrics,
+        e2b,
+        owner,
+        schema,
+        policy,
+    } = args;
     if schema {
         return Printer { json: true }.result(&holdpen_server::schema(), String::new);
     }
     holdpen_server::serve(
         &owner,
         policy.sources()?,
-        Transports { stdio, socket, listen, cleartext, tls: tls_cert.zip(tls_key), metrics },
+        Transports { stdio, socket, listen, cleartext, tls: tls_cert.zip(tls_key), metrics, e2b },
         &say,
     )
     .map(|()| 0)

@@ -48,6 +48,7 @@ mod network_setup;
 mod ordinary;
 mod own_git;
 mod planted;
+mod plugins;
 mod policy;
 mod private_folders;
 mod processes;

@@ -25,6 +25,7 @@ impl Draft {
     pub fn new(written: &Policy, platform: &Platform, host: HostFiles) -> Self {
         let mut policy = ResolvedPolicy {
             is_strict: written.settings.strict,
+            home_is_workspace: written.settings.home_is_workspace,
             agent: written.settings.agent.clone(),
             ..ResolvedPolicy::empty(platform)
         };

@@ -13,7 +13,8 @@ impl ResolvedPolicy {
     /// The variables that lead programs to the private folders.
     pub fn variables(&self) -> Vec<(&str, PathBuf)> {
         let tmp = self.platform.private.as_ref().and_then(|private| private.short_tmp());
-        let home = self.own_home().map(|home| ("HOME", home.to_owned()));
+        let home = if self.home_is_workspace { Some(&*self.workspace) } else { self.own_home() };
+        let home = home.map(|home| ("HOME", home.to_owned()));
         let in_home = |place| self.own_home().unwrap_or(&self.home).join(place).components().collect();
         let of_the_agent = self.agent.variables.iter().map(|(name, place)| (name.as_str(), in_home(place)));
         home.into_iter().chain(tmp.map(|tmp| ("TMPDIR", tmp))).chain(of_the_agent).collect()
@@ -27,6 +28,9 @@ impl ResolvedPolicy {
 
     /// `is_whole` is clear for a step on the way. `/tmp` itself is not moved then, since a grant may lie in it.
     pub fn relocated(&self, path: &Path, is_whole: bool) -> Option<PathBuf> {
+        if let Some(rest) = self.workspace_alias.and_then(|alias| path.strip_prefix(alias).ok()) {
+            return Some(self.workspace.join(rest).components().collect());
+        }
         self.in_private_folder(path, is_whole)
             .or_else(|| self.has_single_files().then(|| self.of_single_file(path)).flatten())
     }

@@ -35,6 +35,22 @@ pub fn add(draft: &mut Draft) {
     }
 }
 
+/// Unless that name is taken, as on a host whose user is called `user`.
+pub fn add_workspace_alias(draft: &mut Draft) {
+    let alias = Path::new(holdpen_model::policy::WORKSPACE_ALIAS);
+    let is_taken =
+        || draft.zone(alias).shows_host() || draft.policy.nodes.keys().any(|node| node.starts_with(alias));
+    if !draft.policy.home_is_workspace || is_taken() {
+        return;
+    }
+    if draft.policy.platform.private.is_some() {
+        draft.policy.workspace_alias = Some(alias);
+    } else {
+        draft.mark(alias, Mark::Link);
+        draft.policy.nodes.insert(alias.into(), Node::Link(draft.policy.workspace.clone()));
+    }
+}
+
 /// The folder that holds the project would be a part of a private folder, and `mkdir ../second` would succeed and
 /// vanish. So it is read-only, unless tools need it: it is the home folder, `/tmp`, or one such as `~/.config`.
 fn close_the_projects_folder(draft: &mut Draft) {

@@ -43,6 +43,7 @@ pub fn resolve(
     runtime::add(draft, caller, extras.programs.unwrap_or_default());
     devices::add_libraries(draft, policy);
     sockets::add_granted(draft, policy, caller);
+    private::add_workspace_alias(draft);
     if extras.finds_glob_matches || extras.programs.is_some() {
         denials::add_glob_matches(draft, policy);
     }

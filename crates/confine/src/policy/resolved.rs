@@ -77,6 +77,9 @@ pub struct ResolvedPolicy {
     pub(super) pnpm_store: PathBuf,
     pub(crate) has_denials: bool,
     pub(crate) is_strict: bool,
+    pub(super) home_is_workspace: bool,
+    /// Without mounts, paths beneath it are led into the workspace.
+    pub(super) workspace_alias: Option<&'static Path>,
     pub(crate) agent: Agent,
     pub(super) grants: BTreeSet<PathBuf>,
     /// The granted files whose folder is not writable.
@@ -161,6 +164,8 @@ impl ResolvedPolicy {
             pnpm_store: PathBuf::new(),
             has_denials: false,
             is_strict: false,
+            home_is_workspace: false,
+            workspace_alias: None,
             agent: Agent::default(),
             grants: BTreeSet::new(),
             single_files: BTreeSet::new(),

@@ -9,20 +9,28 @@ use holdpen_model::RawPath;
 use holdpen_model::file_method::{FileFacts, FileKind, MOST_LISTED};
 use walkdir::WalkDir;
 
+fn kind_of(metadata: &std::fs::Metadata) -> FileKind {
+    match metadata.file_type() {
+        kind if kind.is_file() => FileKind::File,
+        kind if kind.is_dir() => FileKind::Folder,
+        kind if kind.is_symlink() => FileKind::Link,
+        _ => FileKind::Special,
+    }
+}
+
 pub fn facts(path: &Path, shown_as: &Path) -> io::Result<FileFacts> {
     let metadata = path.symlink_metadata()?;
+    let at_its_end = metadata.is_symlink().then(|| path.metadata().ok()).flatten();
     Ok(FileFacts {
         path: RawPath::new(shown_as),
-        kind: match metadata.file_type() {
-            kind if kind.is_file() => FileKind::File,
-            kind if kind.is_dir() => FileKind::Folder,
-            kind if kind.is_symlink() => FileKind::Link,
-            _ => FileKind::Special,
-        },
+        kind: kind_of(&metadata),
         size: metadata.len(),
         mode: metadata.mode() & 0o7777,
         modified_at: metadata.modified()?.max(UNIX_EPOCH).into(),
         target: metadata.is_symlink().then(|| path.read_link().map(RawPath)).transpose()?,
+        target_type: at_its_end.as_ref().map(kind_of),
+        target_size: at_its_end.map(|end| end.len()),
+        is_own: metadata.uid() == rustix::process::geteuid().as_raw(),
         error: None,
     })
 }

@@ -65,6 +65,7 @@ impl Watcher<'_> {
             | WatchFlags::MODIFY
             | WatchFlags::DELETE
             | WatchFlags::MOVE
+            | WatchFlags::MOVE_SELF
             | WatchFlags::ONLYDIR;
         let walk = WalkDir::new(self.top.join(folder)).max_depth(if self.recursive { usize::MAX } else { 0 });
         for entry in walk.into_iter().flatten() {
@@ -95,6 +96,12 @@ impl Watcher<'_> {
     fn note(&mut self, watch: i32, what: ReadFlags, name: &OsStr) -> io::Result<()> {
         if what.contains(ReadFlags::QUEUE_OVERFLOW) {
             self.tell(FileChange::Overflow, "".as_ref(), true);
+        } else if what.intersects(ReadFlags::IGNORED | ReadFlags::MOVE_SELF)
+            && self.folders.get(&watch).is_some_and(|folder| folder == "")
+        {
+            // That ends the watch, since what now has the name is another folder.
+            self.tell(FileChange::Removed, "".as_ref(), true);
+            self.folders.clear();
         } else if what.contains(ReadFlags::IGNORED) {
             self.folders.remove(&watch);
         }
@@ -102,6 +109,10 @@ impl Watcher<'_> {
         let is_folder = what.contains(ReadFlags::ISDIR);
         if what.intersects(ReadFlags::CREATE | ReadFlags::MOVED_TO) {
             self.tell(FileChange::Created, &path, is_folder);
+            // An upload and an editor save a file by renaming a draft over it.
+            if what.contains(ReadFlags::MOVED_TO) && !is_folder {
+                self.tell(FileChange::Modified, &path, false);
+            }
             return if is_folder && self.recursive { self.add(&path) } else { Ok(()) };
         } else if what.intersects(ReadFlags::DELETE | ReadFlags::MOVED_FROM) {
             self.tell(FileChange::Removed, &path, is_folder);

@@ -61,6 +61,23 @@ pub struct FilesLayer {
     pub unprotected: Option<Vec<RawPath>>,
 }
 
+impl FilesLayer {
+    /// Its relative denials, as they would be if they started in that folder.
+    #[doc(hidden)]
+    pub fn denials_from(&self, folder: &std::path::Path) -> Vec<Denial> {
+        let moved = |path: &std::path::Path| {
+            (!path.has_root() && !path.starts_with("~")).then(|| folder.join(path).components().collect())
+        };
+        let each = |denial: &Denial| match denial {
+            Denial::Path(path) => moved(path).map(Denial::Path),
+            Denial::Glob(glob) => {
+                Some(Denial::Glob(super::Glob { base: Some(moved(glob.base.as_ref()?)?), ..glob.clone() }))
+            }
+        };
+        self.denied.iter().flatten().filter_map(each).collect()
+    }
+}
+
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, JsonSchema)]
 #[serde(
     deny_unknown_fields,

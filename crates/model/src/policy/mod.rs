@@ -167,6 +167,9 @@ pub struct Settings {
     /// Its commands are stopped when nobody has used it for so many milliseconds.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub idle_timeout: Option<u64>,
+    /// The workspace is `$HOME`, and has the second name [`WORKSPACE_ALIAS`].
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub home_is_workspace: bool,
     /// It is destroyed then.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub expires_at: Option<Timestamp>,
@@ -201,6 +204,9 @@ pub struct Layout {
     /// The folder of the host's Python, on which the workspace's environment rests.
     pub python: Option<RawPath>,
 }
+
+/// Where programs that were written for hosted sandboxes expect to work.
+pub const WORKSPACE_ALIAS: &str = "/home/user";
 
 /// `true` holds what the policy does not allow. A list also holds allowed operations of its types.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]

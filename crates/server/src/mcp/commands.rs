@@ -22,7 +22,7 @@ pub type Offsets = Mutex<BTreeMap<u64, [u64; 2]>>;
 
 params! {
     pub struct Run {
-        /// A shell line.
+        /// A line for /bin/sh.
         command: String,
         /// The folder to start in: relative to the workspace, or absolute.
         cwd: Option<String>,
@@ -30,7 +30,7 @@ params! {
         timeout: Option<u64>,
     }
     pub struct Start {
-        /// A shell line.
+        /// A line for /bin/sh.
         command: String,
         /// The folder to start in: relative to the workspace, or absolute.
         cwd: Option<String>,

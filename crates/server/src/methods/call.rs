@@ -45,6 +45,11 @@ impl<'a> Call<'a> {
         self.service.with_manager_for(self.tenant, work)
     }
 
+    /// In milliseconds. For an owner, the server's `--timeout` is the most.
+    pub fn longest_command(&self) -> Option<u64> {
+        self.tenant.and(self.service.policy.timeout.flatten())
+    }
+
     pub fn hold_request(&self, room: Room) {
         self.for_request.replace(Some(room));
     }

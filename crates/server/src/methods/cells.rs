@@ -89,11 +89,8 @@ pub fn run_code(call: &Call<'_>, asked: RunCode) -> Result<Cell> {
         send(json!({ "id": id, "code": asked.code })).map_err(|_| end_of(manager, &sandbox, kernel))?;
 
         let of = Running::new(&sandbox, kernel, asked.execution_id.clone());
-        let timeout = asked
-            .timeout
-            .or(sandbox.policy.settings.timeout)
-            .filter(|span| *span > 0)
-            .map(Duration::from_millis);
+        let timeout = asked.timeout.or(sandbox.policy.settings.timeout).filter(|span| *span > 0);
+        let timeout = timeout.into_iter().chain(call.longest_command()).min().map(Duration::from_millis);
         let (mut cell, mut unread, mut size) = (Cell { is_new_kernel, ..Cell::default() }, Vec::new(), 0);
         let (mut spent, mut interrupted_at, called_at) = (Duration::ZERO, None, Instant::now());
         loop {
@@ -181,7 +178,9 @@ fn end_of(manager: &Manager, sandbox: &Sandbox, kernel: u64) -> Error {
         }))
     };
     let why = last_words().unwrap_or_else(|error: Error| error.message);
-    Error::failed(format!("the kernel has ended, and the next cell starts a new one: {why}"))
+    Error::failed(
+        format!("the kernel has ended, and the next cell starts a new one: {why}").trim_end_matches(": "),
+    )
 }
 
 /// Every cell that runs or waits.

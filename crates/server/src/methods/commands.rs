@@ -12,6 +12,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::call::{Call, Named, SUCCESS, Success};
+use super::files::Encoding;
 use crate::envelope::notification;
 use crate::macros::{params, results};
 use crate::shape;
@@ -45,6 +46,8 @@ params! {
         stdio: Option<Stdio>,
         /// Its standard input.
         input: Option<String>,
+        /// `base64` for an `input` that is not text.
+        input_encoding: Option<Encoding>,
         /// Any text. The caller then gets this command's notifications, with it, even without a subscription.
         execution_id: Option<String>,
         /// The `executionId` is only for `sandbox:cancel`, and brings no notifications.
@@ -139,6 +142,7 @@ pub struct Complete<'a> {
 
 /// With its `cwd`, if that has been made.
 fn job(
+    call: &Call<'_>,
     manager: &Manager,
     sandbox: &Sandbox,
     asked: &Execute,
@@ -163,11 +167,14 @@ fn job(
         modes: Vec::new(),
         has_keyboard: true,
     });
+    let timeout = options.timeout.map(|timeout| (timeout > 0).then_some(timeout));
     let job = Job {
         argv,
         cwd: cwd.map(|(folder, _)| folder),
         env: env.map(|(name, value)| (name.clone(), Some(value.into()))).collect(),
-        timeout: options.timeout.map(|timeout| (timeout > 0).then_some(timeout)),
+        timeout: call
+            .longest_command()
+            .map_or(timeout, |most| Some(Some(timeout.flatten().unwrap_or(most).min(most)))),
         wiring: Wiring { terminal, keeps_input: options.stdin == Some(true), ..Wiring::default() },
         ..Job::default()
     };
@@ -183,7 +190,8 @@ pub fn tell(call: &Call<'_>, of: &Running, event: &str, params: &impl Serialize)
 }
 
 pub fn execute(call: &Call<'_>, mut asked: Execute) -> Result<Executed> {
-    let options = asked.options.take().unwrap_or_default();
+    let mut options = asked.options.take().unwrap_or_default();
+    let input = Encoding::decode(options.input_encoding, options.input.take().unwrap_or_default())?;
     if options.stdin.is_some() || options.terminal.is_some() {
         return Err(Error::invalid(
             "`stdin` and `terminal` are for sandbox:spawn; give this one its `input`",
@@ -192,7 +200,7 @@ pub fn execute(call: &Call<'_>, mut asked: Execute) -> Result<Executed> {
     let (execution, of, _registration) = call.on(&asked.session_id, |manager, sandbox| {
         let registration = call.service.cancellations.register(&sandbox.id, options.execution_id.as_deref());
         let (cancellation, (job, created_cwd)) =
-            (&registration.own, job(manager, &sandbox, &asked, &options)?);
+            (&registration.own, job(call, manager, &sandbox, &asked, &options)?);
         if cancellation.is_set() {
             return Err(Error::failed("it was cancelled before it started"));
         }
@@ -212,7 +220,6 @@ pub fn execute(call: &Call<'_>, mut asked: Execute) -> Result<Executed> {
         };
         Ok((execution, of, registration))
     })?;
-    let input = options.input.unwrap_or_default();
     call.keep_only(input.len());
     tell(call, &of, "execute:start", &of);
     let mut outputs = [(); 2].map(|()| (call.service.spool(Captured::MOST), false));
@@ -232,7 +239,7 @@ pub fn execute(call: &Call<'_>, mut asked: Execute) -> Result<Executed> {
             *is_cut = kept.write_all(&bytes[..bytes.len().min(room)]).is_err() || bytes.len() > room;
         }
     };
-    let result = execution.follow(input.as_bytes(), &mut pass_on)?;
+    let result = execution.follow(&input, &mut pass_on)?;
     [Stream::Stdout, Stream::Stderr].into_iter().for_each(|stream| pass_on(stream, &[]));
     let complete =
         Complete { session_id: &of.session_id, execution_id: of.execution_id.as_deref(), result: &result };
@@ -275,7 +282,7 @@ pub fn spawn(call: &Call<'_>, mut asked: Execute) -> Result<Running> {
         ));
     }
     call.on(&asked.session_id, |manager, sandbox| {
-        let (mut job, created_cwd) = job(manager, &sandbox, &asked, &options)?;
+        let (mut job, created_cwd) = job(call, manager, &sandbox, &asked, &options)?;
         // The server may have no terminal of its own, or another kind.
         if job.wiring.terminal.is_some() {
             job.env.insert(0, ("TERM".into(), Some("xterm-256color".into())));

@@ -3,7 +3,9 @@
 use std::collections::BTreeMap;
 
 use holdpen_manager::{Backend, Change, Housekeeping, Isolation, Manager, Sandbox, Sources};
-use holdpen_model::policy::{Ask, Layer, PermissionsLayer, QuotaKind, QuotaLayer, switch_or_types};
+use holdpen_model::policy::{
+    Ask, FilesLayer, Layer, PermissionsLayer, QuotaKind, QuotaLayer, switch_or_types,
+};
 use holdpen_model::{Error, OrLog, Result};
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -61,6 +63,8 @@ params! {
         idle_timeout: Option<u64>,
         /// Destroy it after so many milliseconds.
         lifetime: Option<u64>,
+        /// The workspace is also `~` and `/home/user`, as in a hosted sandbox.
+        home_is_workspace: Option<bool>,
     }
 }
 
@@ -101,14 +105,19 @@ pub fn create(call: &Call<'_>, asked: Create) -> Result<Workspace> {
         ]
         .iter()
         .any(|(own, usual)| own.is_some() && own != usual);
-    let housekeeping =
-        Housekeeping { labels: asked.labels, idle_timeout: asked.idle_timeout, lifetime: asked.lifetime };
+    let housekeeping = Housekeeping {
+        labels: asked.labels,
+        idle_timeout: asked.idle_timeout,
+        lifetime: asked.lifetime,
+        home_is_workspace: asked.home_is_workspace,
+    };
     housekeeping.check()?;
     let usual = if asked.from.is_some() {
         Sources::default()
     } else {
         Sources { base: Some(Box::new(Sources::clone(&call.service.policy))), ..usual }
     };
+    let files = permissions.file_system.clone();
     let sources = Sources {
         document: Some(Layer { profiles: Vec::new(), permissions, quota }),
         flags: Layer { profiles: asked.profiles.unwrap_or_default(), ..Layer::default() },
@@ -134,6 +143,7 @@ pub fn create(call: &Call<'_>, asked: Create) -> Result<Workspace> {
         let id = sandbox.id.clone();
         let changed = additions.map_or(Ok(sandbox), |sources| manager.change(&id, Change::Allow, sources));
         changed
+            .and_then(|sandbox| deny_in_workspace(manager, sandbox, &files))
             .and_then(
                 |sandbox| {
                     if housekeeping.is_empty() { Ok(sandbox) } else { manager.update(&id, housekeeping) }
@@ -141,6 +151,16 @@ pub fn create(call: &Call<'_>, asked: Create) -> Result<Workspace> {
             )
             .inspect_err(|_| _ = manager.destroy(&id).or_log("destroy a half-made sandbox"))
     })
+}
+
+/// As `sandbox:allow` does.
+fn deny_in_workspace(manager: &Manager, sandbox: Sandbox, files: &FilesLayer) -> Result<Sandbox> {
+    let (mut flags, denied) = (Layer::default(), files.denials_from(&sandbox.root_path));
+    if denied.is_empty() {
+        return Ok(sandbox);
+    }
+    flags.permissions.file_system.denied = Some(denied);
+    manager.change(&sandbox.id, Change::Allow, Sources { flags, ..Sources::default() })
 }
 
 /// A temporary one goes when the caller's connection does.

@@ -71,18 +71,22 @@ results! {
     }
 }
 
+impl Encoding {
+    pub fn decode(encoding: Option<Self>, content: String) -> Result<Vec<u8>> {
+        let mut bytes = content.into_bytes();
+        if encoding != Some(Self::Base64) {
+            return Ok(bytes);
+        }
+        bytes.retain(|byte| !byte.is_ascii_whitespace());
+        BASE64_STANDARD
+            .decode(bytes)
+            .map_err(|cause| Error::invalid(format!("the content is not base64: {cause}")))
+    }
+}
+
 impl WriteFile {
     pub fn perform(self, manager: &Manager, sandbox: &Sandbox) -> Result<()> {
-        let bytes = match self.encoding {
-            Some(Encoding::Base64) => {
-                let mut digits = self.content.into_bytes();
-                digits.retain(|byte| !byte.is_ascii_whitespace());
-                BASE64_STANDARD
-                    .decode(digits)
-                    .map_err(|cause| Error::invalid(format!("the content is not base64: {cause}")))?
-            }
-            _ => self.content.into_bytes(),
-        };
+        let bytes = Encoding::decode(self.encoding, self.content)?;
         manager.write_file(sandbox, Within::Grants, holdpen_model::text::decode(&self.path).as_ref(), &bytes)
     }
 }
@@ -97,8 +101,11 @@ pub fn read_file(call: &Call<'_>, Read { session_id, path, encoding }: Read) -> 
     let bytes = file.into_bytes().cannot("read the file's copy")?;
     let content = match encoding {
         Some(Encoding::Base64) => BASE64_STANDARD.encode(bytes),
-        _ => String::from_utf8(bytes)
-            .map_err(|_| Error::invalid("the file is not UTF-8 text; read it with encoding: \"base64\""))?,
+        _ => String::from_utf8(bytes).map_err(|_| {
+            Error::invalid(
+                "the file is not UTF-8 text; read it with encoding: \"base64\", as the SDKs' read_bytes does",
+            )
+        })?,
     };
     Ok(Content { content })
 }

@@ -1,6 +1,8 @@
 //! Snapshots and forks of a workspace.
 
+use holdpen_manager::Housekeeping;
 use holdpen_manager::{Applied, Difference, SavedSnapshot, Snapshot, Undo, Undone};
+use holdpen_model::time::Timestamp;
 use holdpen_model::{RawPath, Result};
 
 use super::call::{Call, Named, SUCCESS, Success};
@@ -94,7 +96,16 @@ pub fn undo(call: &Call<'_>, TakeBack { session_id, paths, force, redo, to }: Ta
 
 pub fn fork(call: &Call<'_>, Fork { session_id, new_session_id, temporary }: Fork) -> Result<Workspace> {
     super::creation::make(call, temporary == Some(true), |manager| {
-        manager.fork(&manager.find_usable(&session_id)?, &new_session_id)
+        let parent = manager.find_usable(&session_id)?;
+        let (fork, settings) = (manager.fork(&parent, &new_session_id)?, parent.policy.settings);
+        // Else a copy of what was to go would stay for ever, and under no label.
+        let lifetime = settings.expires_at.map(|end| end.since(Timestamp::now()).as_millis().max(1) as u64);
+        let kept = Housekeeping {
+            labels: Some(settings.labels).filter(|all| !all.is_empty()),
+            lifetime,
+            ..Housekeeping::default()
+        };
+        if kept.is_empty() { Ok(fork) } else { manager.update(&fork.id, kept) }
     })
 }
 

@@ -109,11 +109,10 @@ pub fn destroy(call: &Call<'_>, Destroy { session_id, force }: Destroy) -> Resul
             ));
         }
         call.service.kernels.forget(&sandbox.id);
-        manager.destroy(&sandbox.id).map(|freed| Destroyed {
-            success: true,
-            freed_space: size(freed),
-            freed_bytes: freed,
-        })
+        manager
+            .destroy(&sandbox.id)
+            .inspect(|_| call.service.streams.close_those_in(&sandbox.id))
+            .map(|freed| Destroyed { success: true, freed_space: size(freed), freed_bytes: freed })
     })
 }
 
@@ -138,7 +137,7 @@ pub fn update(
     Update { session_id, labels, idle_timeout, lifetime }: Update,
 ) -> Result<Workspace> {
     call.on(&session_id, |manager, sandbox| {
-        manager.update(&sandbox.id, Housekeeping { labels, idle_timeout, lifetime })
+        manager.update(&sandbox.id, Housekeeping { labels, idle_timeout, lifetime, home_is_workspace: None })
     })
     .map(Workspace::new)
 }
@@ -213,12 +212,19 @@ fn change(
     Rules { session_id, permissions, profiles }: Rules,
     change: Change,
 ) -> Result<Workspace> {
-    let flags = Layer {
+    let mut flags = Layer {
         profiles: profiles.unwrap_or_default(),
         permissions: permissions.unwrap_or_default(),
         ..Layer::default()
     };
     call.on(&session_id, |manager, sandbox| {
+        // A relative denial starts in the server's folder, as every rule does. An app means its workspace, so it gets both.
+        let files = &mut flags.permissions.file_system;
+        let mut own = files.denials_from(&sandbox.root_path);
+        own.retain(|denial| {
+            change == Change::Allow || sandbox.policy.permissions.file_system.denied.contains(denial)
+        });
+        files.denied.iter_mut().for_each(|denied| denied.append(&mut own));
         manager.change_in_detail(&sandbox.id, change, Sources { flags, ..Sources::default() })
     })
     .map(Workspace::changed)

@@ -1,0 +1,134 @@
+"""Each adapter with its real framework, from the installed wheel. pytest runs it."""
+
+import io
+import os
+from pathlib import Path
+
+import inspect_ai
+import pytest
+from agents import RunConfig, Runner
+from agents.sandbox import LocalSnapshotSpec, Manifest, SandboxAgent, SandboxRunConfig
+from agents.sandbox.capabilities import Shell
+from agents.sandbox.entries import File
+from agents.testing import ScriptedModel, assistant_message, function_call
+from deepagents import create_deep_agent
+from inspect_ai.dataset import Sample
+from inspect_ai.model import ModelOutput, get_model
+from inspect_ai.solver import generate, use_tools
+from inspect_ai.tool import bash
+from inspect_ai.util import SandboxUserUnsupportedError
+from inspect_ai.util._sandbox import self_check
+from langchain_core.language_models.fake_chat_models import GenericFakeChatModel
+from langchain_core.messages import AIMessage
+from langchain_tests.integration_tests import SandboxIntegrationTests
+
+from holdpen import AsyncHoldpen, Holdpen
+from holdpen.adapters.deepagents import HoldpenBackend
+from holdpen.adapters.inspect_ai import HoldpenEnvironment
+from holdpen.adapters.openai_agents import HoldpenSandboxClient
+
+ISOLATION = os.environ["ISOLATION"]
+SECRET = f"{os.environ['OUT']}/secret"
+
+
+class TestLangChainsSuite(SandboxIntegrationTests):
+    @pytest.fixture(scope="class")
+    def sandbox(self):
+        with Holdpen() as client:
+            yield HoldpenBackend(client.create(isolation=ISOLATION))
+
+
+def test_a_deep_agent():
+    class Scripted(GenericFakeChatModel):
+        def bind_tools(self, *_, **__):
+            return self
+
+    with Holdpen() as client:
+        sandbox = client.create(isolation=ISOLATION)
+        calls = [
+            ("write_file", {"file_path": f"{sandbox.workspace['rootPath']}/a.py", "content": "print(6 * 7)"}),
+            ("execute", {"command": f"python3 a.py; cat {SECRET}"}),
+        ]
+        script = [
+            AIMessage("", tool_calls=[{"name": name, "args": args, "id": name}]) for name, args in calls
+        ]
+        agent = create_deep_agent(
+            model=Scripted(messages=iter([*script, AIMessage("done")])), backend=HoldpenBackend(sandbox)
+        )
+        said = agent.invoke({"messages": "go"})["messages"][-2].content
+    assert "42" in said and "Permission denied" in said and "dummy" not in said
+
+
+@pytest.mark.parametrize("name", self_check.__all__)
+async def test_inspects_self_check(name):
+    async with AsyncHoldpen() as client:
+        check = getattr(self_check, name)(
+            HoldpenEnvironment(client, await client.create(isolation=ISOLATION))
+        )
+        if name.endswith("_as_user"):
+            with pytest.raises(SandboxUserUnsupportedError):
+                await check
+        else:
+            await check
+
+
+def test_an_inspect_task_finds_it_by_name(tmp_path):
+    (policy := tmp_path / "policy.toml").write_text("permissions.env = ['GIVEN=by the policy']")
+    call = ModelOutput.for_tool_call(
+        "mockllm/model", "bash", {"command": f"cat given.txt; echo $GIVEN; cat {SECRET}"}
+    )
+    model = get_model(
+        "mockllm/model", custom_outputs=[call, ModelOutput.from_content("mockllm/model", "done")]
+    )
+    task = inspect_ai.Task(
+        [Sample("go", files={"given.txt": "a sample's file "})],
+        solver=[use_tools(bash()), generate()],
+        sandbox=("holdpen", str(policy)),
+    )
+    [log] = inspect_ai.eval(task, model, log_dir=str(tmp_path), display="none")
+    assert log.status == "success", log.error
+    said = log.samples[0].messages[-2].text
+    assert "a sample's file by the policy" in said and "Permission denied" in said and "dummy" not in said
+
+
+async def test_an_openai_agent():
+    def step(name, **arguments):
+        return [function_call(name, arguments, call_id=str(arguments))]
+
+    def type_in(call):
+        running = call.input[-1]["output"].split("session ID ")[1].split()[0]
+        return step("write_stdin", session_id=int(running), chars="typed\n", yield_time_ms=30_000)
+
+    model = ScriptedModel(
+        [
+            step("exec_command", cmd=f"cat given.txt {SECRET}"),
+            step("exec_command", cmd="read word; echo got $word", tty=True, yield_time_ms=250),
+            {"responder": type_in},
+            [assistant_message("done")],
+        ]
+    )
+    manifest = Manifest(entries={"given.txt": File(content=b"from the manifest")})
+    agent = SandboxAgent(name="coder", model=model, default_manifest=manifest, capabilities=[Shell()])
+    async with AsyncHoldpen() as client:
+        sandbox = SandboxRunConfig(client=HoldpenSandboxClient(client, isolation=ISOLATION))
+        result = await Runner.run(agent, "go", run_config=RunConfig(sandbox=sandbox, tracing_disabled=True))
+        assert await client.list() == []
+    first, _, last = (item.output for item in result.new_items if item.type == "tool_call_output_item")
+    assert "from the manifest" in first and "Permission denied" in first and "dummy" not in first
+    assert "got typed" in last
+
+
+async def test_an_openai_session_comes_back_from_its_snapshot(tmp_path):
+    manifest = Manifest(entries={"brief.txt": File(content=b"not saved", ephemeral=True)})
+    async with AsyncHoldpen() as client:
+        sessions = HoldpenSandboxClient(client, isolation=ISOLATION)
+        async with await sessions.create(
+            manifest=manifest, snapshot=LocalSnapshotSpec(base_path=tmp_path)
+        ) as session:
+            await session.write(Path("deep/kept"), io.BytesIO(b"work"))
+        saved = sessions.serialize_session_state(session.state)
+        await sessions.delete(session)
+        assert b"not saved" not in b"".join(one.read_bytes() for one in tmp_path.iterdir())
+        async with await sessions.resume(sessions.deserialize_session_state(saved)) as again:
+            assert (await again.read(Path("deep/kept"))).read() == b"work"
+            assert {Path(one.path).name for one in await again.ls(".")} == {"deep", "brief.txt"}
