@@ -2,6 +2,7 @@
 
 import io
 import os
+import uuid
 from pathlib import Path
 
 import inspect_ai
@@ -13,7 +14,7 @@ from agents.sandbox.entries import File
 from agents.testing import ScriptedModel, assistant_message, function_call
 from deepagents import create_deep_agent
 from inspect_ai.dataset import Sample
-from inspect_ai.model import ModelOutput, get_model
+from inspect_ai.model import ModelOutput, ModelUsage, get_model
 from inspect_ai.solver import generate, use_tools
 from inspect_ai.tool import bash
 from inspect_ai.util import SandboxUserUnsupportedError
@@ -29,6 +30,16 @@ from holdpen.adapters.openai_agents import HoldpenSandboxClient
 
 ISOLATION = os.environ["ISOLATION"]
 SECRET = f"{os.environ['OUT']}/secret"
+#: They expect relative paths from `glob`, and a `write` that will not overwrite. deepagents 0.7 does neither.
+FAIL_WITH_NO_SANDBOX = {
+    "test_glob",
+    "test_glob_basic_pattern",
+    "test_glob_with_directories",
+    "test_glob_hidden_files_explicitly",
+    "test_glob_with_character_class",
+    "test_glob_with_question_mark",
+    "test_write_existing_file_fails",
+}
 
 
 class TestLangChainsSuite(SandboxIntegrationTests):
@@ -36,6 +47,19 @@ class TestLangChainsSuite(SandboxIntegrationTests):
     def sandbox(self):
         with Holdpen() as client:
             yield HoldpenBackend(client.create(isolation=ISOLATION))
+
+    @pytest.fixture(autouse=True)
+    def known_failures(self, request):
+        if request.node.name in FAIL_WITH_NO_SANDBOX:
+            request.applymarker(pytest.mark.xfail(strict=True, raises=AssertionError))
+
+
+def test_what_the_suite_is_out_of_date_about():
+    with Holdpen() as client:
+        backend = HoldpenBackend(client.create(isolation=ISOLATION))
+        path = f"/tmp/{uuid.uuid4()}/a.txt"
+        assert [backend.write(path, text).error for text in ("first", "second")] == [None, None]
+        assert [one["path"] for one in backend.glob("*.txt", os.path.dirname(path)).matches] == [path]
 
 
 def test_a_deep_agent():
@@ -77,8 +101,10 @@ def test_an_inspect_task_finds_it_by_name(tmp_path):
     call = ModelOutput.for_tool_call(
         "mockllm/model", "bash", {"command": f"cat given.txt; echo $GIVEN; cat {SECRET}"}
     )
+    script = [call, ModelOutput.from_content("mockllm/model", "done")]
+    # Without a usage, Inspect would fetch a tokenizer to count with.
     model = get_model(
-        "mockllm/model", custom_outputs=[call, ModelOutput.from_content("mockllm/model", "done")]
+        "mockllm/model", custom_outputs=[one.model_copy(update={"usage": ModelUsage()}) for one in script]
     )
     task = inspect_ai.Task(
         [Sample("go", files={"given.txt": "a sample's file "})],

@@ -121,7 +121,7 @@ impl Engine for NativeEngine {
             exec_cookie,
             argv: invocation.argv.clone(),
             env,
-            cwd: invocation.cwd.clone(),
+            cwd: policy.relocated(&invocation.cwd, true).map_or_else(|| invocation.cwd.clone(), RawPath),
             umask: invocation.caller.umask,
             wiring: invocation.wiring.clone(),
         };

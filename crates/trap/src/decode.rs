@@ -208,6 +208,7 @@ fn of_others(name: &str) -> Option<Decoder> {
         },
         // Only SIGCHLD is trapped.
         "rt_sigaction" => |a| Ok(Syscall::HandleChildren { action: a.pointer(1) }),
+        "getcwd" => |a| Ok(Syscall::CurrentFolder { buffer: a.pointer(0), room: a.unsigned(1) }),
         "listen" => |a| Ok(Syscall::Listen { socket: a.socket() }),
         "connect" => |a| {
             Ok(Syscall::Connect { socket: a.socket(), address: a.address(a.pointer(1), a.unsigned(2), Yes)? })

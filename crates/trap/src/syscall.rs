@@ -105,6 +105,11 @@ pub enum Syscall {
     HandleChildren {
         action: u64,
     },
+    /// `getcwd`.
+    CurrentFolder {
+        buffer: u64,
+        room: u32,
+    },
     /// `shmget` and its kin. `size` is in bytes or in semaphores.
     IpcGet {
         kind: Kind,

@@ -57,10 +57,18 @@ class Files(Case):
     def test_its_own_places_take_any_name(self):
         sandbox = self.start()
         for path in (".vscode/settings.json", "projects/x/.envrc", "/tmp/own", "~/own"):
+            sandbox.upload(path, b"none")
+            sandbox.upload(path, b"other")
             sandbox.write_file(path, "one")
             self.assertTrue(path[0] == "~" or sandbox.why("file:write", path)["allowed"])
             self.assertEqual(sandbox.run(f"cat {path} && printf two >{path}")["stdout"], "one")
             self.assertEqual(sandbox.read_file(path), "two")
+
+    def test_a_folder_in_tmp_has_one_real_path(self):
+        sandbox, folder = self.start(), f"/tmp/{self.outside.name}/deep"
+        sandbox.write_file(f"{folder}/a", "there")
+        self.assertEqual(sandbox.run("cat a", cwd=folder)["stdout"], "there")
+        self.assertEqual(sandbox.run(f"cd {folder} && realpath a {folder}/a")["stdout"], f"{folder}/a\n" * 2)
 
     def test_a_transfer_is_whole_or_changes_nothing(self):
         sandbox, data, local = self.start(), random.Random(1).randbytes(3_000_001), self.outside / "local"

@@ -7,7 +7,7 @@ import type { FileEvent } from "./types.js";
 
 const PIECE = 256 << 10;
 
-export type Source = Uint8Array | AsyncIterable<Uint8Array | string>;
+export type Source = string | Uint8Array | AsyncIterable<Uint8Array | string>;
 type Ids = { sessionId: string; streamId: string };
 
 /** In base64. */
@@ -30,7 +30,9 @@ export async function send(
 ): Promise<void> {
   let ids: Ids | undefined;
   try {
-    for await (const chunk of source instanceof Uint8Array ? [source] : source) {
+    for await (const chunk of source instanceof Uint8Array || typeof source === "string"
+      ? [source]
+      : source) {
       ids ??= await open();
       for (const content of pieces(Buffer.from(chunk))) {
         signal?.throwIfAborted();

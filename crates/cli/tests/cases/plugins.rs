@@ -4,6 +4,7 @@ use std::io::{BufRead, BufReader};
 use std::process::Stdio;
 
 use crate::sdks::bring;
+use crate::support::network::apart;
 use crate::support::{SECRET, World};
 
 /// `$TOOLS` in the line is where the outside tools lie.
@@ -11,9 +12,12 @@ fn passes(line: &str, last_words: &str) {
     let tools = std::env::var("HOLDPEN_TEST_TOOLS").unwrap();
     for (w, isolation) in [(World::of_user(), "landlock"), (World::of_root(), "namespaces")] {
         bring(&w, "tests/plugins");
-        w.sh(&format!("export TOOLS={tools} ISOLATION={isolation} PYTHONDONTWRITEBYTECODE=1; ln -s $TOOLS/node-plugins/lib/node_modules; cd plugins; {line}"))
+        // No framework can call home from there.
+        apart(&w, || {
+            w.sh(&format!("export TOOLS={tools} ISOLATION={isolation} PYTHONDONTWRITEBYTECODE=1; ln -s $TOOLS/node-plugins/lib/node_modules; cd plugins; {line}"))
             .ok()
             .says(last_words);
+        });
     }
 }
 
@@ -38,7 +42,7 @@ fn e2b_in_javascript() {
 #[test]
 #[ignore = "needs outside tools"]
 fn frameworks_in_python() {
-    passes("$TOOLS/frameworks/bin/pytest -q test_frameworks.py", " passed");
+    passes("$TOOLS/frameworks/bin/pytest -q --basetemp ../tmp test_frameworks.py", "134 passed, 7 xfailed");
 }
 
 #[test]

@@ -99,7 +99,9 @@ pub(super) fn trapped_when(filter: &SyscallFilter, call: &str) -> Option<&'stati
         }
         "rt_sigaction" => Some(&[OneOf(0, &[libc::SIGCHLD as u32])]),
         "shmget" | "shmat" | "shmctl" | "semget" | "semop" | "semtimedop" | "semctl" | "msgget"
-        | "msgsnd" | "msgrcv" | "msgctl" => only_if(without_mounts && !filter.capabilities.owns_machine, &[]),
+        | "msgsnd" | "msgrcv" | "msgctl" | "getcwd" => {
+            only_if(without_mounts && !filter.capabilities.owns_machine, &[])
+        }
         "fallocate" => only_if(filter.traps_allocations, &[]),
         // C libraries make `fstat` with these two, and an empty path.
         "fstat" => Some(&[OneOf(0, &[WATCHED_DESCRIPTOR as u32])]),

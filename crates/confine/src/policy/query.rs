@@ -41,6 +41,11 @@ pub fn operation<'a>(policy: &ResolvedPolicy, access: Access, path: &'a Path) ->
             .filter_map(|(place, store)| Some(store.as_ref()?.join(path.strip_prefix(place).ok()?)));
         let mut devices = DEVICES.into_iter().chain(DEVICE_LINKS.map(|(name, _)| name)).chain(["shm", "pts"]);
         copies.any(|copy| copy.symlink_metadata().is_ok())
+            || policy
+                .platform
+                .private
+                .iter()
+                .any(|private| private.all().any(|folder| path.starts_with(folder)))
             || policy.nodes.keys().any(|node| node.starts_with(path) && policy.zone(node) != Zone::Denied)
             || path.starts_with("/proc")
             || path.strip_prefix("/dev").is_ok_and(|name| devices.any(|device| name == device))

@@ -110,6 +110,7 @@ impl Broker for LandlockBroker {
             Syscall::AddressOf { socket, is_peer, buffer, length } => {
                 self.shared.addresses.answer(trap, *socket, *is_peer, *buffer, *length)
             }
+            Syscall::CurrentFolder { buffer, room } => queries::current_folder(policy, trap, *buffer, *room),
             Syscall::Open(open) => self.files.open(policy, trap, open),
             Syscall::Make { at, .. } | Syscall::Delete { at, .. } | Syscall::Symlink { at, .. } => {
                 self.files.change_names(policy, trap, call, &[at])

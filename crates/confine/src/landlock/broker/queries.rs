@@ -3,7 +3,7 @@
 
 use std::io::Write;
 use std::os::fd::OwnedFd;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use holdpen_model::rules::{Access, Cause, Zone};
 use holdpen_sys::no_links;
@@ -32,6 +32,24 @@ pub fn answer(policy: &ResolvedPolicy, trap: Trap<'_>, at: &Located, query: Quer
         (_, None) if at.is_moved() => describe(trap, &trap.view.open(path)?, query),
         (_, None) => Ok(Reply::Proceed),
     }
+}
+
+/// One that was entered as `/tmp/NAME` keeps that name. Else `realpath` would give two paths for it, and a tool that
+/// checks that a file lies beneath it would drop every file.
+pub fn current_folder(policy: &ResolvedPolicy, trap: Trap<'_>, buffer: u64, room: u32) -> Result<Reply> {
+    let real = trap.thread.path_of(libc::AT_FDCWD).unwrap_or_default();
+    let known = policy.as_on_the_host(&real);
+    let link: PathBuf = known.iter().take(3).collect();
+    let was_entered_so =
+        || link.read_link().is_ok_and(|target| target.is_absolute() && real.starts_with(target));
+    if known == real || !known.starts_with("/tmp") || !was_entered_so() || !real.exists() {
+        return Ok(Reply::Proceed);
+    }
+    let text = [known.as_os_str().as_encoded_bytes(), b"\0"].concat();
+    if text.len() > room as usize {
+        return Err(Errno::RANGE);
+    }
+    trap.write_back(buffer, &text).map(|()| Reply::Return(text.len()))
 }
 
 /// A folder that only leads to a grant lists as empty.
