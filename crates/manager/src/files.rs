@@ -130,7 +130,12 @@ impl Manager {
         let growth = self
             .writer(sandbox)?
             .run_with(replace, &mut &*bytes, &mut io::sink())?
-            .map_err(|cause| file_error(ErrorCode::FileWriteFailed, "write", path, &cause))?;
+            .map_err(|cause| file_error(ErrorCode::FileWriteFailed, "write", path, &cause))
+            .map_err(|error| match error.code {
+                // Released programs expect this code from `writeFile`.
+                ErrorCode::IsADirectory => Error { code: ErrorCode::FileWriteFailed, ..error },
+                _ => error,
+            })?;
         self.charge_storage(&sandbox.id, growth)
     }
 

@@ -107,7 +107,11 @@ impl SignalReader {
     pub fn take(&self) -> Option<i32> {
         let mut info = [0; size_of::<libc::signalfd_siginfo>()];
         rustix::io::read(&self.0, &mut info).ok()?;
-        info.first_chunk().map(|number| i32::from_ne_bytes(*number))
+        let field = |at: usize| info[at..].first_chunk().map(|bytes| i32::from_ne_bytes(*bytes));
+        let (signal, sender) = (field(0)?, field(std::mem::offset_of!(libc::signalfd_siginfo, ssi_pid))?);
+        // What `stop_own_group` sends is for the others in the group.
+        let is_own_stop = signal == libc::SIGTSTP && sender.cast_unsigned() == std::process::id();
+        (!is_own_stop).then_some(signal)
     }
 }
 

@@ -23,8 +23,6 @@ pub struct Forwarder {
     has_ended: AtomicBool,
     /// We were asked to stop, and will once the command has.
     stop_is_pending: AtomicBool,
-    /// The next SIGTSTP is the one that we sent to our own group.
-    expects_own_stop: AtomicBool,
 }
 
 impl Signals {
@@ -70,7 +68,6 @@ impl Forwarder {
                 terminal.iter().for_each(|terminal| terminal.restore());
                 signals::obey(signal);
             }
-            SIGTSTP if self.expects_own_stop.swap(false, Ordering::AcqRel) => {}
             SIGTSTP => {
                 self.stop_is_pending.store(true, Ordering::Release);
                 command.control(Control::SignalGroup(signal));
@@ -90,11 +87,9 @@ impl Forwarder {
         // The shell may see our job stopped, and continue it, before we have stopped ourselves.
         signals::obey_after(SIGTSTP, || {
             if whole_job {
-                self.expects_own_stop.store(true, Ordering::Release);
                 signals::stop_own_group();
             }
         });
-        self.expects_own_stop.store(false, Ordering::Release);
     }
 
     pub fn stop_forwarding(&self) {

@@ -113,14 +113,16 @@ fn interface(w: &World) -> [(&'static str, Value); 3] {
     ]
 }
 
-/// A method's params may get a type of their own, whose name is no part of a call.
-fn with_params_in_place(mut schema: Value) -> Value {
+/// A method's params or result may get a type of its own, whose name is no part of a call.
+fn with_types_in_place(mut schema: Value) -> Value {
     let whole = schema.clone();
     for method in
         schema.get_mut("methods").and_then(Value::as_object_mut).into_iter().flat_map(Map::values_mut)
     {
-        if let Some(name) = method["params"]["$ref"].as_str() {
-            method["params"] = whole.pointer(&name[1..]).unwrap().clone();
+        for part in ["params", "result"] {
+            if let Some(name) = method[part]["$ref"].as_str() {
+                method[part] = whole.pointer(&name[1..]).unwrap().clone();
+            }
         }
     }
     schema
@@ -178,7 +180,7 @@ fn no_flag_field_or_method_of_a_release_is_lost() {
     for (name, now) in interface(&w) {
         for release in releases() {
             let kept: Value = serde_json::from_slice(&std::fs::read(release.join(name)).unwrap()).unwrap();
-            let [kept, now] = [kept, now.clone()].map(with_params_in_place);
+            let [kept, now] = [kept, now.clone()].map(with_types_in_place);
             assert_eq!(loss(&kept, &now, name), None, "{}", release.display());
         }
     }
