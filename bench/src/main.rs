@@ -25,7 +25,8 @@ use scene::Scene;
 
 type Benchmark = fn(&Scene) -> Result<()>;
 
-const ALL: [(&str, Benchmark); 18] = [
+const ALL: [(&str, Benchmark); 19] = [
+    ("console", report::measure_console),
     ("e2b", apps::measure_e2b),
     ("apps", apps::measure),
     ("day", years::measure_day),

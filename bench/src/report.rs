@@ -12,8 +12,7 @@ const ENTRIES: u32 = 1_000_000;
 const BATCH: u32 = 10_000;
 const ROUNDS: usize = 5;
 
-pub fn measure(scene: &Scene) -> Result<()> {
-    println!("\nA report of one million entries");
+fn make_long_sandbox(scene: &Scene) -> Result<()> {
     scene.output("holdpen create long", &[])?;
     let store = Store::open(&StateHome::at(&scene.state)?)?;
     let sandbox = store.find("long", &scene.project)?;
@@ -23,6 +22,29 @@ pub fn measure(scene: &Scene) -> Result<()> {
         store.write(|writer| writer.append(&sandbox.id, &drafts))?;
     }
     store.tidy();
+    Ok(())
+}
+
+pub fn measure_console(scene: &Scene) -> Result<()> {
+    println!("\nThe console, with one million entries and 5,000 changed files");
+    make_long_sandbox(scene)?;
+    let write = |text| {
+        format!(
+            "for n in $(seq 100); do mkdir -p src/$n; for m in $(seq 50); do echo {text} >>src/$n/$m.js; done; done"
+        )
+    };
+    scene.output("holdpen exec long -- sh -c", &[&write("old")])?;
+    scene.output("holdpen snapshot long", &[])?;
+    scene.output("holdpen exec long -- sh -c", &[&write("new")])?;
+    scene.output("holdpen stop long", &[])?;
+    let program = concat!(env!("CARGO_MANIFEST_DIR"), "/console.mjs");
+    print!("{}", scene.output("node", &[program, &scene.holdpen.to_string_lossy()])?);
+    Ok(())
+}
+
+pub fn measure(scene: &Scene) -> Result<()> {
+    println!("\nA report of one million entries");
+    make_long_sandbox(scene)?;
     let screen = scene.output("holdpen report long", &[])?;
     ensure!(
         screen.contains("Commands: 10000") && screen.lines().count() <= 40,

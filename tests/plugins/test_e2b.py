@@ -153,10 +153,22 @@ class Sync(unittest.IsolatedAsyncioTestCase):
 
     async def test_templates_and_forks(self):
         await got(self.files.write("kept", "work"))
-        copies = [*await got(self.sandbox.fork(count=2)), await self.create(self.sandbox.sandbox_id)]
-        for copy in copies:
+        for copy in await got(self.sandbox.fork(count=2)):
             self.assertEqual(await self.prints("cat ~/kept; echo $SHARED; rm kept", copy), "workeverywhere\n")
             await got(copy.kill())
+        secret = f"{os.environ['OUT']}/secret"
+        subprocess.run(
+            ["holdpen", "allow", self.sandbox.sandbox_id, "--allow-read", secret, "--memory", "9g"],
+            capture_output=True,
+            check=True,
+        )
+        self.assertIn("dummy", await self.prints(f"cat {secret}"))
+        # A template lends its files, and not its wider policy.
+        made = await self.create(self.sandbox.sandbox_id)
+        self.assertEqual(
+            (await self.prints(f"cat {secret} kept; true", made), (await got(made.get_info())).memory_mb),
+            ("work", 2048),
+        )
         await got(self.commands.run("sleep 100", background=True))
         await self.refuses("running processes", lambda: self.sandbox.fork())
 
@@ -183,9 +195,20 @@ class Sync(unittest.IsolatedAsyncioTestCase):
         await self.refuses("does not exist", lambda: self.commands.run("true", cwd="absent"))
         with self.assertRaises(e2b.TimeoutException):
             await self.prints("sleep 100", timeout=1)
-        self.assertEqual(len(await self.prints("head -c 5M /dev/zero")), 5 << 20)
+        self.assertEqual(len(await self.prints("head -c 40M /dev/zero")), 40 << 20)
         self.assertEqual(await self.prints("sleep 100 & echo left"), "left\n")
         self.assertIn("python-env", await self.prints("command -v pip"))
+
+    async def test_commands_work_in_home_user(self):
+        await got(
+            self.files.write(
+                "main.js", "console.log(require('fs').realpathSync('/home/user/app/a').slice(-6))"
+            )
+        )
+        line = "mkdir -p /home/user/app && cd /home/user/app && touch a && node /home/user/main.js"
+        self.assertEqual(await self.prints(line), "/app/a\n")
+        await got(self.sandbox.git.init("/home/user/app"))
+        self.assertEqual((await got(self.sandbox.git.status("/home/user/app"))).untracked_count, 1)
 
     async def test_commands_in_the_background(self):
         cat = await got(self.commands.run("cat", background=True, stdin=True))

@@ -16,7 +16,7 @@ from deepagents import create_deep_agent
 from inspect_ai.dataset import Sample
 from inspect_ai.model import ModelOutput, ModelUsage, get_model
 from inspect_ai.solver import generate, use_tools
-from inspect_ai.tool import bash
+from inspect_ai.tool import bash, bash_session, text_editor
 from inspect_ai.util import SandboxUserUnsupportedError
 from inspect_ai.util._sandbox import self_check
 from langchain_core.language_models.fake_chat_models import GenericFakeChatModel
@@ -24,7 +24,7 @@ from langchain_core.messages import AIMessage
 from langchain_tests.integration_tests import SandboxIntegrationTests
 
 from holdpen import AsyncHoldpen, Holdpen
-from holdpen.adapters.deepagents import HoldpenBackend
+from holdpen.adapters.deepagents import HoldpenBackend, HoldpenSandbox
 from holdpen.adapters.inspect_ai import HoldpenEnvironment
 from holdpen.adapters.openai_agents import HoldpenSandboxClient
 
@@ -46,7 +46,7 @@ class TestLangChainsSuite(SandboxIntegrationTests):
     @pytest.fixture(scope="class")
     def sandbox(self):
         with Holdpen() as client:
-            yield HoldpenBackend(client.create(isolation=ISOLATION))
+            yield HoldpenSandbox(client.create(isolation=ISOLATION))
 
     @pytest.fixture(autouse=True)
     def known_failures(self, request):
@@ -71,16 +71,32 @@ def test_a_deep_agent():
         sandbox = client.create(isolation=ISOLATION)
         calls = [
             ("write_file", {"file_path": f"{sandbox.workspace['rootPath']}/a.py", "content": "print(6 * 7)"}),
+            ("execute", {"command": "seq 60000"}),
+            ("glob", {"pattern": "**/a.py"}),
             ("execute", {"command": f"python3 a.py; cat {SECRET}"}),
         ]
         script = [
-            AIMessage("", tool_calls=[{"name": name, "args": args, "id": name}]) for name, args in calls
+            AIMessage("", tool_calls=[{"name": name, "args": args, "id": str(uuid.uuid4())}])
+            for name, args in calls
         ]
         agent = create_deep_agent(
             model=Scripted(messages=iter([*script, AIMessage("done")])), backend=HoldpenBackend(sandbox)
         )
-        said = agent.invoke({"messages": "go"})["messages"][-2].content
+        _, long, found, said = (
+            one.content for one in agent.invoke({"messages": "go"})["messages"] if one.type == "tool"
+        )
+    assert len(long) < 20_000 and "/a.py" in found
     assert "42" in said and "Permission denied" in said and "dummy" not in said
+
+
+@pytest.fixture(autouse=True)
+def server_with_the_isolation(tmp_path_factory, monkeypatch):
+    """Inspect's sandbox has no option for it."""
+    (script := tmp_path_factory.mktemp("bin") / "serve").write_text(
+        f'#!/bin/sh\nexec holdpen "$@" --isolation {ISOLATION}'
+    )
+    script.chmod(0o755)
+    monkeypatch.setenv("HOLDPEN_BIN", str(script))
 
 
 @pytest.mark.parametrize("name", self_check.__all__)
@@ -115,6 +131,28 @@ def test_an_inspect_task_finds_it_by_name(tmp_path):
     assert log.status == "success", log.error
     said = log.samples[0].messages[-2].text
     assert "a sample's file by the policy" in said and "Permission denied" in said and "dummy" not in said
+
+
+def test_inspects_own_tools_are_put_inside(tmp_path):
+    calls = [
+        ("text_editor", {"command": "create", "path": "/tmp/edited", "file_text": "edited"}),
+        ("bash_session", {"action": "type_submit", "input": "cat /tmp/edited"}),
+    ]
+    script = [
+        *(ModelOutput.for_tool_call("mockllm/model", *call) for call in calls),
+        ModelOutput.from_content("mockllm/model", "done"),
+    ]
+    model = get_model(
+        "mockllm/model", custom_outputs=[one.model_copy(update={"usage": ModelUsage()}) for one in script]
+    )
+    task = inspect_ai.Task(
+        [Sample("go")],
+        solver=[use_tools(text_editor(), bash_session(wait_for_output=2)), generate()],
+        sandbox="holdpen",
+    )
+    [log] = inspect_ai.eval(task, model, log_dir=str(tmp_path), display="none")
+    assert log.status == "success", log.error.message
+    assert "edited" in log.samples[0].messages[-2].text.split("cat /tmp/edited")[-1]
 
 
 async def test_an_openai_agent():

@@ -1,6 +1,7 @@
 //! What the monitor has found, and lifting a suspension.
 
 use holdpen_model::audit::{Action, Draft};
+use holdpen_model::risk::Pattern;
 use holdpen_model::sandbox::{Sandbox, Status};
 use holdpen_model::text::printable;
 use holdpen_model::time::Timestamp;
@@ -11,10 +12,30 @@ use serde_json::json;
 
 use crate::Manager;
 
+fn is_untouched(target: &str, since: Timestamp) -> bool {
+    let metadata = std::path::PathBuf::from(holdpen_model::text::decode(target)).symlink_metadata();
+    // One that `undo` has brought back is newer.
+    metadata.and_then(|own| own.created()).is_ok_and(|born| Timestamp::from(born) < since)
+}
+
 impl Manager {
     /// The risk score, and the findings behind it. A destroyed sandbox still has them.
     pub fn monitor(&self, sandbox: &Sandbox) -> Result<Report> {
-        self.store.report(sandbox)
+        let mut report = self.store.report(sandbox)?;
+        // The call that a suspension holds is scored before it is made, and a `stop` keeps it from ever being made.
+        for finding in report
+            .patterns
+            .iter_mut()
+            .filter(|own| own.pattern == Pattern::MassDeletion && own.evidence.len() > 1)
+        {
+            if let Some(held) = finding.evidence.pop_if(|last| {
+                last.action == Action::FileDelete && is_untouched(&last.target, last.timestamp)
+            }) {
+                finding.count = finding.count.saturating_sub(1);
+                report.anomalies.retain(|own| own.evidence.target != held.target);
+            }
+        }
+        Ok(report)
     }
 
     /// Lets a suspended sandbox go on from where it stands, with a score of zero.

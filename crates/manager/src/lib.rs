@@ -36,6 +36,7 @@ mod lifetime;
 mod live;
 #[doc(hidden)]
 pub mod logs;
+mod overview;
 mod placement;
 mod profiles;
 mod records;
@@ -87,6 +88,8 @@ pub use holdpen_snapshot::{Tally, Warning};
 #[doc(hidden)]
 pub use holdpen_store::{Exported, Filter, Keep, Mark, Purpose, StateHome, Verification, verify_export};
 pub use host_environment::Job;
+#[doc(hidden)]
+pub use overview::{Summary, UsageHistory};
 pub use sources::Sources;
 pub use why::{Answer, Authority};
 #[doc(hidden)]

@@ -36,6 +36,31 @@ impl Manager {
             .and_then(|policy| crate::secrets::check_rules(&policy))
     }
 
+    /// For a fork in which nothing has run yet: it keeps its files, and gets the policy that a new workspace would.
+    #[doc(hidden)]
+    pub fn renew_policy(&self, id: &str, sources: &Sources) -> Result<()> {
+        let renew = |sandbox: &mut Sandbox| {
+            let folders = self.host_env.folders_under(sandbox.backend());
+            let mut builder = PolicyBuilder::new(Defaults::Workspace, &sandbox.root_path, folders);
+            sources.clone().with_registries().build(&mut builder, &self.host_env)?;
+            let (mut policy, values) = builder.finish()?;
+            holdpen_backends::settle(&mut policy)?;
+            let (old, new) = (std::mem::take(&mut sandbox.policy.settings), &mut policy.settings);
+            // What it has installed fits only the machine that it was prepared on.
+            if old.placement.backend != new.placement.backend {
+                return Err(Error::invalid(format!(
+                    "it was prepared under the backend {}; prepare it under this server's",
+                    old.placement.backend
+                )));
+            }
+            (new.layout, new.fork, new.labels, new.expires_at, new.home_is_workspace) =
+                (old.layout, old.fork, old.labels, old.expires_at, old.home_is_workspace);
+            (sandbox.policy, sandbox.ports) = (policy, Vec::new());
+            holdpen_supervisor::reserve_ports(sandbox).and_then(|()| self.save_values(id, &values))
+        };
+        self.edit(id, renew).map(drop)
+    }
+
     fn server_policy(&self, sources: &Sources, workspace: &Path) -> Result<Policy> {
         let folders = self.host_env.folders_under(sources.backend.unwrap_or(Backend::OF_THIS_HOST));
         let mut builder = PolicyBuilder::new(Defaults::Workspace, workspace, folders);

@@ -70,6 +70,9 @@ impl Monitor {
         let scale = scale::of(sign.pattern, &self.thresholds)?;
         let trail = self.trails.entry(sign.pattern).or_insert_with(|| Trail::new(event.time));
         if trail.is_excused(event) {
+            // It earns no points, but the finding must still say what has happened.
+            (trail.count, trail.is_changed) = (trail.count + 1, true);
+            trail.cite(cite());
             return None;
         }
         let has_points = trail.add(&sign, &scale, event.time);

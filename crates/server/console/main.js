@@ -1,90 +1,77 @@
-// Shows the view that the address names, with the pending requests above it, and keeps both fresh.
+// Shows the view that the address names, and keeps it and the pending requests fresh.
 
-import { badge, button, element, update } from "#elements";
+import { forgetLostServer, tell } from "#actions";
+import { showConnection } from "#connection";
+import { element } from "#elements";
 import { overview } from "#overview";
-import { call } from "#rpc";
+import { showRequests } from "#requests";
+import { call, Unreachable } from "#rpc";
 import { sandboxPage } from "#sandbox";
+import { update } from "#update";
 
-const [main, requests, trouble] = ["main", "#requests", "#trouble"].map((name) =>
-  document.querySelector(name),
-);
-/** A request that has just appeared, or moved under the pointer, cannot be approved by a click meant for another. */
-const SETTLING = 600;
-let view;
-let failure;
-let shown = { ids: [], since: new Map() };
-let turn = Promise.resolve();
+const [main, aside] = ["main", "aside"].map((name) => document.querySelector(name));
+/** A paused server takes a request, and never answers. */
+const PATIENCE = 5000;
+let refreshView;
 
-function requestCard({ id, sandboxId, sessionId, type, target, reason }) {
-  const approve = (name, text, once) => {
-    const made = button(name, text, () => call("approvePermission", { requestId: id, once }));
-    made.disabled = performance.now() - shown.since.get(id) < SETTLING;
-    return made;
+/** One run at a time, so that an old answer never replaces a newer one. Calls meanwhile make one more run. */
+function inTurn(work) {
+  let [isRunning, isDue] = [false, false];
+  return async () => {
+    isDue = true;
+    if (isRunning) return;
+    isRunning = true;
+    while (isDue) {
+      isDue = false;
+      await work();
+    }
+    isRunning = false;
   };
-  return element(
-    "div.card.bar.request",
-    { "data-id": id },
-    badge(type, "medium"),
-    element(
-      "div.rest",
-      {},
-      element("p.code", {}, target),
-      element(
-        "p.faint",
-        {},
-        element("a", { href: `#/${sandboxId}/log` }, sessionId),
-        reason && `: ${reason}`,
-      ),
-    ),
-    button("button", "Deny", () => call("denyPermission", { requestId: id })),
-    approve("button", "Approve once", true),
-    approve("button.main", "Approve", false),
-  );
 }
 
-async function showRequests() {
-  const pending = await call("getPendingPermissions");
-  const since = pending.map(({ id }, index) => [
-    id,
-    shown.ids[index] === id ? shown.since.get(id) : performance.now(),
-  ]);
-  shown = { ids: pending.map(({ id }) => id), since: new Map(since) };
-  if (since.some(([, time]) => performance.now() - time < 5)) setTimeout(refresh, SETTLING);
-  const more = pending.length > 5 && element("p.bar.faint", {}, `${pending.length - 5} more are waiting.`);
-  update(requests, pending.slice(0, 5).map(requestCard), more);
-  document.title = pending.length > 0 ? `(${pending.length}) holdpen` : "holdpen";
-}
-
-/** One at a time, so that an old answer never replaces a newer one. */
-function refresh() {
-  turn = turn
-    .then(() => Promise.all([showRequests(), view.refresh()]))
-    .then(
-      () => failure,
-      (error) => error,
-    )
-    .then((error) => {
-      if (trouble.textContent !== (error?.message ?? "")) trouble.textContent = error?.message ?? "";
-    });
-  return turn;
-}
+// This call is always quick, so it tells a lost server from a view that is slow.
+const refreshRequests = inTurn(() =>
+  call("getPendingPermissions", {}, AbortSignal.timeout(PATIENCE))
+    .then((pending) => {
+      showRequests(pending);
+      showConnection();
+      forgetLostServer();
+    })
+    .catch(showConnection),
+);
 
 function route() {
-  const [, id, tab, detail] = location.hash.split("/");
-  failure = undefined;
-  view = id ? sandboxPage(id, tab, detail) : overview();
-  main.replaceChildren(view.root);
-  main.focus({ preventScroll: true });
-  refresh();
+  const [path, query] = location.hash.split("?");
+  const [, id, tab, detail] = path.split("/");
+  const [view, failure] = [
+    id ? sandboxPage(id, tab, detail) : overview(new URLSearchParams(query)),
+    element("div"),
+  ];
+  const show = (error) =>
+    update(
+      failure,
+      error && !(error instanceof Unreachable) && element("p.card.bad", { role: "alert" }, error.message),
+    );
+  refreshView = inTurn(() => view.refresh().then(() => show(), show));
+  const tabHadFocus = main.querySelector("nav")?.contains(document.activeElement);
+  main.replaceChildren(failure, view.root);
+  ((tabHadFocus && main.querySelector("nav [aria-current]")) || main).focus({ preventScroll: true });
+  tell();
+  refreshView();
 }
 
-addEventListener("hashchange", route);
-addEventListener("acted", (event) => {
-  failure = event.detail;
-  refresh();
-});
-route();
-for (;;) {
-  await new Promise((resolve) => setTimeout(resolve, 1000));
-  await refresh();
+function refresh() {
+  refreshRequests();
+  refreshView();
 }
+
+// What stays in sight must not hide the page's end, or the part that has the focus.
+new ResizeObserver(() =>
+  document.documentElement.style.setProperty("--aside", `${aside.offsetHeight}px`),
+).observe(aside);
+addEventListener("hashchange", route);
+addEventListener("changed", () => refreshView());
+addEventListener("acted", refresh);
+route();
+refreshRequests();
+setInterval(refresh, 1000);

@@ -1,70 +1,72 @@
 // The list of sandboxes.
 
-import { element, moment, riskBadge, seconds, size, statusBadge, table, update } from "#elements";
+import { refreshSoon } from "#actions";
+import { element, empty, lines, table } from "#elements";
+import { counted, moment, short } from "#format";
 import { call, callAll } from "#rpc";
-
-const MOST_SHOWN = 50;
-const ORDER = ["suspended", "active", "destroyed"];
+import { exitBadge, riskBadge, stateBadge, troubleBadges } from "#status";
+import { update } from "#update";
 
 function row(sandbox, report) {
-  const { id, agentId, oneOff, origin, quota, resourceUsage: used, status } = sandbox;
-  const against = (value, limit) => [
-    size(value),
-    limit !== null && element("span.faint", {}, ` of ${size(limit)}`),
+  const { id, agentId, oneOff, origin, command, lastAccessedAt } = sandbox;
+  const outcome = [
+    command && exitBadge(command),
+    troubleBadges(sandbox),
+    report.peakScore > 0 && riskBadge(report),
   ];
-  const name = [
-    element("a", { href: `#/${id}` }, agentId),
-    oneOff && element("span.faint", {}, ` in ${origin}`),
+  return [
+    id,
+    element(
+      "td.name",
+      {},
+      element("a", { href: `#/${id}` }, agentId),
+      oneOff && element("p.faint.code", {}, origin),
+    ),
+    element(
+      "td.wide.code",
+      {},
+      command
+        ? lines(short(command.command.split("\n", 3).join("\n"), 160))
+        : element("span.faint", {}, "none yet"),
+    ),
+    element("td", {}, stateBadge(sandbox)),
+    element("td.badges", {}, outcome),
+    element("td", {}, moment(lastAccessedAt)),
   ];
-  const cells = [
-    statusBadge(sandbox),
-    riskBadge(report),
-    seconds(used.cpuTime),
-    status === "destroyed" ? "" : against(used.memory, quota.memory),
-    against(used.storage, quota.storage),
-    moment(sandbox.lastAccessedAt),
-  ];
-  return element(
-    "tr",
-    {},
-    element("td.wide", {}, name),
-    cells.map((cell) => element("td", {}, cell)),
-  );
 }
 
-export function overview() {
-  const oninput = () => dispatchEvent(new CustomEvent("acted"));
+export function overview(query) {
+  const oninput = () => {
+    history.replaceState(
+      null,
+      "",
+      filter.value ? `#/?${new URLSearchParams({ filter: filter.value })}` : "#/",
+    );
+    refreshSoon();
+  };
   const filter = element("input", {
     type: "search",
-    placeholder: "Name or folder",
+    placeholder: "Command, name or folder",
     "aria-label": "Filter",
+    value: query.get("filter") ?? "",
     oninput,
   });
   const list = element("div");
   async function refresh() {
-    const all = await call("list", { all: true });
-    const found = all.filter(({ id, agentId, origin }) =>
-      `${id} ${agentId} ${origin}`.toLowerCase().includes(filter.value.toLowerCase()),
-    );
-    const first = found
-      .reverse()
-      .sort((a, b) => ORDER.indexOf(a.status) - ORDER.indexOf(b.status))
-      .slice(0, MOST_SHOWN);
-    const reports = await callAll(first.map(({ id }) => ["monitor", { sessionId: id }]));
-    const whenEmpty =
-      all.length > 0 ? "No sandbox matches." : "No sandbox yet. Start one with: holdpen run -- npm test";
+    const search = filter.value;
+    const { sandboxes, total } = await call("overview", { search });
+    const reports = await callAll(sandboxes.map(({ id }) => ["monitor", { sessionId: id }]));
+    const rows = sandboxes.map((one, index) => row(one, reports[index]));
     update(
       list,
-      table(
-        ["Name", "Status", "Risk", "CPU time", "Memory", "Storage", "Last used"],
-        first.map((one, index) => row(one, reports[index])),
-        whenEmpty,
-      ),
-      found.length > first.length &&
+      total === 0
+        ? empty(search ? "No sandbox matches." : "No sandbox yet. Start one with: holdpen run -- npm test")
+        : element("div.card.sheet", {}, table(["Name", "Command", "State", "Outcome", "Last used"], rows)),
+      total > rows.length &&
         element(
           "p.faint",
           {},
-          `${found.length - first.length} older ones are not shown. Filter to find them.`,
+          `${counted(total - rows.length, "older one")} not shown. Filter to find them.`,
         ),
     );
   }

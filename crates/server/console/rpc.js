@@ -2,8 +2,11 @@
 
 const token = new URLSearchParams(location.search).get("token");
 
+/** The server is down, paused, or takes another token. */
+export class Unreachable extends Error {}
+
 /** Each call is `[method, params]`. */
-export async function callAll(calls) {
+export async function callAll(calls, signal) {
   if (calls.length === 0) return [];
   const batch = calls.map(([name, params], id) => ({
     jsonrpc: "2.0",
@@ -16,15 +19,19 @@ export async function callAll(calls) {
     headers: { authorization: `Bearer ${token}` },
     body: JSON.stringify(batch),
   };
-  const response = await fetch("/rpc", request).catch(() => {
-    throw new Error("holdpen does not answer. Start `holdpen console` again, and open its new address.");
-  });
-  return [await response.json()].flat().map(({ result, error }) => {
-    if (error) throw new Error(error.message);
+  const lost = () => {
+    throw new Unreachable("holdpen does not answer. If `holdpen console` has ended, start it again.");
+  };
+  const response = await fetch("/rpc", { ...request, signal }).catch(lost);
+  if (response.status === 401) {
+    throw new Unreachable("The console has been started again. Open the new address that it has printed.");
+  }
+  return [await response.json().catch(lost)].flat().map(({ result, error }) => {
+    if (error) throw Object.assign(new Error(error.message), error.data);
     return result;
   });
 }
 
-export async function call(name, params) {
-  return (await callAll([[name, params]]))[0];
+export async function call(name, params, signal) {
+  return (await callAll([[name, params]], signal))[0];
 }

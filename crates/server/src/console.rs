@@ -9,18 +9,38 @@ use holdpen_model::{Context, Result};
 
 use crate::service::Service;
 
+macro_rules! modules {
+    ($($name:literal),+) => { &[$(($name, include_str!(concat!("../console/", $name, ".js")))),+] };
+}
+
 const PAGE: &str = include_str!("../console/page.html");
 const STYLE: &str = include_str!("../console/style.css");
 /// Modules by name. The page has no other address to load them from, so an import map holds them.
-const MODULES: [(&str, &str); 8] = [
-    ("elements", include_str!("../console/elements.js")),
-    ("findings", include_str!("../console/findings.js")),
-    ("main", include_str!("../console/main.js")),
-    ("overview", include_str!("../console/overview.js")),
-    ("rpc", include_str!("../console/rpc.js")),
-    ("sandbox", include_str!("../console/sandbox.js")),
-    ("timeline", include_str!("../console/timeline.js")),
-    ("usage", include_str!("../console/usage.js")),
+const MODULES: &[(&str, &str)] = modules![
+    "actions",
+    "charts",
+    "connection",
+    "dialog",
+    "elements",
+    "findings",
+    "fixes",
+    "format",
+    "main",
+    "output",
+    "overview",
+    "pace",
+    "patch",
+    "policy",
+    "report",
+    "requests",
+    "review",
+    "rpc",
+    "sandbox",
+    "snapshots",
+    "status",
+    "timeline",
+    "tree",
+    "update"
 ];
 
 pub fn routes() -> Result<Router<Arc<Service>>> {
@@ -28,10 +48,10 @@ pub fn routes() -> Result<Router<Arc<Service>>> {
 
     let nonce =
         format!("{:032x}", u128::from_ne_bytes(holdpen_sys::random().cannot("draw a random number")?));
-    let module = |(name, text): (&str, &str)| {
+    let module = |(name, text): &(&str, &str)| {
         (format!("#{name}"), format!("data:text/javascript;base64,{}", BASE64_STANDARD.encode(text)).into())
     };
-    let imports = serde_json::json!({ "imports": serde_json::Map::from_iter(MODULES.map(module)) });
+    let imports = serde_json::json!({ "imports": serde_json::Map::from_iter(MODULES.iter().map(module)) });
     let parts = format!(
         "<style nonce=\"{nonce}\">{STYLE}</style><script type=\"importmap\" nonce=\"{nonce}\">{imports}</script>\
          <script type=\"module\" nonce=\"{nonce}\">import \"#main\";</script></head>"

@@ -160,6 +160,11 @@ async fn guard(State(endpoint): State<Endpoint>, mut request: Request, next: Nex
     };
     request.extensions_mut().insert(tenant);
     match refusal {
+        Some((StatusCode::UNAUTHORIZED, _)) if request.uri().path() == "/" => (
+            StatusCode::UNAUTHORIZED,
+            "This address is out of date, or not whole. Open the one that `holdpen console` has printed.",
+        )
+            .into_response(),
         Some((status, message)) => {
             reply(status, Fault::from(Error::new(ErrorCode::PermissionDenied, message)).reply(&Value::Null))
         }

@@ -1,5 +1,6 @@
 //! The table `sandbox_commands`. Commands are numbered from 1 within their sandbox.
 
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
@@ -7,7 +8,7 @@ use holdpen_model::audit::{Action, Draft};
 use holdpen_model::command::{CommandRecord, CommandResult, CommandStatus};
 use holdpen_model::time::Timestamp;
 use holdpen_model::{Error, ErrorCode, OrLog, Result};
-use rusqlite::{Row, params};
+use rusqlite::{OptionalExtension, Row, params};
 use serde_json::json;
 
 use crate::database::Fallible;
@@ -74,6 +75,26 @@ impl Store {
             )),
             other => other.in_store(self),
         }
+    }
+
+    /// For a `run`, its own. Else the newest that runs, or the newest of all.
+    pub fn foremost_command(&self, sandbox_id: &str, is_one_off: bool) -> Result<Option<CommandRecord>> {
+        let order = if is_one_off { "id" } else { "status = 'running' DESC, id DESC" };
+        let query = self.connection.prepare_cached(&format!(
+            "SELECT * FROM sandbox_commands WHERE sandbox_id = ? ORDER BY {order} LIMIT 1"
+        ));
+        query.and_then(|mut query| query.query_row([sandbox_id], from_row)).optional().in_store(self)
+    }
+
+    /// The ids of the sandboxes that have run a line with this text, in either case.
+    pub fn sandboxes_that_ran(&self, text: &str) -> Result<BTreeSet<String>> {
+        let (operator, pattern) = crate::entries::in_either_case(text);
+        let query = format!(
+            "SELECT DISTINCT sandbox_id FROM sandbox_commands WHERE command {}",
+            operator.replace("PATTERN", "?")
+        );
+        let mut query = self.connection.prepare(&query).in_store(self)?;
+        query.query_map([pattern], |row| row.get(0)).and_then(Iterator::collect).in_store(self)
     }
 
     pub fn last_result(&self, sandbox_id: &str) -> Option<CommandResult> {

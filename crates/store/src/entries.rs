@@ -28,7 +28,7 @@ pub struct Filter {
     pub limit: Option<u64>,
     /// The limit keeps the first so many instead.
     pub keeps_first: bool,
-    /// Text that the target or the details hold.
+    /// Text that the target or the details hold, in either case.
     pub search: Option<String>,
     /// Where an earlier read stopped.
     pub after: i64,
@@ -68,25 +68,66 @@ fn from_row(row: &Row<'_>) -> rusqlite::Result<Entry> {
     })
 }
 
-impl Store {
-    /// Hands over the entries oldest first, and moves the filter on past them.
-    pub fn read_entries(&self, filter: &mut Filter, mut each: impl FnMut(Entry) -> Result<()>) -> Result<()> {
-        let order = if filter.sandbox_id.is_some() { "sequence" } else { "id" };
-        let actions: Vec<String> = filter.actions.iter().map(|action| format!("'{action}'")).collect();
+/// An SQL operator with the word PATTERN in it, and the pattern that finds the text. `LIKE` is quick, but knows only ASCII's cases.
+pub(crate) fn in_either_case(text: &str) -> (&'static str, String) {
+    if text.is_ascii() {
+        return (
+            r"LIKE PATTERN ESCAPE '\'",
+            format!("%{}%", text.replace('\\', r"\\").replace('%', r"\%").replace('_', r"\_")),
+        );
+    }
+    let class = |letter: char| match (letter.to_lowercase().to_string(), letter.to_uppercase().to_string()) {
+        _ if letter == '^' => "^".into(),
+        (lower, upper) if lower != upper && lower.chars().count() + upper.chars().count() == 2 => {
+            format!("[{letter}{lower}{upper}]")
+        }
+        _ => format!("[{letter}]"),
+    };
+    ("GLOB PATTERN", format!("*{}*", text.chars().map(class).collect::<String>()))
+}
+
+impl Filter {
+    /// The column that gives the order, the conditions, and their fourth value.
+    fn in_sql(&self) -> (&'static str, String, Option<String>) {
+        let order = if self.sandbox_id.is_some() { "sequence" } else { "id" };
+        let actions: Vec<String> = self.actions.iter().map(|action| format!("'{action}'")).collect();
+        let (operator, pattern) = in_either_case(self.search.as_deref().unwrap_or_default());
+        let fits = operator.replace("PATTERN", "?4");
         let conditions = [
-            if filter.sandbox_id.is_some() { "sandbox_id = ?1".into() } else { "?1 IS NULL".into() },
+            if self.sandbox_id.is_some() { "sandbox_id = ?1".into() } else { "?1 IS NULL".into() },
             format!("{order} > ?2 AND (?3 IS NULL OR timestamp >= ?3)"),
             if actions.is_empty() { "1".into() } else { format!("action IN ({})", actions.join(",")) },
-            if filter.denied_only { "result = 'denied'" } else { "1" }.to_owned(),
+            if self.denied_only { "result = 'denied'" } else { "1" }.to_owned(),
             format!(
-                "{order} < {} AND (?4 IS NULL OR instr(target, ?4) OR instr(details, ?4))",
-                filter.before.unwrap_or(i64::MAX)
+                "{order} < {} AND (?4 IS NULL OR target {fits} OR details {fits})",
+                self.before.unwrap_or(i64::MAX)
             ),
         ];
-        let from = format!("FROM sandbox_audit WHERE {} ORDER BY {order}", conditions.join(" AND "));
+        (order, conditions.join(" AND "), self.search.as_ref().map(|_| pattern))
+    }
+}
+
+impl Store {
+    /// Whatever the filter's limit is.
+    pub fn count_entries(&self, filter: &Filter) -> Result<u64> {
+        let (_, conditions, search) = filter.in_sql();
+        let values: [&dyn ToSql; 4] =
+            [&filter.sandbox_id, &filter.after, &filter.since.map(|time| time.to_string()), &search];
+        let count = self.connection.query_row(
+            &format!("SELECT count(*) FROM sandbox_audit WHERE {conditions}"),
+            values,
+            |row| row.get(0),
+        );
+        count.map(i64::cast_unsigned).in_store(self)
+    }
+
+    /// Hands over the entries oldest first, and moves the filter on past them.
+    pub fn read_entries(&self, filter: &mut Filter, mut each: impl FnMut(Entry) -> Result<()>) -> Result<()> {
+        let (order, conditions, search) = filter.in_sql();
+        let from = format!("FROM sandbox_audit WHERE {conditions} ORDER BY {order}");
         let (sandbox_id, since) = (filter.sandbox_id.clone(), filter.since.map(|time| time.to_string()));
 
-        let (mut left, search) = (filter.limit.take(), filter.search.clone());
+        let mut left = filter.limit.take();
         if let Some(limit) = left.filter(|_| !filter.keeps_first) {
             let query = format!("SELECT {order} {from} DESC LIMIT 1 OFFSET {}", limit.min(i64::MAX as u64));
             let values: [&dyn ToSql; 4] = [&sandbox_id, &filter.after, &since, &search];

@@ -10,6 +10,7 @@ mod home;
 mod lease;
 mod log;
 mod marks;
+mod notable;
 mod prune;
 mod repair;
 mod requests;
@@ -18,6 +19,7 @@ mod schema;
 mod socket;
 mod space;
 pub mod tokens;
+mod usage;
 mod verify;
 
 pub use chain::{Head, PublicKey};
@@ -27,8 +29,10 @@ pub use git_configs::{Finding as GitFinding, GitConfigs, HEARTBEAT as GIT_HEARTB
 pub use home::StateHome;
 pub use lease::Lease;
 pub use marks::{Mark, Purpose};
+pub use notable::Notice;
 pub use prune::Keep;
 pub use requests::{ANSWER_GLANCE, Question, no_request};
 pub use sandboxes::not_found;
 pub use socket::Secret;
+pub use usage::Sample;
 pub use verify::{BadEntry, Verification, verify_export};

@@ -99,6 +99,7 @@ impl Store {
                 ("sandbox_commands", "sandbox_id"),
                 ("sandbox_behavior", "sandbox_id"),
                 ("sandbox_requests", "sandbox_id"),
+                ("sandbox_usage", "sandbox_id"),
                 ("sandbox_instances", "id"),
             ];
             let delete = |(table, column)| {

@@ -46,6 +46,14 @@ CREATE TABLE sandbox_requests (
 ", "\
 DROP INDEX sandbox_names;
 CREATE UNIQUE INDEX sandbox_names ON sandbox_instances (agent_id, owner) WHERE status != 'destroyed' AND NOT one_off;
+
+CREATE INDEX sandbox_audit_notable ON sandbox_audit (sandbox_id, action)
+  WHERE action IN ('alert', 'quota-exceeded') OR (action = 'permission-denied' AND NOT instr(details, '\"probe\":true'));
+
+CREATE TABLE sandbox_usage (
+  sandbox_id TEXT NOT NULL, timestamp TEXT NOT NULL, cpu_time INTEGER NOT NULL, memory INTEGER NOT NULL,
+  storage INTEGER NOT NULL, processes INTEGER NOT NULL, network INTEGER NOT NULL,
+  PRIMARY KEY (sandbox_id, timestamp)) WITHOUT ROWID;
 "];
 
 const VERSION: i64 = MIGRATIONS.len() as i64;

@@ -12,6 +12,7 @@ mod command;
 mod events;
 mod git_guard;
 mod handle;
+mod history;
 mod idleness;
 mod lifecycle;
 mod network;

@@ -20,6 +20,9 @@ use crate::output_log::{Output, OutputLog};
 const MOST_LEFT: usize = 1 << 20;
 /// For how long a command may leave its input unread.
 const INPUT_TIME: Duration = Duration::from_secs(30);
+/// For how long output that would be dropped waits for a first reader, and for one that has come before.
+const FIRST_READ_TIME: Duration = Duration::from_secs(1);
+const READ_TIME: Duration = Duration::from_secs(10);
 /// Ctrl-D, which is how a terminal's input ends.
 const END_OF_INPUT: u8 = 4;
 
@@ -35,6 +38,8 @@ pub struct Kept {
     /// With whether the command has ended. A reader holds it too, so that it sees no log in mid-rotation.
     logs: Mutex<([OutputLog; 2], bool)>,
     has_grown: Condvar,
+    /// For each output, where its last reader stands, and until when that reader is waited for.
+    readers: Mutex<[(u64, Instant); 2]>,
     input: Mutex<Option<OwnedFd>>,
     has_terminal: bool,
 }
@@ -46,7 +51,14 @@ impl Keeper {
         let input = streams.terminal.as_ref().map(OwnedFd::try_clone).transpose()?.or(streams.input);
         input.iter().try_for_each(|input| rustix::io::ioctl_fionbio(input, true))?;
         let logs = Mutex::new((OutputLog::both(home, sandbox_id, command), false));
-        let kept = Arc::new(Kept { logs, has_grown: Condvar::new(), input: Mutex::new(input), has_terminal });
+        let readers = Mutex::new([(0, Instant::now() + FIRST_READ_TIME); 2]);
+        let kept = Arc::new(Kept {
+            logs,
+            readers,
+            has_grown: Condvar::new(),
+            input: Mutex::new(input),
+            has_terminal,
+        });
         let mut threads = Vec::new();
         for (source, index) in [(streams.output, 0), (streams.terminal, 0), (streams.errors, 1)] {
             let (Some(source), ended, kept) = (source, Arc::clone(&ended), Arc::clone(&kept)) else {
@@ -77,6 +89,9 @@ impl Kept {
                 Err(Errno::AGAIN | Errno::INTR) if !has_ended => continue,
                 _ => return,
             };
+            if !has_ended {
+                self.await_reader(index);
+            }
             // On a full disk the output is lost, but the command is not left to block.
             self.logs.lock().0[index].write(&buffer[..length]).or_log("write a command's output to its log");
             self.has_grown.notify_all();
@@ -84,9 +99,23 @@ impl Kept {
         }
     }
 
+    /// So a reader that keeps reading slows the command, and loses nothing.
+    fn await_reader(&self, index: usize) {
+        let kept_from = self.logs.lock().0[index].start_after_next_write();
+        let is_behind = || matches!(self.readers.lock()[index], (offset, until) if offset < kept_from && Instant::now() < until);
+        while is_behind() {
+            std::thread::sleep(Duration::from_millis(5));
+        }
+    }
+
     /// Waits until there is something after these offsets.
     pub fn read(&self, offsets: [u64; 2], patience: Duration) -> Result<Output> {
         let mut state = self.logs.lock();
+        for ((reader, offset), log) in self.readers.lock().iter_mut().zip(offsets).zip(&state.0) {
+            if offset <= log.length() {
+                *reader = (offset, Instant::now() + READ_TIME);
+            }
+        }
         let is_read =
             |logs: &[OutputLog; 2]| logs.iter().zip(offsets).all(|(log, offset)| log.length() <= offset);
         self.has_grown.wait_while_for(&mut state, |(logs, has_ended)| !*has_ended && is_read(logs), patience);

@@ -64,6 +64,12 @@ impl OutputLog {
         self.lengths.iter().sum()
     }
 
+    /// Bytes before this offset go with the next write. 0 where none do.
+    pub fn start_after_next_write(&self) -> u64 {
+        let [gone, older, newer] = self.lengths;
+        if newer >= PART { gone + older } else { 0 }
+    }
+
     pub fn write(&mut self, bytes: &[u8]) -> io::Result<()> {
         if let [gone, older, newer @ (PART..)] = self.lengths {
             if older > 0 {

@@ -16,6 +16,7 @@ use serde_json::json;
 use crate::account::Account;
 use crate::behaviour::Behaviour;
 use crate::command::{CommandState, Overrun};
+use crate::history::History;
 use crate::pace::Pace;
 use crate::sandbox::SandboxState;
 
@@ -26,6 +27,7 @@ pub struct Quotas {
     sandbox: Arc<SandboxState>,
     behaviour: Arc<Behaviour>,
     account: Mutex<Account>,
+    history: Mutex<History>,
     /// Held from a reading until its breaches are noted. A command that the engine has killed for a breach
     /// waits for it, so that its result names the cause.
     reading: Mutex<()>,
@@ -37,8 +39,8 @@ pub struct Quotas {
 
 impl Quotas {
     pub fn new(sandbox: Arc<SandboxState>, behaviour: Arc<Behaviour>) -> Self {
-        let (account, reading, enforcing, pace, on_retire) = Default::default();
-        Self { sandbox, behaviour, account, reading, enforcing, pace, on_retire }
+        let (account, history, reading, enforcing, pace, on_retire) = Default::default();
+        Self { sandbox, behaviour, account, history, reading, enforcing, pace, on_retire }
     }
 
     /// `retire` is called when only a new supervisor can bring the sandbox back within its quota.
@@ -54,7 +56,9 @@ impl Quotas {
             self.sandbox.engine.await_reading();
             self.take_reading(None);
             after_each();
-            if saved_at.elapsed() > SAVING_GAP && !self.account.lock().is_saved() {
+            if saved_at.elapsed() > SAVING_GAP
+                && !(self.account.lock().is_saved() && self.history.lock().unsaved.is_empty())
+            {
                 // The recorder remembers a failure, and ends the commands.
                 self.save().or_log("save the sandbox's usage");
                 saved_at = Instant::now();
@@ -72,6 +76,7 @@ impl Quotas {
         account.take_in(&reading);
         let (near, total) = (account.newly_near(recorder.log_size()), account.total);
         drop(account);
+        self.history.lock().take_in(&total);
         // Storage never counts below zero, so deleting more than the sandbox had added moves the engine's limit.
         // A limit that the engine has refused is also sent again here.
         if let Err(error) = self.enforce() {
@@ -180,6 +185,8 @@ impl Quotas {
     pub fn balance(&self, writer: &Writer<'_>) -> Result<Sandbox> {
         let mut sandbox = writer.sandbox(&self.sandbox.id)?;
         self.adopt(&mut sandbox);
+        let samples = std::mem::take(&mut self.history.lock().unsaved);
+        writer.add_samples(&sandbox.id, &samples)?;
         Ok(sandbox)
     }
 

@@ -37,6 +37,12 @@ class Processes(Case):
         self.assertGreater(pieces[0].skipped, 0)
         self.assertEqual(sum(one.skipped + len(one.data) for one in pieces), 40 << 20)
 
+    def test_a_reader_that_keeps_reading_loses_nothing(self):
+        process = self.start().spawn("read go; head -c 40M /dev/zero", shell=True, stdin=True)
+        self.assertEqual(list(process.output(follow=False)), [])
+        process.write("\n")
+        self.assertEqual(sum(len(one.data) for one in process.output()), 40 << 20)
+
     def test_much_input_arrives_whole(self):
         sandbox = self.start()
         process = sandbox.spawn("wc", ["-c"], stdin=True)

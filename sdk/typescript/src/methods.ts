@@ -29,8 +29,10 @@ import type {
   Snapshot,
   SpawnOptions,
   Streams,
+  Summary,
   TerminalSize,
   Undone,
+  UsageHistory,
   Verdict,
   Workspace,
 } from "./types.js";
@@ -141,6 +143,10 @@ export interface Methods {
   "sandbox:report": [Session, Activity];
   "sandbox:monitor": [Session, Report];
   "sandbox:audit": [Session & AuditQuery, Entry[]];
+  "sandbox:countAudit": [Session & AuditQuery, { count: number }];
+  "sandbox:overview": [{ search?: string } | undefined, { sandboxes: Summary[]; total: number }];
+  "sandbox:summary": [Session, Summary];
+  "sandbox:usage": [Session, UsageHistory];
   "sandbox:verifyAudit": [
     Session,
     { ok: boolean; entries: number; firstBad?: { sequence: number; reason: string } },

@@ -124,6 +124,24 @@ export interface Workspace {
   expiresAt?: string;
 }
 
+export interface Summary extends Workspace {
+  command: CommandInfo | null;
+  /** Why holdpen ended that command. */
+  endedBy: string | null;
+  isBusy: boolean;
+  refusals: number;
+  quotasHit: string[];
+  /** It is a fork whose copy is still there. */
+  hasCopy: boolean;
+}
+
+export interface UsageHistory {
+  samples: (Pick<Usage, "cpuTime" | "memory" | "storage" | "processes" | "network"> & {
+    timestamp: string;
+  })[];
+  notices: (Pick<Entry, "sequence" | "timestamp" | "action" | "target"> & { message: string | null })[];
+}
+
 export interface ExecuteOptions {
   cwd?: string;
   env?: Record<string, string>;

@@ -17,6 +17,7 @@ mod bad_input;
 mod checkout;
 mod choice;
 mod conformance;
+mod console;
 mod corpus;
 mod corpus_of_losses;
 mod cpython;

@@ -152,10 +152,6 @@ cases! {
         assert_eq!([&report["riskScore"], &report["patterns"], &report["anomalies"]], [&json!(0), &json!([]), &json!([])]);
         w.sh(&format!("chainlesschain sandbox monitor {id} && chainlesschain sandbox destroy {id}")).ok();
     }
-
-    fn the_console_works_in_chromium(w) {
-        crate::sdks::typescript(w, "console");
-    }
 }
 
 network_cases! {

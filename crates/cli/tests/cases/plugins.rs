@@ -24,13 +24,13 @@ fn passes(line: &str, last_words: &str) {
 #[test]
 #[ignore = "needs outside tools"]
 fn e2b_in_python() {
-    passes("$TOOLS/e2b/bin/python -m unittest test_e2b", "Ran 24 tests");
+    passes("$TOOLS/e2b/bin/python -m unittest test_e2b", "Ran 26 tests");
 }
 
 #[test]
 #[ignore = "needs outside tools"]
 fn e2b_in_an_older_python_sdk() {
-    passes("$TOOLS/e2b-older/bin/python -m unittest test_e2b", "Ran 24 tests");
+    passes("$TOOLS/e2b-older/bin/python -m unittest test_e2b", "Ran 26 tests");
 }
 
 #[test]
@@ -42,7 +42,7 @@ fn e2b_in_javascript() {
 #[test]
 #[ignore = "needs outside tools"]
 fn frameworks_in_python() {
-    passes("$TOOLS/frameworks/bin/pytest -q --basetemp ../tmp test_frameworks.py", "134 passed, 7 xfailed");
+    passes("$TOOLS/frameworks/bin/pytest -q --basetemp ../tmp test_frameworks.py", "135 passed, 7 xfailed");
 }
 
 #[test]

@@ -145,6 +145,7 @@ impl ResolvedPolicy {
         self.platform.private.is_none()
             || self.decide_file(Access::Read, path).allowed
             || matches!(self.nodes.get(path), Some(Node::Link(_) | Node::GrantedSocket))
+            || self.workspace_alias.is_some_and(|alias| alias.starts_with(path))
             || (self.zone(path) == Zone::Denied && path.ancestors().any(|up| self.zone(up).shows_host()))
     }
 }

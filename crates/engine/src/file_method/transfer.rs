@@ -22,7 +22,7 @@ fn open_plain(path: &Path, is_for_writing: bool) -> io::Result<File> {
     match file.metadata()? {
         facts if facts.is_file() => Ok(file),
         facts if facts.is_dir() => {
-            Err(io::Error::new(ErrorKind::IsADirectory, "it is a folder; ask for an archive"))
+            Err(io::Error::new(ErrorKind::IsADirectory, "it is a folder; list it, or use an archive"))
         }
         _ => Err(io::Error::new(ErrorKind::InvalidInput, "it is not a plain file")),
     }

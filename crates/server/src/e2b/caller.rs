@@ -1,7 +1,7 @@
 //! Calls the JSON-RPC methods for one of E2B's clients.
 
 use axum::http::StatusCode;
-use holdpen_manager::Token;
+use holdpen_manager::{Isolation, Token};
 use holdpen_model::policy::WORKSPACE_ALIAS;
 use holdpen_model::{Context, Result};
 use serde_json::{Value, json};
@@ -54,9 +54,24 @@ impl<'a> Caller<'a> {
 
 impl Inside<'_> {
     pub fn ask(&self, method: &str, params: Value) -> Outcome<Value> {
-        self.caller
-            .ask_about(&self.id, method, params)
-            .or_else(|error| self.check_alive().and(Err(error.into())))
+        self.caller.ask_about(&self.id, method, params).or_else(|mut error| {
+            if error.message.ends_with("outside the grants)") {
+                error.message += &format!("; work in {WORKSPACE_ALIAS} or /tmp");
+            }
+            self.check_alive().and(Err(error.into()))
+        })
+    }
+
+    /// Without mounts, no process can enter `/home/user`. So there, a command gets the workspace's own path in its place.
+    pub fn spelling(&self) -> Outcome<impl Fn(&str) -> String + use<>> {
+        let root = self.caller.call().on(&self.id, |manager, sandbox| {
+            Ok((manager.isolation(&sandbox) != Some(Isolation::Namespaces))
+                .then(|| sandbox.root_path.to_string()))
+        });
+        let root = root.or_else(|error| self.check_alive().and(Err(Failure::from(error))))?;
+        // Any other would need quotes, which only a shell's parser could place.
+        let root = root.filter(|path| path.chars().all(|letter| letter == '/' || is_of_a_name(letter)));
+        Ok(move |text: &str| root.as_ref().map_or(text.into(), |root| with_path(text, root)))
     }
 
     /// The SDKs know a sandbox that has gone by this status and these words.
@@ -68,6 +83,22 @@ impl Inside<'_> {
             _ => error.into(),
         })
     }
+}
+
+fn is_of_a_name(letter: char) -> bool {
+    letter.is_alphanumeric() || "._-".contains(letter)
+}
+
+fn with_path(text: &str, root: &str) -> String {
+    let (mut spelt, mut done) = (String::new(), 0);
+    for (start, _) in text.match_indices(WORKSPACE_ALIAS) {
+        let end = start + WORKSPACE_ALIAS.len();
+        if !text[..start].ends_with(is_of_a_name) && !text[end..].starts_with(is_of_a_name) {
+            spelt.extend([&text[done..start], root]);
+            done = end;
+        }
+    }
+    spelt + &text[done..]
 }
 
 /// E2B's path as the file methods take it.
@@ -83,4 +114,17 @@ pub fn shown_path(path: &str) -> (String, String) {
     let whole = if own.starts_with('/') { own.into() } else { format!("{WORKSPACE_ALIAS}/{own}") };
     let names: Vec<&str> = whole.split('/').filter(|name| !["", "."].contains(name)).collect();
     (format!("/{}", names.join("/")), names.last().copied().unwrap_or("/").into())
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn only_the_whole_name_is_replaced() {
+        let line =
+            "cd /home/user && ls '/home/user/a' -d=/home/user /home/username /x/home/user /home/user.old";
+        assert_eq!(
+            super::with_path(line, "/w"),
+            "cd /w && ls '/w/a' -d=/w /home/username /x/home/user /home/user.old"
+        );
+    }
 }

@@ -37,6 +37,9 @@ struct New {
     #[serde(rename = "allow_internet_access")]
     has_internet: Option<bool>,
     network: Option<Network>,
+    /// It gets its parent's policy too. From a template, only the files are taken.
+    #[serde(skip)]
+    is_fork: bool,
     /// Each sandbox needs its access token in any case.
     #[serde(rename = "secure")]
     _secure: Option<bool>,
@@ -137,15 +140,18 @@ fn make(caller: &Caller<'_>, template: &str, parent: Option<&str>, asked: New) -
         _ => error.into(),
     })?;
     let id = made["id"].as_str().unwrap_or_default();
-    let shaped = shape(caller, &made, id, &variables, asked)
+    let shaped = shape(caller, id, parent.is_some() && !asked.is_fork, &variables, asked)
         .and_then(|()| Ok(caller.call().on(id, |_, sandbox| Ok(describe(caller, &sandbox)))?));
     shaped.inspect_err(|_| {
         _ = caller.ask_about(id, "destroy", json!({ "force": true })).or_log("destroy a half-made sandbox")
     })
 }
 
-/// What it was made with is the server's policy, and nothing here widens that.
-fn shape(caller: &Caller<'_>, made: &Value, id: &str, variables: &[String], asked: New) -> Outcome {
+/// It starts with the server's policy, and nothing here widens that.
+fn shape(caller: &Caller<'_>, id: &str, has_template: bool, variables: &[String], asked: New) -> Outcome {
+    if has_template {
+        caller.call().with_manager(|manager| manager.renew_policy(id, &caller.front.service.policy))?;
+    }
     if !variables.is_empty() {
         caller.ask_about(id, "allow", json!({ "permissions": { "env": variables } }))?;
     }
@@ -153,7 +159,7 @@ fn shape(caller: &Caller<'_>, made: &Value, id: &str, variables: &[String], aske
         [("memory", asked.memory, 1 << 20, "--memory"), ("cpu", asked.cpu_count, 100, "--cpu-percent")];
     for (kind, count, unit, flag) in limits {
         let Some(limit) = count.map(|count| count.saturating_mul(unit)) else { continue };
-        if made["quota"][kind].as_u64().is_some_and(|most| limit > most) {
+        if caller.ask_about(id, "info", json!({}))?["quota"][kind].as_u64().is_some_and(|most| limit > most) {
             return Err(Failure::invalid(format!(
                 "that is more {kind} than the server gives; start it with a higher {flag}"
             )));
@@ -174,7 +180,12 @@ fn fork(caller: &Caller<'_>, parent: &Sandbox, Timing { timeout, count, rest }: 
         ));
     }
     let one = |_| {
-        let asked = New { timeout, metadata: Some(parent.policy.settings.labels.clone()), ..New::default() };
+        let asked = New {
+            is_fork: true,
+            timeout,
+            metadata: Some(parent.policy.settings.labels.clone()),
+            ..New::default()
+        };
         match make(caller, template_of(parent).unwrap_or(EMPTY_TEMPLATE), Some(&parent.id), asked) {
             Ok(sandbox) => json!({ "sandbox": sandbox }),
             Err(Failure { status, message, .. }) => {

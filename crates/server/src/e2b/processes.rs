@@ -207,10 +207,17 @@ fn start(inside: &Inside<'_>, asked: Start, exchange: &mut Exchange) -> Outcome 
     {
         return Err(Failure::invalid(format!("cwd '{path:.1000}' does not exist")));
     }
+    let wanted = exchange
+        .header("connect-timeout-ms")
+        .and_then(|time| time.parse::<u64>().ok())
+        .filter(|time| *time > 0);
+    let spell = inside.spelling()?;
+    let (cmd, args) = (spell(cmd), args.into_iter().map(|word| spell(word)).collect::<Vec<_>>());
+    let envs: BTreeMap<&String, String> = envs.iter().map(|(name, value)| (name, spell(value))).collect();
     let options = json!({
         "cwd": cwd,
         "env": envs,
-        "timeout": exchange.header("connect-timeout-ms").and_then(|time| time.parse::<u64>().ok()),
+        "timeout": wanted.into_iter().chain(inside.caller.front.service.policy.timeout.flatten()).min(),
         "stdin": asked.pty.is_none() && asked.stdin != Some(false),
         "terminal": asked.pty.map(|Pty { size }| json!({ "rows": size.rows, "columns": size.cols })),
     });
@@ -240,7 +247,7 @@ fn follow(
         for (name, offset) in ["stdout", "stderr"].into_iter().zip(&mut offsets) {
             let piece = &output[name];
             if piece["skipped"] != 0 && !is_terminal {
-                let message = "the output came faster than it was read, and only 8 MiB of it are kept; send it to a file, and read that";
+                let message = "the output was not read for ten seconds, and only 8 MiB of it are kept; send it to a file, and read that";
                 return Err(Failure::new(StatusCode::INTERNAL_SERVER_ERROR, "data_loss", message));
             } else if piece["content"] != "" {
                 connect::send(
@@ -273,10 +280,14 @@ fn end(inside: &Inside<'_>, pid: u64, exchange: &mut Exchange) -> Outcome {
     }
     let status = format!("exit status {}", result.exit_code);
     // To the command, a refusal is only a missing file or host.
-    let refusals = result
-        .denials
-        .iter()
-        .map(|own| format!("holdpen: {}; to allow it, start the server with: {}", own.summary(), own.hint));
+    let flag = |hint: &str| {
+        if hint.starts_with("--allow") {
+            format!("; the server's flag for that is {hint}")
+        } else {
+            String::new()
+        }
+    };
+    let refusals = result.denials.iter().map(|own| format!("holdpen: {}{}", own.summary(), flag(&own.hint)));
     let notes: Vec<String> =
         refusals.chain(result.error.iter().map(|why| format!("holdpen: {why}"))).collect();
     if result.exit_code != 0 && !notes.is_empty() {

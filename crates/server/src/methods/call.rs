@@ -85,6 +85,18 @@ impl<'a> Call<'a> {
         self.with_manager(|manager| work(manager, manager.find_usable(session_id)?))
     }
 
+    /// The same, or for a `run` that has finished, whose changes can still be looked at, kept or taken back.
+    pub fn on_changes_of<T>(
+        &self,
+        session_id: &str,
+        work: impl FnOnce(&Manager, Sandbox) -> Result<T>,
+    ) -> Result<T> {
+        self.with_manager(|manager| match manager.find(session_id)? {
+            run if run.one_off => work(manager, run),
+            other => other.check_not_destroyed().and_then(|()| work(manager, other)),
+        })
+    }
+
     pub fn lasting_session(&self, purpose: &str) -> Result<&Arc<Session>> {
         self.session
             .filter(|session| session.is_lasting)

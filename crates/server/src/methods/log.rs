@@ -18,7 +18,7 @@ params! {
         actions: Option<Vec<Action>>,
         denied: Option<bool>,
         since: Option<Timestamp>,
-        /// Only those whose target or details hold this text.
+        /// Only those whose target or details hold this text, in either case.
         search: Option<String>,
         /// A `sequence`, to read on from.
         after: Option<i64>,
@@ -32,6 +32,9 @@ params! {
 }
 
 results! {
+    pub struct Count {
+        count: u64,
+    }
     pub struct Pruned {
         pruned: u64,
     }
@@ -40,25 +43,34 @@ results! {
     }
 }
 
+impl Audit {
+    fn filter(self, manager: &Manager) -> Result<Filter> {
+        if self.search.as_ref().is_some_and(|text| text.len() > 4096) {
+            return Err(Error::invalid("the text to search for is longer than 4 KiB; shorten it"));
+        }
+        Ok(Filter {
+            sandbox_id: Some(manager.find(&self.session_id)?.id),
+            actions: self.actions.unwrap_or_default(),
+            denied_only: self.denied == Some(true),
+            since: self.since,
+            search: self.search,
+            limit: Some(self.limit.unwrap_or(1000).min(MOST_ENTRIES + 1)),
+            keeps_first: self.after.is_some(),
+            after: self.after.unwrap_or(0),
+            before: self.before,
+        })
+    }
+}
+
+/// Of all that fit, whatever the limit is.
+pub fn count(call: &Call<'_>, asked: Audit) -> Result<Count> {
+    call.with_manager(|manager| manager.count_log(&asked.filter(manager)?)).map(|count| Count { count })
+}
+
 pub fn audit(call: &Call<'_>, asked: Audit) -> Result<Vec<Entry>> {
     call.make_room(A_LONG_LIST)?;
-    let entries = call.with_manager(|manager| {
-        entries_within(
-            manager,
-            A_LONG_LIST,
-            Filter {
-                sandbox_id: Some(manager.find(&asked.session_id)?.id),
-                actions: asked.actions.unwrap_or_default(),
-                denied_only: asked.denied == Some(true),
-                since: asked.since,
-                search: asked.search,
-                limit: Some(asked.limit.unwrap_or(1000).min(MOST_ENTRIES + 1)),
-                keeps_first: asked.after.is_some(),
-                after: asked.after.unwrap_or(0),
-                before: asked.before,
-            },
-        )
-    })?;
+    let entries =
+        call.with_manager(|manager| entries_within(manager, A_LONG_LIST, asked.filter(manager)?))?;
     match entries.len() as u64 > MOST_ENTRIES {
         true => Err(Error::invalid(
             "more than 10,000 entries fit, and a call gives no more; give that limit and read on with `after`, or use sandbox:exportAudit",

@@ -6,6 +6,7 @@ mod commands;
 mod creation;
 mod files;
 mod log;
+mod overview;
 mod paths;
 mod permissions;
 mod processes;
@@ -102,6 +103,9 @@ methods! {
     "sandbox:publish" => workspaces::publish,
     "sandbox:destroy" => workspaces::destroy,
     "sandbox:list" => workspaces::list,
+    "sandbox:overview" => overview::overview,
+    "sandbox:summary" => overview::summary,
+    "sandbox:usage" => overview::usage,
     "sandbox:info" => workspaces::info,
     "sandbox:cleanup" => workspaces::cleanup,
     "sandbox:status" => workspaces::status,
@@ -158,6 +162,7 @@ methods! {
     "sandbox:approvePermission" => permissions::approve,
     "sandbox:denyPermission" => permissions::deny,
     "sandbox:audit" => log::audit,
+    "sandbox:countAudit" => log::count,
     "sandbox:verifyAudit" => log::verify,
     "sandbox:pruneAudit" => log::prune,
     "sandbox:auditKey" => log::key,

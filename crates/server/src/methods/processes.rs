@@ -3,7 +3,6 @@
 use holdpen_manager::{Piece, Sandbox};
 use holdpen_model::bytes::Base64;
 use holdpen_model::{Error, Result};
-use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::call::{Call, SUCCESS, Success, patience};
@@ -13,9 +12,8 @@ use crate::macros::{params, results};
 const SIGNALS: &str = "HUP INT QUIT ILL TRAP ABRT BUS FPE KILL USR1 SEGV USR2 PIPE ALRM TERM STKFLT CHLD CONT STOP TSTP \
     TTIN TTOU URG XCPU XFSZ VTALRM PROF WINCH IO PWR SYS";
 
-#[derive(Deserialize, JsonSchema)]
+#[derive(Deserialize)]
 #[serde(untagged, expecting = "a signal's name, such as SIGTERM, or its number")]
-#[schemars(inline)]
 enum Signal {
     Number(u8),
     Name(String),
@@ -26,6 +24,7 @@ params! {
         session_id: String,
         command_id: u64,
         /// Only send this signal to its process group: a number, or a name such as `SIGTERM`.
+        #[schemars(with = "Option<u8>", extend("type" = ["integer", "string", "null"]))]
         signal: Option<Signal>,
     }
     pub struct ReadOutput {

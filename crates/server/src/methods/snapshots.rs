@@ -71,17 +71,18 @@ pub fn snapshot(call: &Call<'_>, TakeSnapshot { session_id, name }: TakeSnapshot
 }
 
 pub fn list(call: &Call<'_>, Named { session_id }: Named) -> Result<Vec<SavedSnapshot>> {
-    call.on(&session_id, |manager, sandbox| manager.snapshots(&sandbox))
+    call.on_changes_of(&session_id, |manager, sandbox| manager.snapshots(&sandbox))
 }
 
 pub fn delete(call: &Call<'_>, DeleteSnapshot { session_id, name }: DeleteSnapshot) -> Result<Success> {
-    call.on(&session_id, |manager, sandbox| manager.delete_snapshot(&sandbox, &name)).map(|()| SUCCESS)
+    call.on_changes_of(&session_id, |manager, sandbox| manager.delete_snapshot(&sandbox, &name))
+        .map(|()| SUCCESS)
 }
 
 pub fn diff(call: &Call<'_>, Diff { session_id, paths, patch, to, fork }: Diff) -> Result<Vec<Difference>> {
     let (paths, with_patches) = (plain(paths), patch == Some(true));
     call.make_room(super::call::A_LONG_LIST * if with_patches { 4 } else { 1 })?;
-    call.on(&session_id, |manager, sandbox| match (&to, fork == Some(true)) {
+    call.on_changes_of(&session_id, |manager, sandbox| match (&to, fork == Some(true)) {
         (Some(_), true) => Err(holdpen_model::Error::invalid("give `to` or `fork`, and not both")),
         (Some(name), false) => manager.diff_to(&sandbox, name, &paths, with_patches),
         (None, true) => manager.diff_of_fork(&sandbox, &paths, with_patches),
@@ -91,7 +92,7 @@ pub fn diff(call: &Call<'_>, Diff { session_id, paths, patch, to, fork }: Diff) 
 
 pub fn undo(call: &Call<'_>, TakeBack { session_id, paths, force, redo, to }: TakeBack) -> Result<Undone> {
     let asked = Undo { paths: plain(paths), force: force == Some(true), redo: redo == Some(true), to };
-    call.on(&session_id, |manager, sandbox| manager.undo(&sandbox, &asked))
+    call.on_changes_of(&session_id, |manager, sandbox| manager.undo(&sandbox, &asked))
 }
 
 pub fn fork(call: &Call<'_>, Fork { session_id, new_session_id, temporary }: Fork) -> Result<Workspace> {
@@ -110,5 +111,5 @@ pub fn fork(call: &Call<'_>, Fork { session_id, new_session_id, temporary }: For
 }
 
 pub fn apply(call: &Call<'_>, Apply { session_id, paths }: Apply) -> Result<Applied> {
-    call.on(&session_id, |manager, sandbox| manager.apply(&sandbox, &plain(paths)))
+    call.on_changes_of(&session_id, |manager, sandbox| manager.apply(&sandbox, &plain(paths)))
 }

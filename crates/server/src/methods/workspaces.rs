@@ -100,7 +100,11 @@ fn size(bytes: u64) -> String {
 }
 
 pub fn destroy(call: &Call<'_>, Destroy { session_id, force }: Destroy) -> Result<Destroyed> {
-    call.on(&session_id, |manager, sandbox| {
+    call.on_changes_of(&session_id, |manager, sandbox| {
+        // Of a finished `run`, only a fork's copy is left to destroy.
+        if !manager.has_copy(&sandbox) {
+            sandbox.check_not_destroyed()?;
+        }
         manager.repair()?;
         if force != Some(true) && manager.is_busy(&sandbox.id)? {
             return Err(Error::new(

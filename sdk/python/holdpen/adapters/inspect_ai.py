@@ -4,6 +4,7 @@ import contextlib
 import errno
 import io
 import os
+import re
 from collections.abc import Iterator
 from typing import Literal, overload
 
@@ -31,6 +32,7 @@ ERRNOS = {
     "NOT_A_DIRECTORY": errno.ENOTDIR,
 }
 CANNOT_EXECUTE = 126
+INSPECTS_FOLDERS = re.compile(r"/var/tmp/(?=\.[0-9a-f]{16}|sandbox-services)")
 
 
 @contextlib.contextmanager
@@ -60,6 +62,10 @@ class HoldpenEnvironment(SandboxEnvironment):
     def __init__(self, client: AsyncHoldpen, sandbox: AsyncSandbox) -> None:
         super().__init__()
         self.client, self.sandbox = client, sandbox
+
+    def _placed(self, text: str) -> str:
+        """Inspect puts its own tools into /var/tmp, which a sandbox may not write."""
+        return INSPECTS_FOLDERS.sub(lambda _: f"{self.sandbox.workspace['binPath']}/", text)
 
     @classmethod
     async def sample_init(
@@ -98,12 +104,13 @@ class HoldpenEnvironment(SandboxEnvironment):
         timeout_retry: bool = True,
         concurrency: bool = True,
     ) -> ExecResult[str]:
+        cmd, cwd = [self._placed(word) for word in cmd], self._placed(cwd or ".")
         with _as_inspect_expects(cmd[0], user):
             result = await self.sandbox.execute(
                 cmd[0],
                 cmd[1:],
                 input=input or "",
-                cwd=cwd or ".",
+                cwd=cwd,
                 env=env or {},
                 timeout=round((timeout or 0) * 1000),
             )
@@ -121,7 +128,9 @@ class HoldpenEnvironment(SandboxEnvironment):
 
     async def write_file(self, file: str, contents: str | bytes, *, user: str | None = None) -> None:
         with _as_inspect_expects(file, user):
-            await self.sandbox.upload(file, contents.encode() if isinstance(contents, str) else contents)
+            await self.sandbox.upload(
+                self._placed(file), contents.encode() if isinstance(contents, str) else contents
+            )
 
     @overload
     async def read_file(self, file: str, text: Literal[True] = True, *, user: str | None = None) -> str: ...
@@ -131,7 +140,7 @@ class HoldpenEnvironment(SandboxEnvironment):
 
     async def read_file(self, file: str, text: bool = True, *, user: str | None = None) -> str | bytes:
         with _as_inspect_expects(file, user):
-            await self.sandbox.download(file, contents := _Limited())
+            await self.sandbox.download(self._placed(file), contents := _Limited())
         return contents.getvalue().decode() if text else contents.getvalue()
 
     def default_polling_interval(self) -> float:
