@@ -68,12 +68,22 @@ const LISTS = [
   ],
   [
     "Files changed",
-    "changes",
-    ({ path, change, commits }, { id }) =>
+    "files",
+    ({ path, change }, { id }) =>
       item(
         path,
         changeBadge(change),
         element("a.rest.code", { href: `#/${id}/review/${encodeURIComponent(path)}` }, path),
+      ),
+  ],
+  [
+    "Branches and tags changed",
+    "references",
+    ({ path, change, commits }) =>
+      item(
+        path,
+        changeBadge(change),
+        element("p.rest.code", {}, path),
         commits && element("span.faint", {}, counted(commits.length, "commit")),
       ),
   ],
@@ -119,7 +129,9 @@ export function report(sessionId) {
     const activity = await call("report", { sessionId });
     const requests =
       activity.hosts.length > 0 ? await call("audit", { sessionId, actions: ["request"], limit: 100 }) : [];
-    return { ...activity, requests: requests.reverse() };
+    const files = activity.changes.filter(({ isRef }) => !isRef);
+    const references = activity.changes.filter(({ isRef }) => isRef);
+    return { ...activity, files, references, requests: requests.reverse() };
   });
   function list([title, key, row], activity, sandbox) {
     const [all, most] = [activity[key], shown[key] ?? STEP];
@@ -140,7 +152,9 @@ export function report(sessionId) {
   async function refresh(sandbox, { totalEvents }) {
     update(head, ending(sandbox));
     const activity = await load(sandbox.isBusy, totalEvents);
-    const none = LISTS.slice(0, -1).filter(([, key]) => activity[key].length === 0);
+    const none = LISTS.filter(
+      ([, key]) => !["references", "requests"].includes(key) && activity[key].length === 0,
+    );
     update(
       root,
       (activity.warnings ?? []).map((warning) =>

@@ -215,6 +215,7 @@ export interface Activity {
   changes: {
     path: string;
     change: "added" | "modified" | "deleted" | "written";
+    isRef?: boolean;
     commits?: { id: string; subject: string }[];
   }[];
   hosts: { host: string; connections: number; bytesSent: number; bytesReceived: number }[];

@@ -23,6 +23,10 @@ pub struct ChangedPath {
     pub path: RawPath,
     /// `added`, `modified` or `deleted`. Without a snapshot to compare with, `written` stands for the first two.
     pub change: &'static str,
+    /// It is a branch, a tag or another ref, and no file.
+    #[serde(rename = "isRef", skip_serializing_if = "std::ops::Not::not")]
+    #[schemars(default)]
+    pub is_ref: bool,
     /// Those that a ref has gained, newest first.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     #[schemars(default)]
@@ -132,7 +136,7 @@ impl Writes {
                 Last::Deleted => "deleted",
             };
             let path = RawPath::new(path.strip_prefix(&self.workspace).unwrap_or(path));
-            Some(ChangedPath { path, change, commits: Vec::new() })
+            Some(ChangedPath { path, change, is_ref: false, commits: Vec::new() })
         };
         self.paths.items.iter().filter_map(one).collect()
     }
@@ -144,5 +148,5 @@ fn of_difference(Difference { path, change, git_ref, commits, .. }: Difference) 
         ChangeKind::Modified => "modified",
         ChangeKind::Deleted => "deleted",
     };
-    ChangedPath { path: git_ref.map_or(path, RawPath::new), change, commits }
+    ChangedPath { is_ref: git_ref.is_some(), path: git_ref.map_or(path, RawPath::new), change, commits }
 }

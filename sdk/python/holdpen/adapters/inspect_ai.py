@@ -32,7 +32,8 @@ ERRNOS = {
     "NOT_A_DIRECTORY": errno.ENOTDIR,
 }
 CANNOT_EXECUTE = 126
-INSPECTS_FOLDERS = re.compile(r"/var/tmp/(?=\.[0-9a-f]{16}|sandbox-services)")
+# A folder and the name in it may be two words of a command, with NUL between them here.
+INSPECTS_FOLDERS = re.compile(r"/var/tmp(?=[/\0](\.[0-9a-f]{16}|sandbox-services))")
 
 
 @contextlib.contextmanager
@@ -65,7 +66,7 @@ class HoldpenEnvironment(SandboxEnvironment):
 
     def _placed(self, text: str) -> str:
         """Inspect puts its own tools into /var/tmp, which a sandbox may not write."""
-        return INSPECTS_FOLDERS.sub(lambda _: f"{self.sandbox.workspace['binPath']}/", text)
+        return INSPECTS_FOLDERS.sub(lambda _: self.sandbox.workspace["binPath"], text)
 
     @classmethod
     async def sample_init(
@@ -104,7 +105,9 @@ class HoldpenEnvironment(SandboxEnvironment):
         timeout_retry: bool = True,
         concurrency: bool = True,
     ) -> ExecResult[str]:
-        cmd, cwd = [self._placed(word) for word in cmd], self._placed(cwd or ".")
+        if any("\0" in word for word in cmd):
+            raise ValueError("a command cannot hold a NUL byte")
+        cmd, cwd = self._placed("\0".join(cmd)).split("\0"), self._placed(cwd or ".")
         with _as_inspect_expects(cmd[0], user):
             result = await self.sandbox.execute(
                 cmd[0],

@@ -33,7 +33,8 @@ test("a person reviews runs, forks and workspaces", async (t) => {
     for (const text of [
       "Failed",
       `Next time, add --allow-read ${outside}/secret`,
-      "Files changed (4)",
+      "Files changed (3)",
+      "Branches and tags changed (1)",
       HOSTILE_SHOWN,
     ])
       await sees(text);
