@@ -219,12 +219,17 @@ impl Manager {
         question.resolve(Extras { finds_glob_matches: true, ..Extras::default() }).map(Protection)
     }
 
-    /// After an `undo` past these snapshots, what their `apply` brought over can be applied again.
-    pub(crate) fn forget_applies<'a>(&self, snapshots: impl Iterator<Item = &'a Saved>) -> Result<()> {
-        let forks = snapshots.filter_map(|own| {
+    /// The folders of the forks before whose `apply` these snapshots were taken.
+    pub(crate) fn applied_forks(&self, snapshots: &[Saved]) -> Vec<PathBuf> {
+        let forks = snapshots.iter().filter_map(|own| {
             self.store.find(own.name.as_ref()?.strip_prefix(BEFORE_APPLY)?, "".as_ref()).ok()
         });
-        forks.map(|own| self.home().fork(&own.id)).try_for_each(|folder| Fork::forget_last_apply(&folder))
+        forks.map(|own| self.home().fork(&own.id)).collect()
+    }
+
+    /// What the last `apply` of a `run --fork` has brought into the project.
+    pub(crate) fn diff_of_apply(&self, sandbox: &Sandbox) -> Vec<Difference> {
+        self.diff_to(sandbox, &format!("{BEFORE_APPLY}{:.8}", sandbox.id), &[], false).unwrap_or_default()
     }
 
     /// Whether it is a fork that has not been removed.

@@ -29,6 +29,8 @@ pub struct Summary {
     quotas_hit: BTreeSet<String>,
     /// It is a fork whose copy is still there.
     has_copy: bool,
+    /// It has an `undo` to take back.
+    can_redo: bool,
 }
 
 /// What a sandbox has used over its life, with its breaches and alerts.
@@ -56,6 +58,7 @@ impl Manager {
             refusals: self.store.count_refusals(&sandbox.id)?,
             quotas_hit: breaches.map(|own| own.target).collect(),
             has_copy: self.has_copy(sandbox),
+            can_redo: holdpen_snapshot::History::last_undo(self.home().root(), &sandbox.id).is_some(),
         })
     }
 

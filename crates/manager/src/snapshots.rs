@@ -9,6 +9,7 @@ use holdpen_model::command::Caller;
 use holdpen_model::sandbox::Status;
 use holdpen_model::text::printable;
 use holdpen_model::{Error, ErrorCode, RawPath, Result};
+use holdpen_snapshot::fork::Fork;
 use holdpen_snapshot::{Consent, Difference, History, Saved, Selection, Taken, Undo, Undone};
 use holdpen_store::{StateHome, Store};
 use holdpen_supervisor::client::Client;
@@ -193,11 +194,20 @@ impl Manager {
         let asked = Undo { paths: resolve_all(&history.roots()?, &workspace, &asked.paths), ..asked.clone() };
         let saved = history.list()?;
         let selection = Selection { workspace: &workspace, paths: &asked.paths, aside: &aside(sandbox) };
-        let undone = history.undo(selection, &asked, consent)?;
-        if !asked.redo && (!undone.restored.is_empty() || !undone.refs.is_empty()) {
+        let last_undo = || History::last_undo(self.home().root(), &sandbox.id);
+        let (earlier_undo, undone) = (last_undo(), history.undo(selection, &asked, consent)?);
+        // A fork offers again what has been taken back, and nothing else.
+        if let Some(undo) = earlier_undo.filter(|_| asked.redo && undone.kept.is_empty()) {
+            self.applied_forks(&saved).iter().try_for_each(|fork| Fork::note_redo(fork, &undo))?;
+        }
+        let has_changed = !undone.restored.is_empty() || !undone.refs.is_empty();
+        if let Some(undo) = last_undo().filter(|_| !asked.redo && has_changed) {
             let is_target =
                 |own: &Saved| if asked.to.is_some() { own.name == asked.to } else { own.is_current };
-            self.forget_applies(saved.iter().skip_while(|own| !is_target(own)))?;
+            let restored: Vec<PathBuf> = undone.restored.iter().map(|path| workspace.join(path)).collect();
+            let only = (!asked.paths.is_empty() && undone.refs.is_empty()).then_some(&*restored);
+            let passed = &saved[saved.iter().position(is_target).unwrap_or(saved.len())..];
+            self.applied_forks(passed).iter().try_for_each(|fork| Fork::note_undo(fork, &undo, only))?;
         }
         drop(history);
         let details = json!({ "redo": asked.redo, "force": asked.force, "to": asked.to, "restored": undone.restored.len(),

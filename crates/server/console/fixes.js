@@ -2,7 +2,7 @@
 
 import { button } from "#actions";
 import { confirmed } from "#dialog";
-import { element } from "#elements";
+import { badge, element } from "#elements";
 import { call } from "#rpc";
 
 const RULES = {
@@ -17,6 +17,9 @@ const RULES = {
 };
 /** A command chooses the path. One that needs an escape gets no button, so that what is shown is what is granted. */
 const HINT = /^(--[a-z-]+) (?:'([^'\\]+)'|([^\s'\\]+))(?: \((.*)\))?$/;
+
+/** What was allowed from this page. The refusal stays in the report, since it did happen. */
+export const allowedHere = new Set();
 
 export function fix(hint, { id: sessionId, agentId, status }) {
   const [, flag, quoted, bare, caution] = HINT.exec(hint) ?? [];
@@ -35,6 +38,7 @@ export function fix(hint, { id: sessionId, agentId, status }) {
     )
       return;
     const { warnings = [] } = await call("allow", { sessionId, ...RULES[flag](quoted ?? bare) });
+    allowedHere.add(`${sessionId} ${hint}`);
     return [`${agentId} now has ${flag} ${quoted ?? bare}.`, ...warnings];
   };
   return element(
@@ -48,6 +52,8 @@ export function fix(hint, { id: sessionId, agentId, status }) {
     ),
     Object.hasOwn(RULES, flag) &&
       status !== "destroyed" &&
-      button("button", "Allow…", allow, { "aria-label": `Allow: ${flag} ${quoted ?? bare}` }),
+      (allowedHere.has(`${sessionId} ${hint}`)
+        ? badge("allowed since", "good")
+        : button("button", "Allow…", allow, { "aria-label": `Allow: ${flag} ${quoted ?? bare}` })),
   );
 }

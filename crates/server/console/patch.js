@@ -21,9 +21,9 @@ function hunks(patch) {
   ];
 }
 
-export function patchOf({ type, patch, byUser, isAside, renamedFrom, modes, target }) {
+export function patchOf({ type, change, patch, byUser, isAside, renamedFrom, modes, target }) {
   const notes = [
-    byUser && "Someone other than the sandbox has changed it too, so undo leaves it.",
+    byUser && "Someone other than the sandbox has changed it, so undo leaves it.",
     isAside && "It lies in the agent's own folder, which an undo of all leaves.",
     renamedFrom && `Renamed from ${renamedFrom}.`,
     modes && `Its mode was ${modes[0]}, and is ${modes[1]}.`,
@@ -33,12 +33,12 @@ export function patchOf({ type, patch, byUser, isAside, renamedFrom, modes, targ
       !target &&
       (type === "file"
         ? "It has no patch: it is empty, binary, larger than 1 MiB, or the same inside."
-        : `It is of the type ${type}.`),
+        : `It ${change === "deleted" ? "was" : "is now"} of the type ${type}.`),
   ];
   return [notes.filter(Boolean).map((note) => element("p.faint", {}, note)), patch && hunks(patch)].flat();
 }
 
-export function commitsOf({ ref, commits = [], droppedCommits = [], change }) {
+export function commitsOf({ ref, commits = [], droppedCommits = [], change, byUser }) {
   const row =
     (dropped) =>
     ({ id, subject }) =>
@@ -56,6 +56,7 @@ export function commitsOf({ ref, commits = [], droppedCommits = [], change }) {
       "p.faint",
       {},
       `${ref.replace("refs/heads/", "Branch ")}: ${commits.length > 0 ? counted(commits.length, "new commit") : change}`,
+      byUser && ", not all by the sandbox",
     ),
     element("ul", {}, commits.map(row(false)), droppedCommits.map(row(true))),
   );

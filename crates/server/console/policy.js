@@ -3,6 +3,7 @@
 import { button } from "#actions";
 import { confirmed } from "#dialog";
 import { badge, element, empty, section } from "#elements";
+import { allowedHere } from "#fixes";
 import { call } from "#rpc";
 import { update } from "#update";
 
@@ -87,6 +88,7 @@ export function policy(sessionId) {
       const risk = isBusy && "A running command that loses a path is ended.";
       if (!(await confirmed(`Take ${rule} from ${agentId}?`, [risk], "Revoke"))) return;
       const { warnings = [] } = await call("revoke", { sessionId, ...change });
+      allowedHere.clear();
       return [`${agentId} no longer has ${rule}.`, ...warnings];
     };
     return element(
@@ -124,7 +126,11 @@ export function policy(sessionId) {
       section(
         "Denied",
         list(listed(sandbox.permissions, DENIALS)),
-        element("p.faint", {}, "So is all that is not granted."),
+        element(
+          "p.faint",
+          {},
+          "So is all that is not granted. What programs need to run, such as their libraries, stays readable in /etc and /usr.",
+        ),
       ),
       element("p.faint", {}, `Log: ${audit}. Monitor: ${monitor}. Asks a person: ${ask ? "yes" : "no"}.`),
     );

@@ -1,6 +1,6 @@
 // What a sandbox has changed, to keep, to take back, or to bring over from a fork.
 
-import { button } from "#actions";
+import { button, control } from "#actions";
 import { confirmed } from "#dialog";
 import { element, empty, section } from "#elements";
 import { counted } from "#format";
@@ -12,6 +12,7 @@ import { changeBadge, tree } from "#tree";
 import { update } from "#update";
 
 const MOST_NAMED = 100;
+const LOOK_AGAIN_MS = 5000;
 
 function leftOut(title, all) {
   const row = ({ path, reason }) =>
@@ -37,7 +38,6 @@ export function review(sessionId, detail) {
   const diff = (asked) =>
     call("diff", { sessionId, ...asked }).catch((error) => (error.code ? error : Promise.reject(error)));
   const [loadChanges, loadApplied] = [paced(diff), paced(diff)];
-  const loadUndos = paced((after) => call("audit", { sessionId, actions: ["undo"], after }));
   const loadPatch = paced(([path, asked]) =>
     call("diff", { sessionId, ...asked, paths: [path], patch: true }),
   );
@@ -59,17 +59,21 @@ export function review(sessionId, detail) {
     outcome = await call("apply", { sessionId, paths });
     const { applied, merged, conflicts, kept, warnings } = outcome;
     return [
+      conflicts.length > 0 && "It is not finished: settle the conflicts that the page lists.",
       `Applied ${counted(applied.length + merged.length, "path")}, with ${counted(conflicts.length, "conflict")} and ${kept.length} left out.`,
       ...warnings,
     ];
   }
 
-  function bar(changes, isFork, canRedo) {
+  function bar(changes, isFork, canRedo, isApply) {
     const count = changes.filter(({ type }) => !["folder", "ref"].includes(type)).length;
     const undoAll = async () =>
       (await confirmed(
-        "Undo all of the sandbox's changes?",
-        [to && `It goes back to ${to}.`, "What others have changed stays. Redo brings it all back."],
+        isApply ? "Undo the last apply?" : "Undo all of the sandbox's changes?",
+        [
+          isApply ? "What earlier applies brought over stays." : to && `It goes back to ${to}.`,
+          "What others have changed stays. Redo brings it all back.",
+        ],
         "Undo",
       )) && undo({ to }, "Took back");
     const applyAll = async () =>
@@ -84,13 +88,13 @@ export function review(sessionId, detail) {
       element(
         "h2.rest",
         {},
-        `${counted(count, "file")} changed ${isFork ? "in this fork" : `since ${to ?? "the snapshot"}`}`,
+        `${counted(count, "file")} changed ${isFork ? "in this fork" : `since ${isApply ? "the last apply began" : (to ?? "the snapshot")}`}`,
       ),
       canRedo && button("button", "Redo", () => undo({ redo: true }, "Brought back")),
       changes.length > 0 &&
         (isFork
           ? button("button.main", "Apply all…", applyAll)
-          : button("button.danger", "Undo all…", undoAll)),
+          : button("button.danger", isApply ? "Undo the last apply…" : "Undo all…", undoAll)),
     );
   }
 
@@ -98,7 +102,7 @@ export function review(sessionId, detail) {
     const paths = [difference.path, difference.renamedFrom].filter(Boolean);
     const act = isFork
       ? button("button", "Apply this file", () => apply(paths))
-      : button("button", "Undo this file", () => undo({ paths, to }, "Took back"));
+      : !difference.byUser && button("button", "Undo this file", () => undo({ paths, to }, "Took back"));
     const head = element(
       "div.bar",
       {},
@@ -114,10 +118,15 @@ export function review(sessionId, detail) {
     );
   }
 
-  async function refresh({ hasCopy, oneOff, status, isBusy }, { totalEvents }) {
+  async function refresh({ hasCopy, oneOff, status, isBusy, canRedo }, { totalEvents }) {
     const all = status === "destroyed" && !oneOff ? [] : await call("snapshots", { sessionId });
     saved.show(all, to, status !== "destroyed" && !(oneOff && hasCopy));
-    const version = `${totalEvents} ${isBusy} ${all.length}`;
+    // What others change in the project leaves no trace in the log.
+    const version = `${totalEvents} ${isBusy} ${all.length} ${Math.floor(Date.now() / LOOK_AGAIN_MS)}`;
+    const [isRunFork, applied] = [
+      oneOff && hasCopy,
+      all.findLast(({ name }) => name?.startsWith("before-apply-")),
+    ];
     let asked = hasCopy && !to ? { fork: true } : { to };
     let changes = await loadChanges(asked, version);
     // What a `run --fork` has applied can be undone like any other change.
@@ -133,11 +142,22 @@ export function review(sessionId, detail) {
     const detailed =
       picked &&
       ((await loadPatch([picked.path, asked], version)).find(({ path }) => path === picked.path) ?? picked);
-    // Only the log's end is searched, since the whole of it may take long.
-    const lastUndo = (await loadUndos(Math.max(0, totalEvents - 20_000), version)).at(-1);
     update(
       main,
-      bar(changes, isFork, lastUndo?.details.redo === false),
+      bar(changes, isFork, canRedo, isRunFork && !isFork),
+      isRunFork &&
+        applied &&
+        (to || isFork) &&
+        element(
+          "p.bar",
+          {},
+          control(to ? "Show what is left to apply" : "Show what was applied last", () => {
+            to = to ? undefined : applied.name;
+          }),
+        ),
+      hasCopy &&
+        !oneOff &&
+        element("p.card.faint", {}, "To take an apply back, undo it in this fork's parent."),
       results,
       refs.length > 0 && section("Commits", refs.map(commitsOf)),
       paths.length > 0 &&

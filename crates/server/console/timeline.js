@@ -38,7 +38,7 @@ function row({ id, sequence, timestamp, action, target, result, details }, marke
     details.message ?? outcomeOf(action, details) ?? details.phase,
     details.exitCode !== undefined && `exit ${details.exitCode}`,
     details.missing && "missing",
-    details.count && `${details.count} times`,
+    details.count > 1 && `${details.count} times`,
   ].filter(Boolean);
   const text = (words) => (["execute", "spawn"].includes(action) ? lines(short(words)) : short(words));
   const summary = element(

@@ -11,6 +11,9 @@ export function changeBadge(change) {
   return badge(change, { added: "good", deleted: "bad" }[change] ?? "warn");
 }
 
+/** A folder that has taken the place of a file, or the other way round, or whose own mode has changed. */
+const isReplaced = ({ difference }) => difference?.change === "modified";
+
 function grow(differences) {
   const top = { children: new Map(), count: 0 };
   for (const difference of differences) {
@@ -32,19 +35,16 @@ export function tree(choose) {
     function branch(start, [first, own]) {
       let [name, node] = [first, own];
       // A folder that holds only a folder is one row.
-      while (node.children.size === 1 && [...node.children.values()][0].children.size > 0) {
+      while (
+        !isReplaced(node) &&
+        node.children.size === 1 &&
+        [...node.children.values()][0].children.size > 0
+      ) {
         const [[next, inner]] = node.children;
         [name, node] = [`${name}/${next}`, inner];
       }
       const path = start + name;
-      if (node.children.size === 0) {
-        const row = control(
-          [element("span.rest.code", {}, name), changeBadge(node.difference.change)],
-          () => choose(path),
-          { class: "row", "aria-current": path === chosen },
-        );
-        return element("li", { "data-id": path }, row);
-      }
+      if (node.children.size === 0) return file(path, name, node.difference);
       const isOpen =
         opened.get(path) ?? (differences.length <= MOST_OPEN || (chosen?.startsWith(`${path}/`) ?? false));
       const label = [
@@ -55,7 +55,19 @@ export function tree(choose) {
         class: "row",
         "aria-expanded": String(isOpen),
       });
-      return element("li", { "data-id": path }, row, isOpen && list(`${path}/`, node));
+      return [
+        isReplaced(node) && file(path, name, node.difference),
+        element("li", { "data-id": `${path}/` }, row, isOpen && list(`${path}/`, node)),
+      ];
+    }
+    function file(path, name, { change, byUser }) {
+      const label = [
+        element("span.rest.code", {}, name),
+        byUser && badge("someone else"),
+        changeBadge(change),
+      ];
+      const row = control(label, () => choose(path), { class: "row", "aria-current": path === chosen });
+      return element("li", { "data-id": path }, row);
     }
     function list(start, { children }) {
       const [all, most] = [
@@ -72,7 +84,7 @@ export function tree(choose) {
       return element(
         "ul.tree",
         {},
-        all.slice(0, most).map((child) => branch(start, child)),
+        all.slice(0, most).flatMap((child) => branch(start, child)),
         more,
       );
     }

@@ -86,6 +86,12 @@ impl<'a> History<'a> {
         record_file(state, sandbox_id).exists()
     }
 
+    /// An id of the `undo` that `--redo` would take back.
+    pub fn last_undo(state: &Path, sandbox_id: &str) -> Option<String> {
+        let steps = Record::read(&record_file(state, sandbox_id)).ok()?.journals.pop()?.steps;
+        Some(steps.0.iter().map(|byte| format!("{byte:02x}")).collect())
+    }
+
     /// `state` has no link in its path. It is left out of any root that holds it.
     pub fn open(state: &Path, sandbox_id: &str, progress: Progress<'a>) -> Result<Self> {
         let (folder, record_file) = (folder_in(state), record_file(state, sandbox_id));

@@ -133,6 +133,7 @@ export interface Summary extends Workspace {
   quotasHit: string[];
   /** It is a fork whose copy is still there. */
   hasCopy: boolean;
+  canRedo: boolean;
 }
 
 export interface UsageHistory {

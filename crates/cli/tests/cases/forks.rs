@@ -35,6 +35,20 @@ cases! {
         }
     }
 
+    fn a_fork_offers_again_only_what_was_taken_back(w) {
+        w.with_repository();
+        fork(w, "", "echo fork >src/a; mkdir dir; echo new >dir/new; echo other >other");
+        w.sh("echo user >src/a; holdpen apply last").exits(1).says("conflict in src/a");
+        w.sh("holdpen report last").ok().says("dir/new");
+        let left = |step: &str| w.sh(&format!("{step} >/dev/null; holdpen diff last --json | grep -oP '\"path\": ?\"\\K[^\"]+' | xargs"));
+        left("holdpen undo last dir/new").prints("dir/new");
+        left("holdpen undo last").prints("dir dir/new other src/a");
+        left("holdpen undo last --redo").prints("dir/new");
+        left("holdpen undo last --redo").prints("");
+        w.sh("holdpen undo last other >/dev/null; echo settled >src/a; holdpen apply last >/dev/null; cat src/a other").prints("settled\nother");
+        w.sh("touch src/a; git add -A; holdpen diff last --to $(holdpen snapshots last | grep -o 'before-apply-[0-9a-f]*')").ok().says("other").lacks("branch main");
+    }
+
     fn three_forks_that_overlap_are_applied_in_turn_and_nothing_is_lost(w) {
         w.with_repository();
         w.sh(r"seq 30 >list; echo old | tee clash >gone; printf '\0old' >image; git add -A; git commit -qm more").ok();

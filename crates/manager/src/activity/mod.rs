@@ -139,7 +139,11 @@ impl Manager {
         {
             warnings.push(format!("a list holds only the first {MOST_LISTED}; `holdpen audit` has all"));
         }
-        let differences = (!was_undone).then(|| self.diff(sandbox, &[], false).ok()).flatten();
+        let mut differences = (!was_undone).then(|| self.diff(sandbox, &[], false).ok()).flatten();
+        if let Some(all) = differences.as_mut().filter(|_| sandbox.one_off && self.has_copy(sandbox)) {
+            let listed: std::collections::HashSet<_> = all.iter().map(|own| own.path.0.clone()).collect();
+            all.extend(self.diff_of_apply(sandbox).into_iter().filter(|own| !listed.contains(&own.path.0)));
+        }
         Ok(Activity {
             commands: commands.finish(),
             changes: writes.finish(differences),

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, HashMap};
 use std::fs::{self, File};
 use std::io::{self, BufWriter, ErrorKind, Read, Seek, SeekFrom, Write};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use holdpen_model::RawPath;
 use holdpen_model::error::allow_missing;
@@ -14,11 +14,13 @@ use super::relocation::Relocation;
 use crate::contents;
 use crate::record::write_whole;
 use crate::root::Root;
-use crate::tree::{Content, Hash, Node, Tree};
+use crate::tree::{Content, Hash, Node, Tree, folders_above};
 
 const FORMAT: u32 = 1;
 const BASE: &str = "base";
 const EARLIER_BASE: &str = "base.earlier";
+/// Starts the name of the base as it was before an `undo`. That one's id follows.
+const BEFORE_UNDO: &str = "base.before-undo-";
 const MERGES: &str = "merges";
 
 /// This is stored, field by field.
@@ -63,7 +65,11 @@ impl Base {
     }
 
     pub fn read(folder: &Path) -> io::Result<Self> {
-        let bytes = fs::read(folder.join(BASE))?;
+        Self::read_file(&folder.join(BASE))
+    }
+
+    fn read_file(path: &Path) -> io::Result<Self> {
+        let bytes = fs::read(path)?;
         match postcard::take_from_bytes::<u32>(&bytes).map_err(io::Error::other)?.0 {
             FORMAT => postcard::from_bytes(&bytes).map_err(io::Error::other),
             _ => Err(io::Error::other("a newer holdpen made it; upgrade holdpen")),
@@ -77,6 +83,11 @@ impl Base {
         std::mem::swap(&mut self.texts, &mut pack.places);
         let bytes = postcard::to_stdvec(self).map_err(io::Error::other);
         std::mem::swap(&mut self.texts, &mut pack.places);
+        for entry in fs::read_dir(folder)?.flatten() {
+            if entry.file_name().to_string_lossy().starts_with(BEFORE_UNDO) {
+                fs::remove_file(entry.path())?;
+            }
+        }
         match fs::read(folder.join(BASE)) {
             // Like the copies, the first is not flushed. No work is in them yet.
             Err(cause) if cause.kind() == ErrorKind::NotFound => fs::write(folder.join(BASE), bytes?),
@@ -85,9 +96,35 @@ impl Base {
         }
     }
 
-    pub fn step_back(folder: &Path) -> io::Result<()> {
-        allow_missing(fs::remove_file(folder.join(MERGES)))?;
-        allow_missing(fs::rename(folder.join(EARLIER_BASE), folder.join(BASE)))
+    /// To what it was before the last `apply`: for these paths of the project, or for all.
+    pub fn step_back(folder: &Path, undo: &str, only: Option<&[PathBuf]>) -> io::Result<()> {
+        if !folder.join(EARLIER_BASE).exists() {
+            return Ok(());
+        }
+        let (mut base, earlier) = (Self::read(folder)?, Self::read_file(&folder.join(EARLIER_BASE))?);
+        write_whole(&folder.join(format!("{BEFORE_UNDO}{undo}")), &fs::read(folder.join(BASE))?)?;
+        for (part, earlier) in base.parts.iter_mut().zip(earlier.parts) {
+            let Some(paths) = only else {
+                *part = earlier;
+                continue;
+            };
+            for path in paths.iter().filter_map(|path| earlier.original.in_tree(path)) {
+                let lost_folders =
+                    folders_above(&path).filter(|own| !own.is_empty() && part.tree.get(own).is_none());
+                for own in lost_folders.chain([path.as_str()]).collect::<Vec<_>>() {
+                    part.tree.set(own, earlier.tree.item(own).cloned());
+                }
+            }
+        }
+        let mut merges = Merges::read(folder)?;
+        merges.results.retain(|path, _| only.is_some_and(|paths| !paths.contains(&path.0)));
+        merges.is_under_way = false;
+        merges.save(folder)?;
+        write_whole(&folder.join(BASE), &postcard::to_stdvec(&base).map_err(io::Error::other)?)
+    }
+
+    pub fn step_forward(folder: &Path, undo: &str) -> io::Result<()> {
+        allow_missing(fs::rename(folder.join(format!("{BEFORE_UNDO}{undo}")), folder.join(BASE)))
     }
 }
 

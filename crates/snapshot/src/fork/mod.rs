@@ -125,9 +125,16 @@ impl<'a> Fork<'a> {
         Ok(all)
     }
 
-    /// For after an `undo` of the last `apply`, whose changes can then be applied again.
-    pub fn forget_last_apply(folder: &Path) -> Result<()> {
-        Base::step_back(folder).map_err(|cause| snapshot_error("note that the fork is not applied", &cause))
+    /// For after an `undo` of the last `apply`, or of only these paths of it, which can then be applied again.
+    pub fn note_undo(folder: &Path, undo: &str, only: Option<&[PathBuf]>) -> Result<()> {
+        Base::step_back(folder, undo, only)
+            .map_err(|cause| snapshot_error("note that the fork is not applied", &cause))
+    }
+
+    /// For after that `undo` has been taken back.
+    pub fn note_redo(folder: &Path, undo: &str) -> Result<()> {
+        Base::step_forward(folder, undo)
+            .map_err(|cause| snapshot_error("note that the fork is applied", &cause))
     }
 
     fn changed(&self, part: &Part) -> io::Result<Changed> {

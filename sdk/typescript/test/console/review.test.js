@@ -60,6 +60,11 @@ test("a person reviews runs, forks and workspaces", async (t) => {
     await press("Redo");
     await sees("2 files changed");
     assert.equal(await sh("git log --format=%s -1"), `${HOSTILE}\n`);
+    await press("Redo");
+    await sees("3 files changed");
+    await sh("echo mine >mine");
+    await sees("someone else");
+    await sh("rm mine; git checkout -q notes");
   });
 
   await t.test("a fork is applied, and its conflict is shown", async () => {
@@ -71,6 +76,11 @@ test("a person reviews runs, forks and workspaces", async (t) => {
     await sees("Conflicts (1)");
     assert.match(await sh("cat added notes"), /^new\n<<<<<<<.*mine.*theirs/s);
     await check("conflicts");
+    await file("added");
+    await press("Undo this file");
+    await sees("1 file changed in this fork");
+    await press("Show what was applied last");
+    await sees("Undo the last apply…");
   });
 
   const client = await connect(t, "stdio", person);
@@ -83,6 +93,7 @@ test("a person reviews runs, forks and workspaces", async (t) => {
     await press(`Allow: --allow-read ${outside}/secret`);
     await agree("Allow");
     await sees("box now has");
+    await sees("allowed since");
     assert.equal(await cat(), "dummy secret");
     await follow("Policy");
     await sees("from the profile npm");

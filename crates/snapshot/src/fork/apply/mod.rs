@@ -270,10 +270,17 @@ impl Fork<'_> {
             .flat_map(|own| own.repositories.iter().map(|(path, _)| own.part.original.on_host(path)))
             .collect();
         let is_of_git = |path: &Path| {
+            // Without the refs of the other repositories, a later `diff` would take them all for new.
+            let others = path.ancestors().find(|own| own.ends_with(".git"));
             folders
                 .iter()
+                .map(PathBuf::as_path)
+                .chain(others)
                 .filter_map(|folder| path.strip_prefix(folder).ok())
-                .any(|own| !own.starts_with("objects") && !own.starts_with("lfs"))
+                .any(|own| {
+                    !own.iter().any(|name| name == "objects") && !own.starts_with("lfs")
+                        || own.starts_with("refs")
+                })
         };
         let only = |path: &Path| files.contains(path) || is_of_git(path);
         let wanted = Wanted {
