@@ -139,15 +139,15 @@ cases! {
 fn an_agents_package_joins_the_default_image_and_it_gets_its_settings_and_hosts() {
     let w = World::of_user();
     w.sh("mkdir -p ~/.config/holdpen/profiles ~/.own && echo settings >~/.own/config").ok();
-    // The daemon reaches no registry, so the package is one that the image has a folder of.
+    // The daemon reaches no registry, so the package is one that the image has a folder of, and that needs no other.
     let profile =
-        "package = 'npm:/usr/share/nodejs/semver'\ncopy = ['~/.own/config']\nkeep = ['~/.own/login']";
+        "package = 'npm:/usr/share/nodejs/mkdirp'\ncopy = ['~/.own/config']\nkeep = ['~/.own/login']";
     w.write("../.config/holdpen/profiles/own.toml", profile);
     let flags = "--backend docker --profile own";
-    w.run(flags, "command -v semver && cat ~/.own/config && echo new | tee ~/.own/login >~/.own/config")
-        .prints("/usr/local/bin/semver\nsettings");
+    w.run(flags, "command -v mkdirp && cat ~/.own/config && echo new | tee ~/.own/login >~/.own/config")
+        .prints("/usr/local/bin/mkdirp\nsettings");
     assert_eq!([w.read("../.own/login"), w.read("../.own/config")], ["new", "settings"]);
-    w.run("--backend docker", "ls /usr/local/bin/semver").fails();
+    w.run("--backend docker", "ls /usr/local/bin/mkdirp").fails();
     let run = w.start_held(flags, "true");
     w.sh("holdpen allow last --allow-read $OUT/secret").exits(1).says("a running container can gain no path");
     w.sh("holdpen allow last --allowed-hosts api.test && holdpen exec last -- touch go").ok();
