@@ -109,7 +109,9 @@ impl StateHome {
         let (workspace, state) = (sandbox.root_path.clone(), RawPath::new(&self.named));
         let cgroup_note = RawPath(self.live().join(&sandbox.id).with_extension(CGROUP_NOTE));
         if sandbox.backend().workspace_kind() == WorkspaceKind::Pod {
-            let (state, home_store) = (RawPath::new(POD_OWN), RawPath::new(format!("{POD_FILES}/home")));
+            // A pod holds no state. The engine's folder must stay readable, since the file methods run the engine.
+            let (state, home_store) =
+                (RawPath::new(format!("{POD_OWN}/state")), RawPath::new(format!("{POD_FILES}/home")));
             let tmp_store = (!sandbox.one_off).then(|| RawPath::new("/tmp"));
             return SandboxPaths { workspace, state, home_store, tmp_store, cgroup_note, copies: Vec::new() };
         }

@@ -149,8 +149,10 @@ fn an_agents_package_joins_the_default_image_and_it_gets_its_settings_and_hosts(
     assert_eq!([w.read("../.own/login"), w.read("../.own/config")], ["new", "settings"]);
     w.run("--backend docker", "ls /usr/local/bin/mkdirp").fails();
     let run = w.start_held(flags, "true");
+    w.sh("holdpen allow last --allowed-hosts api.test && holdpen exec last -- true").ok();
     w.sh("holdpen allow last --allow-read $OUT/secret").exits(1).says("a running container can gain no path");
-    w.sh("holdpen allow last --allowed-hosts api.test && holdpen exec last -- touch go").ok();
+    w.sh("holdpen exec last -- cat $OUT/secret").exits(125).says("cannot gain");
+    w.sh("touch go").ok();
     run.finish().ok();
 }
 
