@@ -53,6 +53,8 @@ impl Head {
         let length: usize = self.headers.iter().map(|(name, value)| name.len() + value.len()).sum();
         match () {
             () if request.method == "CONNECT" => Some("a tunnel cannot be read"),
+            // A hint or an approval made from it would be a rule for several methods.
+            () if request.method.contains(['|', '*']) => Some("its method is not one of HTTP's"),
             () if names.is_empty()
                 || self.values("host").count() > 1
                 || !names.into_iter().all(is_its_host) =>
