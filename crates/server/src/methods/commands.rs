@@ -157,8 +157,12 @@ fn job(
         Some(true) => return Err(Error::invalid("a shell line takes no `args`; put them into the line")),
         _ => [&asked.command].into_iter().chain(args).map(Into::into).collect(),
     };
-    let cwd =
-        options.cwd.as_ref().map(|cwd| manager.enter_folder(sandbox, Within::Grants, cwd)).transpose()?;
+    let enter = |cwd: &RawPath| {
+        // A relative one must stay in the workspace, which released programs rely on.
+        let is_relative = !cwd.has_root() && !cwd.starts_with("~");
+        manager.enter_folder(sandbox, if is_relative { Within::Workspace } else { Within::Grants }, cwd)
+    };
+    let cwd = options.cwd.as_ref().map(enter).transpose()?;
     let created = cwd.as_ref().filter(|(_, is_new)| *is_new).map(|(folder, _)| RawPath::new(folder));
     let terminal = options.terminal.map(|TerminalSize { rows, columns }| Terminal {
         streams: [true; 3],
