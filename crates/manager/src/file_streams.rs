@@ -153,7 +153,7 @@ impl FileStream {
 
     fn put(&mut self, mut bytes: &[u8]) -> Result<()> {
         while !bytes.is_empty() {
-            let written = self.streams.input.as_ref().ok_or(Errno::PIPE).and_then(|pipe| {
+            let written = self.streams.input.as_ref().ok_or(Errno::BADF).and_then(|pipe| {
                 match wait::ready([(pipe.as_fd(), PollFlags::OUT)], Some(Instant::now() + PATIENCE)) {
                     Ok([true]) => rustix::io::write(pipe, bytes),
                     _ => Err(Errno::TIMEDOUT),
