@@ -12,11 +12,32 @@ const FILES: usize = 8000;
 const SOURCES: [&str; 3] = ["/usr/include", "/usr/lib/python3.11", "/usr/share/perl"];
 
 type Job = Result<&'static [&'static str]>;
+pub type SetUp = fn(&Scene) -> Job;
+
+pub fn bubblewrap(scene: &Scene) -> String {
+    let project = scene.project.display();
+    format!("bwrap --unshare-all --ro-bind / / --dev /dev --proc /proc --tmpfs /tmp --bind {project} {project}")
+}
+
+/// 24,000 committed files.
+pub fn repository(scene: &Scene) -> Result<()> {
+    fs::remove_file(scene.project.join("bench"))?;
+    ["a", "b", "c"].iter().try_for_each(|part| copy_sources(&scene.project.join(part)))?;
+    let commit = "git -c user.name=bench -c user.email=bench@example.com -c gc.auto=0 commit -qm sources";
+    // git reads a file again at each `status` while it is as new as the index.
+    scene.output("sh -c", &[&format!("sleep 1 && git init -q && git add . && {commit} && git gc -q")]).map(drop)
+}
+
+/// A bundle of 640 modules.
+pub fn webpack(scene: &Scene) -> Job {
+    fs::write(scene.project.join("index.js"), "import * as all from 'lodash-es';\nconsole.log(all);\n")?;
+    scene.output("sh -c", &["echo {} >package.json && npm install webpack@5 webpack-cli@5 lodash-es@4"])?;
+    Ok(&["node", "node_modules/.bin/webpack", "./index.js", "--mode", "development"])
+}
 
 pub fn grep(scene: &Scene) -> Job {
     fs::remove_file(scene.project.join("bench"))?;
-    let files = copy_sources(&scene.project)?;
-    ensure!(files == FILES, "only {files} source files were found in {SOURCES:?}");
+    copy_sources(&scene.project)?;
     Ok(&["grep", "-rl", "Copyright.*Foundation", "."])
 }
 
@@ -58,7 +79,7 @@ pub fn pytest(scene: &Scene) -> Job {
     Ok(&["venv/bin/pytest", "--quiet", "--pyargs", "toolz", "-k", "not inspect and not version"])
 }
 
-fn copy_sources(project: &Path) -> Result<usize> {
+fn copy_sources(project: &Path) -> Result<()> {
     let mut waiting: Vec<PathBuf> = SOURCES.iter().rev().map(PathBuf::from).collect();
     let mut files = 0;
     while let Some(path) = waiting.pop().filter(|_| files < FILES) {
@@ -72,5 +93,6 @@ fn copy_sources(project: &Path) -> Result<usize> {
             _ => {}
         }
     }
-    Ok(files)
+    ensure!(files == FILES, "only {files} source files were found in {SOURCES:?}");
+    Ok(())
 }

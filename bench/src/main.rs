@@ -2,6 +2,7 @@
 
 mod apps;
 mod backends;
+mod floor;
 mod growth;
 mod inside;
 mod jobs;
@@ -15,6 +16,7 @@ mod secrets;
 mod server;
 mod snapshots;
 mod soak;
+mod speed;
 mod table;
 mod tls_client;
 mod years;
@@ -25,7 +27,9 @@ use scene::Scene;
 
 type Benchmark = fn(&Scene) -> Result<()>;
 
-const ALL: [(&str, Benchmark); 19] = [
+const ALL: [(&str, Benchmark); 21] = [
+    ("speed", speed::measure),
+    ("start", speed::measure_start),
     ("console", report::measure_console),
     ("e2b", apps::measure_e2b),
     ("apps", apps::measure),
@@ -54,11 +58,14 @@ fn main() -> Result<()> {
     if let ("inside", [job, numbers @ ..]) = (holdpen.as_str(), &chosen[..]) {
         return inside::main(job, &numbers.iter().map(|word| word.parse()).collect::<Result<Vec<_>, _>>()?);
     }
+    if holdpen == "floor" {
+        std::process::exit(floor::main(&chosen)?);
+    }
     let names = ALL.map(|(name, _)| name);
     ensure!(chosen.iter().all(|name| names.contains(&name.as_str())), "choose from {}", names.join(", "));
     for (name, measure) in ALL {
-        // It needs a cluster, whose network leads nowhere.
-        if (chosen.is_empty() && name != "kubernetes") || chosen.iter().any(|one| one == name) {
+        // The first needs a cluster, whose network leads nowhere, and the second is a part of `speed`.
+        if (chosen.is_empty() && !["kubernetes", "start"].contains(&name)) || chosen.iter().any(|one| one == name) {
             measure(&Scene::new(holdpen.as_ref())?).context(name)?;
         }
     }

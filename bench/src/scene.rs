@@ -5,7 +5,9 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
+use rustix::process::{Gid, Uid, geteuid};
+use rustix::thread::{set_thread_gid, set_thread_groups, set_thread_uid};
 use tempfile::TempDir;
 
 pub struct Scene {
@@ -14,8 +16,13 @@ pub struct Scene {
     pub state: PathBuf,
     /// For a stand-in of `wsl.exe`, which then comes first on `PATH`.
     pub programs: PathBuf,
+    /// The home folder of the ordinary user whose scene it is.
+    home: Option<PathBuf>,
     root: TempDir,
 }
+
+/// It needs no account.
+const ORDINARY_USER: u32 = 4242;
 
 fn succeed(mut command: Command) -> Result<String> {
     let output = command.output()?;
@@ -31,7 +38,37 @@ impl Scene {
         let programs = root.path().join("programs");
         [&project, &programs].into_iter().try_for_each(fs::create_dir)?;
         fs::copy(std::env::current_exe()?, project.join("bench"))?;
-        Ok(Self { holdpen: holdpen.canonicalize()?, project, state, programs, root })
+        Ok(Self { holdpen: holdpen.canonicalize()?, project, state, programs, home: None, root })
+    }
+
+    /// One that `fill` prepares, and that an ordinary user then gets, with copies of both programs.
+    pub fn for_a_user(holdpen: &Path, fill: impl FnOnce(&Self) -> Result<()>) -> Result<Self> {
+        let scene = Self::new(holdpen)?;
+        let (home, holdpen) = (scene.root.path().join("home"), scene.programs.join("holdpen"));
+        fs::create_dir(&home)?;
+        fs::copy(&scene.holdpen, &holdpen)?;
+        fs::copy(scene.project.join("bench"), scene.programs.join("bench"))?;
+        fill(&scene)?;
+        if geteuid().is_root() {
+            let owner = format!("{ORDINARY_USER}:{ORDINARY_USER}");
+            scene.output("chown -R", &[&owner, &scene.root.path().to_string_lossy()])?;
+        }
+        // Writing all that back would otherwise take a core from the first rounds.
+        rustix::fs::syncfs(fs::File::open(&scene.project)?)?;
+        Ok(Self { home: Some(home), holdpen, ..scene })
+    }
+
+    /// On a thread that has given up root, so that starting a program takes no more steps than a user's shell needs.
+    pub fn as_its_user<T: Send>(&self, work: impl FnOnce() -> Result<T> + Send) -> Result<T> {
+        let step_down = || {
+            if self.home.is_some() && geteuid().is_root() {
+                set_thread_groups(&[])?;
+                set_thread_gid(Gid::from_raw(ORDINARY_USER))?;
+                set_thread_uid(Uid::from_raw(ORDINARY_USER))?;
+            }
+            work()
+        };
+        std::thread::scope(|scope| scope.spawn(step_down).join()).unwrap_or_else(|_| bail!("a thread has panicked"))
     }
 
     /// `prefix` is split at spaces, and may start with `holdpen`.
@@ -42,6 +79,9 @@ impl Scene {
         command.args(words).current_dir(&self.project).env("HOLDPEN_HOME", &self.state).stdin(Stdio::null());
         // Cargo sets this for the benchmark itself, and it would slow every program's start.
         command.env_remove("LD_LIBRARY_PATH");
+        if let Some(home) = &self.home {
+            command.env_remove("RUSTUP_HOME").env("HOME", home).env("PATH", "/usr/local/bin:/usr/bin:/bin");
+        }
         if self.programs.join("wsl.exe").exists() {
             command.env(
                 "PATH",

@@ -5,6 +5,7 @@ use std::process::{Child, ChildStdout, Stdio};
 use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
+use holdpen_sys::descendants;
 use serde_json::{Value, json};
 
 use crate::scene::{Scene, proportional_memory, supervisors};
@@ -92,15 +93,10 @@ pub fn many(scene: &Scene, server: &mut RpcServer, count: usize) -> Result<()> {
     Ok(())
 }
 
-/// In MiB, of each live sandbox's supervisor and its children.
+/// In MiB, of each live sandbox's supervisor and all processes beneath it.
 pub fn memory_of_each(scene: &Scene, count: usize) -> Result<f64> {
-    let mut processes = supervisors(scene)?;
-    ensure!(processes.len() == count, "only {} are live", processes.len());
-    for supervisor in processes.clone() {
-        for thread in std::fs::read_dir(format!("/proc/{supervisor}/task"))?.flatten() {
-            let children = std::fs::read_to_string(thread.path().join("children")).unwrap_or_default();
-            processes.extend(children.split_whitespace().filter_map(|pid| pid.parse::<u32>().ok()));
-        }
-    }
+    let supervisors = supervisors(scene)?;
+    ensure!(supervisors.len() == count, "only {} are live", supervisors.len());
+    let processes = descendants::with_all_beneath(&descendants::open_proc()?, supervisors);
     Ok(processes.into_iter().map(proportional_memory).sum::<Result<f64>>()? / count as f64)
 }
