@@ -26,7 +26,8 @@ pub fn main(words: &[String]) -> Result<i32> {
     let texts = |words: Vec<String>| words.into_iter().map(CString::new).collect::<Result<Vec<_>, _>>();
     let name = words.first().context("name a program")?;
     let search_path = std::env::var_os("PATH").unwrap_or_default();
-    let found = std::env::split_paths(&search_path).map(|folder| folder.join(name)).find(|path| path.is_file());
+    let found =
+        std::env::split_paths(&search_path).map(|folder| folder.join(name)).find(|path| path.is_file());
     rustix::thread::set_no_new_privs(true)?;
     let Ok(launched) = launch(&Program {
         path: &CString::new(found.context("no such program")?.into_os_string().into_encoded_bytes())?,

@@ -16,7 +16,9 @@ pub type SetUp = fn(&Scene) -> Job;
 
 pub fn bubblewrap(scene: &Scene) -> String {
     let project = scene.project.display();
-    format!("bwrap --unshare-all --ro-bind / / --dev /dev --proc /proc --tmpfs /tmp --bind {project} {project}")
+    format!(
+        "bwrap --unshare-all --ro-bind / / --dev /dev --proc /proc --tmpfs /tmp --bind {project} {project}"
+    )
 }
 
 /// 24,000 committed files.
@@ -25,7 +27,9 @@ pub fn repository(scene: &Scene) -> Result<()> {
     ["a", "b", "c"].iter().try_for_each(|part| copy_sources(&scene.project.join(part)))?;
     let commit = "git -c user.name=bench -c user.email=bench@example.com -c gc.auto=0 commit -qm sources";
     // git reads a file again at each `status` while it is as new as the index.
-    scene.output("sh -c", &[&format!("sleep 1 && git init -q && git add . && {commit} && git gc -q")]).map(drop)
+    scene
+        .output("sh -c", &[&format!("sleep 1 && git init -q && git add . && {commit} && git gc -q")])
+        .map(drop)
 }
 
 /// A bundle of 640 modules.

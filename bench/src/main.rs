@@ -65,7 +65,9 @@ fn main() -> Result<()> {
     ensure!(chosen.iter().all(|name| names.contains(&name.as_str())), "choose from {}", names.join(", "));
     for (name, measure) in ALL {
         // The first needs a cluster, whose network leads nowhere, and the second is a part of `speed`.
-        if (chosen.is_empty() && !["kubernetes", "start"].contains(&name)) || chosen.iter().any(|one| one == name) {
+        if (chosen.is_empty() && !["kubernetes", "start"].contains(&name))
+            || chosen.iter().any(|one| one == name)
+        {
             measure(&Scene::new(holdpen.as_ref())?).context(name)?;
         }
     }

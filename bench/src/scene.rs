@@ -68,7 +68,8 @@ impl Scene {
             }
             work()
         };
-        std::thread::scope(|scope| scope.spawn(step_down).join()).unwrap_or_else(|_| bail!("a thread has panicked"))
+        std::thread::scope(|scope| scope.spawn(step_down).join())
+            .unwrap_or_else(|_| bail!("a thread has panicked"))
     }
 
     /// `prefix` is split at spaces, and may start with `holdpen`.

@@ -14,20 +14,26 @@ const ISOLATIONS: [&str; 2] = ["namespaces", "landlock"];
 type Rows = &'static [(&'static str, usize, &'static [&'static str])];
 
 const SEARCHES: Rows = &[
-    ("grep -r", 15, &["grep", "-rl", "Copyright.*Foundation", "."]),
-    ("rg", 21, &["rg", "-l", "Copyright.*Foundation", "."]),
-    ("git status", 41, &["git", "status", "--short"]),
-    ("find", 21, &["find", ".", "-name", "*.h", "-size", "+20k"]),
+    ("grep -r", 9, &["grep", "-rl", "Copyright.*Foundation", "."]),
+    ("rg", 9, &["rg", "-l", "Copyright.*Foundation", "."]),
+    ("git status", 15, &["git", "status", "--short"]),
+    ("find", 9, &["find", ".", "-name", "*.h", "-size", "+20k"]),
 ];
 
 pub fn measure(scene: &Scene) -> Result<()> {
-    println!("\n{:24}{:>12}{:>9}{:>12}{:>10}   against the floor", "Against bare", "bare", "floor", "namespaces", "landlock");
+    println!(
+        "\n{:24}{:>12}{:>9}{:>12}{:>10}   against the floor",
+        "Against bare", "bare", "floor", "namespaces", "landlock"
+    );
     let tree = Scene::for_a_user(&scene.holdpen, jobs::repository)?;
     SEARCHES.iter().try_for_each(|(name, rounds, job)| row(&tree, name, *rounds, job))?;
     with_a_busy_core(|| {
-        SEARCHES[..3].iter().try_for_each(|(name, rounds, job)| row(&tree, &format!("{name}, busy"), *rounds, job))
+        SEARCHES[..3]
+            .iter()
+            .try_for_each(|(name, rounds, job)| row(&tree, &format!("{name}, busy"), *rounds, job))
     })?;
-    let others: [(&str, usize, SetUp); 2] = [("300 processes", 21, jobs::processes), ("webpack", 7, jobs::webpack)];
+    let others: [(&str, usize, SetUp); 2] =
+        [("300 processes", 15, jobs::processes), ("webpack", 3, jobs::webpack)];
     for (name, rounds, set_up) in others {
         let mut job: &[&str] = &[];
         let own = Scene::for_a_user(&scene.holdpen, |own| set_up(own).map(|words| job = words))?;
@@ -38,7 +44,9 @@ pub fn measure(scene: &Scene) -> Result<()> {
 
 pub fn measure_start(scene: &Scene) -> Result<()> {
     start(&Scene::for_a_user(&scene.holdpen, |_| Ok(()))?)?;
-    ISOLATIONS.iter().try_for_each(|isolation| warm(&Scene::for_a_user(&scene.holdpen, |_| Ok(()))?, isolation))
+    ISOLATIONS
+        .iter()
+        .try_for_each(|isolation| warm(&Scene::for_a_user(&scene.holdpen, |_| Ok(()))?, isolation))
 }
 
 /// The median times of the job under each of `others`, and then under each isolation.
@@ -53,7 +61,12 @@ fn row(scene: &Scene, name: &str, rounds: usize, job: &[&str]) -> Result<()> {
     let ratio = |side: usize, base: usize| times[side] / times[base];
     println!(
         "{name:24}{:9.1} ms{:8.2}x{:11.2}x{:9.2}x{:9.2}x{:7.2}x",
-        times[0], ratio(1, 0), ratio(2, 0), ratio(3, 0), ratio(2, 1), ratio(3, 1)
+        times[0],
+        ratio(1, 0),
+        ratio(2, 0),
+        ratio(3, 0),
+        ratio(2, 1),
+        ratio(3, 1)
     );
     Ok(())
 }
@@ -61,7 +74,7 @@ fn row(scene: &Scene, name: &str, rounds: usize, job: &[&str]) -> Result<()> {
 fn with_a_busy_core(work: impl FnOnce() -> Result<()>) -> Result<()> {
     let is_done = AtomicBool::new(false);
     std::thread::scope(|scope| {
-        scope.spawn(|| while !is_done.load(Ordering::Relaxed) {});
+        scope.spawn(|| (0u64..).find(|_| is_done.load(Ordering::Relaxed)));
         let outcome = work();
         is_done.store(true, Ordering::Relaxed);
         outcome

@@ -27,7 +27,8 @@ pub fn measure(scene: &Scene) -> Result<()> {
             "firejail --quiet --noprofile --writable-var --keep-var-tmp",
             "strace -f --seccomp-bpf -e trace=%file -o /dev/null",
         ];
-        let times: Vec<f64> = own.race(rounds, set_up(&own)?, &prefixes)?.iter().map(|times| middle(times)).collect();
+        let times: Vec<f64> =
+            own.race(rounds, set_up(&own)?, &prefixes)?.iter().map(|times| middle(times)).collect();
         let ratios: String = times[1..].iter().map(|time| format!("{:11.2}x", time / times[0])).collect();
         println!("{name:22}{:9.2} ms{ratios}", times[0]);
     }

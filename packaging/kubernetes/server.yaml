@@ -45,7 +45,7 @@ spec:
         seccompProfile: { type: RuntimeDefault }
       containers:
         - name: holdpen
-          image: holdpen:0.1.0
+          image: holdpen:0.2.0
           args:
             - serve
             - --listen=0.0.0.0:7070
@@ -53,7 +53,7 @@ spec:
             - --metrics=0.0.0.0:9090
             - --backend=kubernetes
             - --namespace=holdpen-sandboxes
-            - --engine-image=holdpen:0.1.0
+            - --engine-image=holdpen:0.2.0
           env:
             - { name: HOME, value: /state/home }
             - { name: HOLDPEN_HOME, value: /state/holdpen }

@@ -16,7 +16,6 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 use std::sync::OnceLock;
 
-use holdpen_engine::Init;
 #[cfg(target_os = "linux")]
 pub use holdpen_engine::file_method;
 use holdpen_model::backend::{Backend, Machine, WorkspaceKind};
@@ -101,8 +100,8 @@ impl Place<'_> {
     }
 
     /// Call it before this process has a second thread.
-    pub fn start(&self, early: Option<Result<Init>>) -> Result<Box<dyn Engine>> {
-        self.remote()?.map_or_else(|| start_here(self.setup(), early), |engine| Ok(Box::new(engine)))
+    pub fn start(&self) -> Result<Box<dyn Engine>> {
+        self.remote()?.map_or_else(|| start_here(self.setup()), |engine| Ok(Box::new(engine)))
     }
 
     /// For a new sandbox: makes what it needs, sees that an engine answers there, and lets `furnish` at its files.
@@ -126,12 +125,12 @@ impl Place<'_> {
 }
 
 #[cfg(target_os = "linux")]
-fn start_here(setup: Setup, early: Option<Result<Init>>) -> Result<Box<dyn Engine>> {
-    Ok(Box::new(holdpen_engine::NativeEngine::start(setup, early)?))
+fn start_here(setup: Setup) -> Result<Box<dyn Engine>> {
+    Ok(Box::new(holdpen_engine::NativeEngine::start(setup)?))
 }
 
 #[cfg(not(target_os = "linux"))]
-fn start_here(_setup: Setup, _early: Option<Result<Init>>) -> Result<Box<dyn Engine>> {
+fn start_here(_setup: Setup) -> Result<Box<dyn Engine>> {
     Err(holdpen_engine::probe::needs_linux())
 }
 

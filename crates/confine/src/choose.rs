@@ -37,8 +37,7 @@ pub fn fallback(setup: &Setup, failed: Isolation, failure: SetUpError) -> Result
     without_namespaces(setup)
 }
 
-/// It needs no policy, so `run` can start it before it has read one.
-pub fn namespaces(workspace: &Path) -> Result<Arc<dyn Confinement>> {
+fn namespaces(workspace: &Path) -> Result<Arc<dyn Confinement>> {
     refuse_nesting()?;
     require_landlock().map_err(|failure| failure.error)?;
     Ok(Arc::new(Namespaces::new(identity(workspace)?)))

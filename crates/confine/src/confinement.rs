@@ -4,6 +4,7 @@ use std::io;
 use std::net::{IpAddr, SocketAddr, TcpListener, TcpStream, UdpSocket};
 use std::os::fd::OwnedFd;
 use std::path::Path;
+use std::sync::Arc;
 
 use holdpen_model::rules::Access;
 use holdpen_model::sandbox::SandboxPaths;
@@ -29,7 +30,16 @@ pub trait Confinement: Send + Sync {
     /// In the engine: readies the private folders for the plan. They stay ready while the result is kept.
     fn claim(&self, policy: &ResolvedPolicy, plan: &Plan) -> io::Result<Box<dyn LiveWall>>;
 
-    /// In the stub: takes on the plan's mounts and gives up every privilege. [`Plan::restrict`] comes next.
+    /// In the engine, before a stub enters the plan ahead of its command. `None` where that leaves nothing to go stale.
+    fn claim_ahead(
+        &self,
+        _policy: &ResolvedPolicy,
+        _plan: &Arc<Plan>,
+    ) -> io::Result<Option<Box<dyn SpareWall>>> {
+        Ok(None)
+    }
+
+    /// In the stub: takes on the plan's mounts and gives up every privilege. [`crate::Ruleset::restrict`] comes next.
     fn enter(&self, plan: &Plan) -> Result<Entered>;
 
     /// In the engine: what makes the command's calls in its place.
@@ -46,6 +56,12 @@ pub struct Entered {
     pub root: Option<OwnedFd>,
     /// Its mount namespace, if approvals may add to that.
     pub mount_namespace: Option<OwnedFd>,
+}
+
+/// A wall that was built before its command was known.
+pub trait SpareWall: Send {
+    /// Whether it is what entering `wanted` would give now. `root` is from its stub.
+    fn is_current(&self, wanted: &Plan, root: &OwnedFd) -> bool;
 }
 
 /// The part of a wall that can change while its command runs.
@@ -66,6 +82,11 @@ pub struct Widening<'a> {
 pub trait Broker: Send + Sync {
     /// Leaves the call to the kernel, or makes it in the command's place on the arguments that were judged.
     fn complete(&self, policy: &ResolvedPolicy, trap: Trap<'_>, call: &Syscall) -> rustix::io::Result<Reply>;
+
+    /// Whether the kernel can open a plainly readable path, so that [`Broker::complete`] would leave it to that.
+    fn leaves_read_to_kernel(&self, _path: &Path) -> bool {
+        true
+    }
 
     /// Whether the wall refuses this by itself, even to a command that gets past the watch.
     fn is_walled(&self, view: &View, access: Access, path: &Path) -> bool;

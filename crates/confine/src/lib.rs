@@ -39,8 +39,8 @@ mod ruleset;
 
 #[cfg(target_os = "linux")]
 pub use {
-    confinement::{Broker, Confinement, Entered, Fetch, LiveWall, Resource, SetUpError, Widening},
+    confinement::{Broker, Confinement, Entered, Fetch, LiveWall, Resource, SetUpError, SpareWall, Widening},
     filter::{Refused, WATCHED_DESCRIPTOR, compile as compile_filter},
     namespaces::apply_mount_update,
-    plan::{MountUpdate, Plan},
+    plan::{MountUpdate, Plan, Ruleset},
 };

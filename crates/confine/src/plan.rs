@@ -11,12 +11,28 @@ pub struct Plan {
     /// The new root comes first, and each folder before what lies in it. Empty without a mount namespace.
     pub(crate) mounts: Vec<Mount>,
     /// Landlock refuses whatever no rule allows. Empty where a container is the wall, or there is none.
+    /// A stub gets them apart, as a [`Ruleset`], since it may have made its mounts long before.
+    #[serde(skip)]
     pub(crate) rules: Vec<Rule>,
     /// Without mounts: the paths that the broker must not let a command move, remove or replace.
+    #[serde(skip)]
     pub(crate) pins: Vec<RawPath>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
+pub struct Ruleset {
+    pub(crate) rules: Vec<Rule>,
+    /// The broker binds and connects, so the command is given no right to.
+    pub(crate) closes_tcp: bool,
+}
+
+impl Plan {
+    pub fn ruleset(&self) -> Ruleset {
+        Ruleset { rules: self.rules.clone(), closes_tcp: self.mounts.is_empty() }
+    }
+}
+
+#[derive(Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Mount {
     pub path: RawPath,
     pub is_folder: bool,
@@ -60,7 +76,7 @@ pub(crate) enum Base {
 }
 
 /// A Landlock rule. It gives a right to a file, or to all that is and ever will be beneath a folder.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Rule {
     pub path: RawPath,
     pub right: Right,

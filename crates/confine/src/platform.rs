@@ -28,7 +28,7 @@ pub struct Platform {
 }
 
 /// What an isolation can do on this kernel. What it cannot enforce is left to the watch, as a guardrail.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Capabilities {
     pub isolation: Isolation,
     /// Without one, nothing is refused, watched or counted against storage.

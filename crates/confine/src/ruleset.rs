@@ -11,7 +11,7 @@ use landlock::{
 };
 use rustix::fs::{CWD, FileType};
 
-use crate::plan::{Plan, Right};
+use crate::plan::{self, Right};
 use crate::platform::landlock_version;
 
 /// The landlock crate leaves out the rights that this kernel does not know.
@@ -19,15 +19,14 @@ const NEWEST: ABI = ABI::V9;
 /// The first version that lets a file move from one folder to another.
 pub const OLDEST_VERSION: u32 = 2;
 
-impl Plan {
+impl plan::Ruleset {
     /// In the stub, last of all: no rule would let it make the command's `terminal` afterwards.
     pub fn restrict(&self, terminal: Option<&OwnedFd>) -> Result<()> {
         if self.rules.is_empty() {
             return Ok(());
         }
         let mut ruleset = Ruleset::default().handle_access(AccessFs::from_all(NEWEST));
-        if self.mounts.is_empty() {
-            // The broker binds and connects, so the command is given no right to.
+        if self.closes_tcp {
             ruleset = ruleset.and_then(|ruleset| ruleset.handle_access(AccessNet::from_all(ABI::V4)));
         }
         let mut ruleset = ruleset.and_then(Ruleset::create).cannot("create a Landlock ruleset")?;

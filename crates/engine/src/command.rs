@@ -13,7 +13,7 @@ use holdpen_sys::wait;
 use holdpen_trap::Notifier;
 use parking_lot::Mutex;
 
-use crate::init_link::InitLink;
+use crate::init_link::{InitLink, Stub};
 use crate::messages::{FromStub, ToInit, ToStub};
 use crate::watch::{SandboxServices, Watch, WatchThread};
 
@@ -22,7 +22,7 @@ const GRACE: u64 = 1000;
 const MOST_WARNINGS: usize = 5;
 
 pub struct EngineCommand {
-    id: u64,
+    stub_id: u64,
     argv: Vec<RawString>,
     timeout: Option<u64>,
     /// init holds the other end too, until every process of the command is gone.
@@ -48,16 +48,16 @@ struct State {
 impl EngineCommand {
     pub fn new(
         launch: &Launch<'_>,
-        stub: Channel,
+        stub: Stub,
         init: Arc<InitLink>,
         services: Arc<SandboxServices>,
         watch: Watch,
     ) -> Self {
         Self {
-            id: launch.command_id,
+            stub_id: stub.id,
             argv: launch.invocation.argv.clone(),
             timeout: launch.invocation.timeout,
-            stub,
+            stub: stub.channel,
             init,
             watch: Arc::new(watch),
             services,
@@ -68,7 +68,8 @@ impl EngineCommand {
     fn kill_after(&self, delay: Option<u64>) {
         self.init.wake();
         // If init has been killed, its stub may still be alive.
-        if self.init.tell(&ToInit::KillAfter { command: self.id, delay }, &[]).is_err() && delay == Some(0) {
+        if self.init.tell(&ToInit::KillAfter { stub: self.stub_id, delay }, &[]).is_err() && delay == Some(0)
+        {
             self.stub.send(&ToStub::Control(Control::Kill)).or_log("write to the stub");
         }
     }
@@ -126,7 +127,7 @@ impl Process for EngineCommand {
         self.watch.first_policy.warnings().to_vec()
     }
 
-    fn start(&self, sink: Arc<dyn EventSink>, meanwhile: &dyn Fn()) -> Result<Streams> {
+    fn start(&self, sink: Arc<dyn EventSink>) -> Result<Streams> {
         let (cgroups, most_processes) = self.services.meter.admit()?;
         if let Some(timeout) = self.timeout {
             self.state.lock().deadline = Instant::now().checked_add(Duration::from_millis(timeout));
@@ -140,7 +141,6 @@ impl Process for EngineCommand {
         let watcher = WatchThread::spawn(&self.watch, sink)
             .inspect_err(|_| self.kill_after(Some(0)))
             .cannot("start the watch")?;
-        meanwhile();
         self.init.await_word(&self.stub).inspect_err(|_| self.kill_after(Some(0)))?;
         match self.stub.receive_with().cannot("hear from the sandbox")? {
             Some((FromStub::Started { pid, program, is_watched, waits_killably, streams }, descriptors)) => {
@@ -164,7 +164,7 @@ impl Process for EngineCommand {
                 Ok(Streams::default())
             }
             Some((FromStub::Failed(error), _)) => Err(error),
-            Some((FromStub::Progress(_), _)) | None => Err(vanished()),
+            Some((FromStub::Entered | FromStub::Progress(_), _)) | None => Err(vanished()),
         }
     }
 

@@ -1,10 +1,11 @@
 //! The engine's end of init's channel. When it closes, even by the engine's death, init ends every process.
 
 use std::os::fd::{AsFd, OwnedFd};
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, Instant};
 
 use holdpen_confine::{Resource, SetUpError};
-use holdpen_model::{Error, OrLog, Result};
+use holdpen_model::{Context, Error, OrLog, Result};
 use holdpen_sys::channel::Channel;
 use holdpen_sys::wait;
 use parking_lot::Mutex;
@@ -20,13 +21,27 @@ const PATIENCE: u32 = 300;
 pub struct InitLink {
     channel: Channel,
     init: Pid,
+    stubs: AtomicU64,
     /// How init's set-up went, once it has said. Whoever holds this lock may read the channel.
     ready: Mutex<Option<Result<(), SetUpError>>>,
 }
 
+/// The engine's end of a stub's channel. A stub that has started no command ends when this is dropped.
+pub struct Stub {
+    pub id: u64,
+    pub channel: Channel,
+}
+
 impl InitLink {
     pub fn new(channel: Channel, init: Pid) -> Self {
-        Self { channel, init, ready: Mutex::default() }
+        Self { channel, init, stubs: AtomicU64::new(0), ready: Mutex::default() }
+    }
+
+    /// It does not wait for the fork.
+    pub fn fork_stub(&self) -> Result<Stub> {
+        let (channel, theirs) = Channel::pair().cannot("open a channel to the command")?;
+        let id = self.stubs.fetch_add(1, Ordering::Relaxed);
+        self.tell(&ToInit::Fork { stub: id }, &[theirs.into()]).map(|()| Stub { id, channel })
     }
 
     /// init keeps every timeout of its sandbox, so it must not stay stopped.

@@ -1,9 +1,8 @@
 //! Starts and ends a sandbox's init.
 
-use std::path::Path;
 use std::sync::Arc;
 
-use holdpen_confine::{Confinement, SetUpError, choose};
+use holdpen_confine::{Confinement, SetUpError};
 use holdpen_model::{Context, OrLog, Result};
 use holdpen_sys::channel::Channel;
 use parking_lot::Mutex;
@@ -12,24 +11,6 @@ use rustix::process::{Pid, Signal, WaitOptions, WaitStatus, kill_process, waitpi
 use crate::init;
 use crate::init_link::InitLink;
 use crate::messages::ToInit;
-
-/// An init that sets itself up while its parent does other work. It is forked, so make it before this process has
-/// a second thread, and after any cgroup.
-pub struct Init {
-    pub(crate) confinement: Arc<dyn Confinement>,
-    pub(crate) process: Result<InitProcess, SetUpError>,
-}
-
-impl Init {
-    /// For a `run` that has not read its policy yet, and expects the strongest isolation.
-    pub fn early(workspace: &Path) -> Result<Self> {
-        choose::namespaces(workspace).map(|confinement| Self::start(confinement, true))
-    }
-
-    pub(crate) fn start(confinement: Arc<dyn Confinement>, is_one_off: bool) -> Self {
-        Self { process: InitProcess::start(&*confinement, is_one_off), confinement }
-    }
-}
 
 pub struct InitProcess {
     pub link: Arc<InitLink>,
@@ -41,7 +22,8 @@ pub struct InitProcess {
 }
 
 impl InitProcess {
-    fn start(confinement: &dyn Confinement, is_one_off: bool) -> Result<Self, SetUpError> {
+    /// It sets itself up while this process does other work. It is forked, so call this before there is a second thread.
+    pub fn start(confinement: &dyn Confinement, is_one_off: bool) -> Result<Self, SetUpError> {
         let ((ours, theirs), processes) =
             (Channel::pair().cannot("open a channel to init")?, confinement.processes());
         let pid = processes.fork_init(&|| init::main(&theirs, confinement, is_one_off))?;

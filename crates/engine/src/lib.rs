@@ -26,11 +26,11 @@ mod meter;
 #[cfg(target_os = "linux")]
 mod native;
 #[cfg(target_os = "linux")]
+mod spare;
+#[cfg(target_os = "linux")]
 mod watch;
 #[cfg(target_os = "linux")]
 mod widening;
 
-#[cfg(not(target_os = "linux"))]
-pub use probe::Init;
 #[cfg(target_os = "linux")]
-pub use {gateway::dns, init_process::Init, native::NativeEngine};
+pub use {gateway::dns, native::NativeEngine};

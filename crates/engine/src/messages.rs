@@ -1,8 +1,9 @@
 //! The messages between the engine, init and each command's stub.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
-use holdpen_confine::{MountUpdate, Plan, Resource};
+use holdpen_confine::{MountUpdate, Plan, Resource, Ruleset};
 use holdpen_model::command::Wiring;
 use holdpen_model::link::{Control, Progress};
 use holdpen_model::{Error, RawPath, RawString};
@@ -16,11 +17,11 @@ pub enum ToInit {
     /// Answered with a result, and the descriptors.
     Fetch(Resource),
     /// Comes with the stub's end of the command's channel.
-    Fork { command: u64 },
+    Fork { stub: u64 },
     /// Comes with a helper's end of a channel, on which it gets one [`HelperRequest`].
     Help,
-    /// Ends the command after this many milliseconds. `None` calls that off.
-    KillAfter { command: u64, delay: Option<u64> },
+    /// Ends its command after this many milliseconds. `None` calls that off.
+    KillAfter { stub: u64, delay: Option<u64> },
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -41,19 +42,32 @@ pub enum HostChange {
     Delete { is_folder: bool },
 }
 
-/// The first message to a stub: the wall, and the program to start in it.
+/// The first message to a stub.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct EnterSpec {
+    pub plan: Arc<Plan>,
+    /// It has no command yet, and reports [`FromStub::Entered`].
+    pub is_spare: bool,
+}
+
+/// The second: the rest of the wall, and the program to start in it.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct ExecSpec {
-    pub plan: Plan,
-    /// Each BPF instruction as one number.
-    pub filter: Vec<u64>,
-    /// Lets the command's own start pass the filter.
-    pub exec_cookie: u64,
+    pub ruleset: Ruleset,
+    pub filter: CompiledFilter,
     pub argv: Vec<RawString>,
     pub env: BTreeMap<String, RawString>,
     pub cwd: RawPath,
     pub umask: u32,
     pub wiring: Wiring,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct CompiledFilter {
+    /// Each BPF instruction as one number.
+    pub program: Vec<u64>,
+    /// Lets the command's own start pass the filter.
+    pub exec_cookie: u64,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -68,6 +82,8 @@ pub enum ToStub {
 
 #[derive(Debug, Serialize, Deserialize)]
 pub enum FromStub {
+    /// Comes with its root, if it has a wall.
+    Entered,
     /// Comes with the filter's listener and the command's root if it `is_watched`, then the streams that are present,
     /// and then the mount namespace of a wall that may widen.
     Started {

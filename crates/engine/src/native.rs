@@ -1,24 +1,23 @@
-//! The engine on this machine: one init, and a fresh wall for each command.
+//! The engine on this machine: one init, and a wall of its own for each command.
 
 use std::io;
 use std::net::TcpStream;
 use std::sync::Arc;
 
-use holdpen_confine::{
-    Capabilities, Confinement, Extras, Platform, SyscallFilter, choose, compile_filter, resolve,
-};
+use holdpen_confine::{Capabilities, Confinement, Extras, Platform, SyscallFilter, choose, resolve};
 use holdpen_model::backend::Isolation;
 use holdpen_model::command::Invocation;
 use holdpen_model::link::{Engine, Launch, Limits, Process, Reading, Setup};
 use holdpen_model::policy::{Holder, QuotaKind};
 use holdpen_model::{Context, Error, OrLog, RawPath, RawString, Result};
-use holdpen_sys::channel::Channel;
+use parking_lot::Mutex;
 
 use crate::command::EngineCommand;
 use crate::gateway::Gateway;
-use crate::init_process::{Init, InitProcess};
-use crate::messages::{ExecSpec, ToInit};
+use crate::init_process::InitProcess;
+use crate::messages::{EnterSpec, ExecSpec};
 use crate::meter::{Cgroup, Freezer, Meter};
+use crate::spare::{Recipe, Spare};
 use crate::watch::{SandboxServices, Watch};
 use crate::widening::Widener;
 
@@ -29,35 +28,35 @@ pub struct NativeEngine {
     platform: Platform,
     init: InitProcess,
     services: Arc<SandboxServices>,
+    ahead: Mutex<Ahead>,
+}
+
+#[derive(Default)]
+struct Ahead {
+    last: Option<Arc<Recipe>>,
+    spare: Option<Spare>,
 }
 
 impl NativeEngine {
-    /// It forks, so call it before this process has a second thread. An `early` init would lie outside the cgroup.
-    pub fn start(setup: Setup, early: Option<Result<Init>>) -> Result<Self> {
+    /// It forks, so call it before this process has a second thread.
+    pub fn start(setup: Setup) -> Result<Self> {
         let cgroup = setup
             .wants_cgroup
             .then(|| Cgroup::create(&format!("holdpen-{}", setup.id), &setup.paths.cgroup_note));
-        let init = early
-            .filter(|_| cgroup.is_none())
-            .unwrap_or_else(|| Ok(Init::start(choose::first(&setup)?, !setup.paths.owns_workspace())))?;
-        Self::with_init(init, setup, cgroup.flatten().map(Arc::new))
+        Self::within(choose::first(&setup)?, setup, cgroup.flatten().map(Arc::new))
     }
 
     pub fn capabilities(&self) -> Capabilities {
         self.platform.capabilities
     }
 
-    fn with_init(
-        Init { confinement, process }: Init,
-        setup: Setup,
-        cgroup: Option<Arc<Cgroup>>,
-    ) -> Result<Self> {
+    fn within(confinement: Arc<dyn Confinement>, setup: Setup, cgroup: Option<Arc<Cgroup>>) -> Result<Self> {
         let platform = confinement.platform(&setup.paths);
-        let init = match process {
+        let init = match InitProcess::start(&*confinement, !setup.paths.owns_workspace()) {
             Ok(init) => init,
             Err(failure) => {
                 let other = choose::fallback(&setup, platform.capabilities.isolation, failure)?;
-                return Self::with_init(Init::start(other, !setup.paths.owns_workspace()), setup, cgroup);
+                return Self::within(other, setup, cgroup);
             }
         };
         // Each connection takes two descriptors. Commands keep the limit that init was forked with.
@@ -73,7 +72,7 @@ impl NativeEngine {
             own_sockets: Default::default(),
             bound_ports: Default::default(),
         });
-        Ok(Self { setup, cgroup, confinement, platform, init, services })
+        Ok(Self { setup, cgroup, confinement, platform, init, services, ahead: Mutex::default() })
     }
 }
 
@@ -81,11 +80,7 @@ impl Engine for NativeEngine {
     fn confirm(&mut self) -> Result<bool> {
         let Err(failure) = self.init.await_ready() else { return Ok(true) };
         let other = choose::fallback(&self.setup, self.platform.capabilities.isolation, failure)?;
-        *self = Self::with_init(
-            Init::start(other, !self.setup.paths.owns_workspace()),
-            self.setup.clone(),
-            self.cgroup.clone(),
-        )?;
+        *self = Self::within(other, self.setup.clone(), self.cgroup.clone())?;
         self.init.await_ready().map(|()| false).map_err(|failure| failure.error)
     }
 
@@ -97,16 +92,37 @@ impl Engine for NativeEngine {
         let own =
             launch.invocation.is_file_method.then(|| with_own_program(launch.invocation)).transpose()?;
         let launch = &Launch { invocation: own.as_ref().unwrap_or(launch.invocation), ..*launch };
-        let ((ours, theirs), invocation) =
-            (Channel::pair().cannot("open a channel to the command")?, launch.invocation);
+        let (invocation, init) = (launch.invocation, &*self.init.link);
         // init forks the stub while the policy is resolved.
-        self.init.link.tell(&ToInit::Fork { command: launch.command_id }, &[theirs.into()])?;
+        let forked = self.ahead.lock().spare.is_none().then(|| init.fork_stub());
         let extras = Extras { programs: Some(&invocation.programs), ..Extras::default() };
-        let policy = resolve(launch.policy, &self.platform, &invocation.caller, extras)?;
-        let plan = self.confinement.compile(&policy);
-        let wall = self.confinement.claim(&policy, &plan).cannot("prepare the sandbox's private folders")?;
-        let broker = self.confinement.broker(&policy, &plan, self.init.pid);
+        let policy = Arc::new(resolve(launch.policy, &self.platform, &invocation.caller, extras)?);
+        let plan = Arc::new(self.confinement.compile(&policy));
         let filter = SyscallFilter::new(&policy, launch.policy.quota.get(QuotaKind::Storage).is_some());
+        let recipe =
+            Arc::new(Recipe { policy: Arc::clone(&policy), plan: Arc::clone(&plan), filter: filter.clone() });
+        let ahead = std::mem::replace(
+            &mut *self.ahead.lock(),
+            Ahead { last: Some(Arc::clone(&recipe)), spare: None },
+        );
+        let spare = ahead.spare.filter(|spare| spare.is_current(&recipe, init));
+        log::debug!(
+            "command {} gets a {} wall",
+            launch.command_id,
+            if spare.is_some() { "spare" } else { "new" }
+        );
+        let wall = self.confinement.claim(&policy, &plan).cannot("prepare the sandbox's private folders")?;
+        let (stub, compiled) = match spare {
+            Some(spare) => (spare.stub, spare.compiled),
+            None => {
+                let stub = forked.unwrap_or_else(|| init.fork_stub())?;
+                // A stub that has already failed says why when the command is started.
+                stub.channel
+                    .send(&EnterSpec { plan: Arc::clone(&plan), is_spare: false })
+                    .or_log("send the plan");
+                (stub, recipe.compile_filter()?)
+            }
+        };
 
         let mut env = invocation.env.clone();
         for (name, folder) in policy.variables() {
@@ -114,19 +130,17 @@ impl Engine for NativeEngine {
                 env.insert(name.into(), RawString::new(folder));
             }
         }
-        let exec_cookie = u64::from_ne_bytes(holdpen_sys::random().cannot("draw a random number")?);
         let spec = ExecSpec {
-            plan,
-            filter: compile_filter(&filter, exec_cookie).into_iter().map(u64::from).collect(),
-            exec_cookie,
+            ruleset: plan.ruleset(),
+            filter: compiled,
             argv: invocation.argv.clone(),
             env,
             cwd: policy.relocated(&invocation.cwd, true).map_or_else(|| invocation.cwd.clone(), RawPath),
             umask: invocation.caller.umask,
             wiring: invocation.wiring.clone(),
         };
-        // A stub that has already failed says why when the command is started.
-        ours.send(&spec).or_log("send the plan to the stub");
+        stub.channel.send(&spec).or_log("send the command to the stub");
+        let broker = self.confinement.broker(&policy, &plan, self.init.pid);
         if launch.policy.permissions.may_connect() {
             self.services.gateway.open()?;
         }
@@ -134,11 +148,18 @@ impl Engine for NativeEngine {
         let watch = Watch::new(launch, policy, filter, broker, Arc::clone(&self.services), widener);
         Ok(Arc::new(EngineCommand::new(
             launch,
-            ours,
+            stub,
             Arc::clone(&self.init.link),
             Arc::clone(&self.services),
             watch,
         )))
+    }
+
+    fn prepare_ahead(&self) {
+        let Ahead { last, spare } = &mut *self.ahead.lock();
+        if let Some(recipe) = last.take().filter(|_| spare.is_none()) {
+            *spare = Spare::new(&recipe, &*self.confinement, &self.init.link).or_log("build a spare wall");
+        }
     }
 
     fn set_limits(&self, limits: Limits) -> Result<()> {

@@ -1,20 +1,9 @@
 //! In place of the probe, on a host that is not Linux. No engine runs there.
 
-use std::path::Path;
-
 use holdpen_model::backend::{Backend, Isolation};
 use holdpen_model::{Error, Result};
 
 pub use crate::check::Check;
-
-/// There is none here.
-pub enum Init {}
-
-impl Init {
-    pub fn early(_workspace: &Path) -> Result<Self> {
-        Err(needs_linux())
-    }
-}
 
 pub fn needs_linux() -> Error {
     Error::unavailable(format!(

@@ -116,7 +116,7 @@ fn start(id: &str) -> Result<Option<Started>> {
     }
     let sandbox = store.sandbox(id)?;
     sandbox.check_not_destroyed()?;
-    let started = crate::placement::place(&home, &sandbox).start(None);
+    let started = crate::placement::place(&home, &sandbox).start();
     let confirmed = started.and_then(|mut engine| engine.confirm().map(|_| engine));
     let engine = confirmed.map_err(|error| match sandbox.policy.settings.chosen_isolation {
         Some(kept) => error.within(format_args!("this sandbox keeps the isolation {kept} that it first had")),

@@ -3,7 +3,6 @@
 use std::cell::Cell;
 use std::sync::Arc;
 
-use holdpen_engine::Init;
 use holdpen_model::backend::WorkspaceKind;
 
 use holdpen_model::policy::{Defaults, EnvValues, PolicyBuilder};
@@ -20,8 +19,7 @@ use crate::placement::place;
 use crate::profiles::private_home;
 use crate::repository::Repository;
 use crate::{
-    Backend, HostEnvironment, Isolation, Job, Snapshot, Sources, forks, git_settings, run_fork, snapshots,
-    upkeep,
+    Backend, HostEnvironment, Job, Snapshot, Sources, forks, git_settings, run_fork, snapshots, upkeep,
 };
 
 #[doc(hidden)]
@@ -88,7 +86,7 @@ impl RunPlan {
         })
     }
 
-    /// Has it work on a copy of the project. Call it before this process has a second thread, or a head start.
+    /// Has it work on a copy of the project. Call it before this process has a second thread.
     pub fn forked(mut self) -> Result<Self> {
         let store = Store::open(&self.home)?;
         forks::remove_abandoned(&self.home, &|id| {
@@ -105,18 +103,8 @@ impl RunPlan {
 }
 
 impl OneOff {
-    /// The namespaces take longest, so they are begun first, unless a limit may need a cgroup before them.
-    pub fn head_start(sources: &Sources) -> Option<Result<Init>> {
-        let has_files =
-            sources.file.is_some() || !sources.saved.is_empty() || !sources.flags.profiles.is_empty();
-        let sets_no_limit = !has_files && sources.quota_json.is_none() && sources.flags.quota.0.is_empty();
-        let wants_namespaces = sources.backend.unwrap_or(Backend::OF_THIS_HOST) == Backend::Native
-            && sources.isolation != Some(Isolation::Landlock);
-        (sets_no_limit && wants_namespaces).then(|| Init::early(".".as_ref()))
-    }
-
     /// Does all but start the command. Call it before this process has a second thread.
-    pub fn prepare(plan: RunPlan, mut job: Job, init: Option<Result<Init>>) -> Result<Self> {
+    pub fn prepare(plan: RunPlan, mut job: Job) -> Result<Self> {
         let RunPlan { home, host_env, mut sandbox, values, relocation, mut half_made } = plan;
         let (home, backend) = (&home, sandbox.backend());
         let afterwards = host_env.complete(&mut job.argv, &sandbox.policy.settings.profiles)?;
@@ -131,7 +119,7 @@ impl OneOff {
         let early_lease = (place.wants_cgroup() || backend.workspace_kind() == WorkspaceKind::Pod)
             .then(|| Lease::take_new(home, &sandbox.id))
             .transpose()?;
-        let mut engine = place.start(init)?;
+        let mut engine = place.start()?;
         if backend.workspace_kind() == WorkspaceKind::InPlace {
             home.make(&paths.home_store)?;
         }
@@ -227,6 +215,10 @@ impl OneOff {
 
     /// Call it once the command has finished. If its result was not saved, the next call repairs that.
     pub fn finish(self) {
+        // After a longer one, the next start does this while its command runs.
+        if !self.serving.is_completed() {
+            self.supervisor.with_store(Store::tidy);
+        }
         if self.supervisor.is_at_rest() {
             self.lease.release();
         }

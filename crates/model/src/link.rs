@@ -42,6 +42,10 @@ pub trait Engine: Send + Sync {
     /// Begins to build a command's wall. Nothing runs until [`Process::start`].
     fn prepare(&self, launch: &Launch<'_>) -> Result<Arc<dyn Process>>;
 
+    /// For when the sandbox has no command left: builds a wall like the last, which [`Engine::prepare`] takes if it
+    /// is still the right one.
+    fn prepare_ahead(&self) {}
+
     /// It may wait for another process. After an error, the same limits can be set again.
     fn set_limits(&self, limits: Limits) -> Result<()>;
 
@@ -131,8 +135,8 @@ pub trait Process: Send + Sync {
     /// Warnings to show before the command starts.
     fn warnings(&self) -> Vec<String>;
 
-    /// Starts the program. While the kernel loads it, `meanwhile` is called, so the caller can use that time.
-    fn start(&self, sink: Arc<dyn EventSink>, meanwhile: &dyn Fn()) -> Result<Streams>;
+    /// Starts the program.
+    fn start(&self, sink: Arc<dyn EventSink>) -> Result<Streams>;
 
     /// Whether it exits within this time. [`Process::next`] still reports the exit, but not a stop during the wait.
     fn ends_within(&self, time: Duration) -> bool;

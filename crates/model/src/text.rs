@@ -18,12 +18,12 @@ pub fn encode(raw: impl AsRef<OsStr>) -> String {
 }
 
 pub fn encode_bytes(bytes: &[u8]) -> String {
+    if let Some(ascii) = str::from_utf8(bytes).ok().filter(|text| text.is_ascii()) {
+        return ascii.to_owned();
+    }
     let mut text = String::with_capacity(bytes.len());
     for chunk in bytes.utf8_chunks() {
-        match chunk.valid() {
-            ascii if ascii.is_ascii() => text.push_str(ascii),
-            other => text.push_str(&other.replace(MARK, "\u{fffd}ef\u{fffd}bf\u{fffd}bd")),
-        }
+        text.push_str(&chunk.valid().replace(MARK, "\u{fffd}ef\u{fffd}bf\u{fffd}bd"));
         for byte in chunk.invalid() {
             let _ = write!(text, "{MARK}{byte:02x}");
         }

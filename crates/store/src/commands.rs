@@ -7,12 +7,12 @@ use std::time::{Duration, SystemTime};
 use holdpen_model::audit::{Action, Draft};
 use holdpen_model::command::{CommandRecord, CommandResult, CommandStatus};
 use holdpen_model::time::Timestamp;
-use holdpen_model::{Error, ErrorCode, OrLog, Result};
+use holdpen_model::{Error, ErrorCode, Result};
 use rusqlite::{OptionalExtension, Row, params};
 use serde_json::json;
 
 use crate::database::Fallible;
-use crate::sandboxes::{UPDATE, json, parsed, to_json};
+use crate::sandboxes::{json, parsed, to_json};
 use crate::{Store, Writer};
 
 const SET_STATUS: &str =
@@ -103,15 +103,6 @@ impl Store {
             .prepare_cached(query)
             .and_then(|mut query| query.query_row([sandbox_id], |row| json(row, "result")))
             .ok()
-    }
-
-    /// Does ahead, while a command starts, what saving its result would otherwise wait for.
-    pub fn rehearse_ending(&self, sandbox_id: &str) {
-        self.tidy();
-        let _ = (self.sandbox(sandbox_id), self.last_entry(sandbox_id));
-        for statement in [SET_STATUS, UPDATE] {
-            self.connection.prepare_cached(statement).or_log("prepare a statement");
-        }
     }
 
     /// Whether any of its commands has a process.

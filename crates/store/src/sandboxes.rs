@@ -16,7 +16,7 @@ use serde::de::DeserializeOwned;
 use crate::database::Fallible;
 use crate::{Store, Writer};
 
-pub(crate) const UPDATE: &str = "UPDATE sandbox_instances SET status = ?, permissions = ?, quota = ?, \
+const UPDATE: &str = "UPDATE sandbox_instances SET status = ?, permissions = ?, quota = ?, \
     settings = ?, resource_usage = ?, ports = ?, last_accessed_at = ? WHERE id = ?";
 
 pub(crate) fn to_json(value: &impl Serialize) -> String {

@@ -1,4 +1,4 @@
-//! Takes each event of one command through the monitor and into the log, before its call goes on.
+//! Takes each event of one command through the monitor and into the log. Only a harmless read goes on before that.
 
 use std::sync::Arc;
 
@@ -9,6 +9,7 @@ use holdpen_model::rules::{Refusal, is_project_file};
 
 use crate::behaviour::Behaviour;
 use crate::command::CommandState;
+use crate::recorder::Recorder;
 use crate::sandbox::SandboxState;
 
 #[derive(Clone)]
@@ -20,8 +21,11 @@ pub struct CommandEvents {
 
 impl CommandEvents {
     /// A call with an effect waits here while the sandbox is suspended. `false` means that it must not go on.
-    pub fn record(&self, mut event: Event) -> bool {
+    pub fn record(&self, event: Event) -> bool {
         let Self { sandbox, command, behaviour } = self;
+        let can_wait = command.scene.read().is_harmless(&event);
+        let Some(mut event) = sandbox.backlog.offer(command, event, can_wait) else { return true };
+        catch_up(sandbox, behaviour);
         if let Some(guard) = &sandbox.git_guard {
             guard.observe(&event);
         }
@@ -40,7 +44,7 @@ impl CommandEvents {
         {
             command.tally.lock().suspect = Some(refusal.clone());
         }
-        let push = |event| command.policy.permissions.audit == AuditLevel::Off || self.log(event);
+        let push = |event| log(sandbox, command, event, Recorder::push);
         let is_suspended =
             sandbox.suspension.is_suspended() || alert.as_ref().is_some_and(|alert| alert.suspended);
         let held = (is_suspended && has_effect(&event)).then(|| event.clone());
@@ -68,18 +72,42 @@ impl CommandEvents {
             ));
         }
     }
+}
 
-    fn log(&self, event: Event) -> bool {
-        let (recorder, mut reads) = (&self.sandbox.recorder, self.command.reads.lock());
-        if !reads.is_repeat(&event) {
-            drop(reads);
-            return recorder.push(event);
+/// Scores and logs the reads that have gone on already.
+pub fn catch_up(sandbox: &SandboxState, behaviour: &Behaviour) {
+    sandbox.backlog.drain(|command, mut event| {
+        let alert = behaviour.score(&command.scene.read(), &mut event);
+        sandbox.secrets.read().hide_in(&mut event);
+        log(sandbox, command, event, Recorder::push_past);
+        if let Some(alert) = alert {
+            behaviour.raise(&command.invocation.caller, alert);
         }
+    });
+}
+
+/// `false` if the log takes no more events.
+fn log(
+    sandbox: &SandboxState,
+    command: &CommandState,
+    event: Event,
+    push: fn(&Recorder, Event) -> bool,
+) -> bool {
+    if command.policy.permissions.audit == AuditLevel::Off {
+        return true;
+    }
+    let (recorder, mut reads) = (&sandbox.recorder, command.reads.lock());
+    let is_open = if reads.is_repeat(&event) {
         if reads.are_counts_due() {
             reads.take_counts().into_iter().for_each(|counts| recorder.push_draft(counts));
         }
         recorder.failure().is_none()
-    }
+    } else {
+        drop(reads);
+        push(recorder, event)
+    };
+    sandbox.backlog.set_open(is_open);
+    is_open
 }
 
 /// Whether the event's call would change something, or reach outside.

@@ -6,6 +6,7 @@
 
 mod account;
 mod approvals;
+mod backlog;
 mod behaviour;
 pub mod client;
 mod command;

@@ -75,19 +75,16 @@ impl SupervisedCommand {
     pub fn start(&self) -> Result<Streams> {
         let sandbox = &self.services.sandbox;
         log::debug!("command {} of sandbox {} starts", self.state.id, sandbox.id);
-        let meanwhile = || {
-            if sandbox.one_off && self.state.id == FIRST {
-                let store = sandbox.recorder.store();
-                store.rehearse_ending(&sandbox.id);
-                // Every other holdpen command repairs too, and does report a failure.
-                store.repair_all().or_log("repair the records of dead supervisors");
-            }
-        };
         if let Some(guard) = &sandbox.git_guard {
             guard.cover(&self.state).map_err(|error| self.refuse_start(error))?;
         }
         let sink = Arc::clone(&self.sink) as Arc<dyn EventSink>;
-        self.state.process.start(sink, &meanwhile).map_err(|error| self.fail(error))
+        let streams = self.state.process.start(sink).map_err(|error| self.fail(error))?;
+        if sandbox.one_off && self.state.id == FIRST {
+            // Every other holdpen command repairs too, and does report a failure.
+            sandbox.recorder.store().repair_all().or_log("repair the records of dead supervisors");
+        }
+        Ok(streams)
     }
 
     fn fail(&self, error: Error) -> Error {
@@ -129,6 +126,7 @@ impl SupervisedCommand {
     /// Ends what must not outlive the command, and takes the last reading. Returns whether any process stays.
     fn wind_up(&self, exit: &Exit) -> bool {
         let Services { sandbox, quotas, .. } = &self.services;
+        self.services.catch_up();
         if sandbox.one_off && self.state.id == FIRST {
             for other in sandbox.commands.all().iter().filter(|other| other.id != FIRST) {
                 other.end("the `run` beside which it ran has ended");
@@ -163,6 +161,7 @@ impl SupervisedCommand {
         self.services.quotas.take_reading(Some(self.state.id));
         self.services.sandbox.check_git(true);
         crate::approvals::close_requests(&self.services.sandbox, &self.state);
+        self.services.catch_up();
         let counts = self.state.reads.lock().take_counts();
         counts.into_iter().for_each(|entry| self.services.sandbox.recorder.push_draft(entry));
     }
@@ -218,6 +217,7 @@ impl CommandHandle for SupervisedCommand {
     }
 
     fn at_rest(&self, pause: &dyn Fn()) {
+        self.services.catch_up();
         let recorder = &self.services.sandbox.recorder;
         let store = recorder.store();
         // The recorder remembers a failure, and ends the command.

@@ -85,18 +85,34 @@ impl Recorder {
 
     /// Blocks while the queue is full. `false` if the log has failed, and the call must not go on unrecorded.
     pub fn push(&self, event: Event) -> bool {
+        let mut queue = self.await_room();
+        let is_open = queue.failure.is_none();
+        if is_open {
+            self.add(&mut queue, event);
+        }
+        is_open
+    }
+
+    /// The same for a call that has gone on already. It is kept even after a failure, for the next write that succeeds.
+    pub fn push_past(&self, event: Event) -> bool {
+        let mut queue = self.await_room();
+        self.add(&mut queue, event);
+        queue.failure.is_none()
+    }
+
+    fn await_room(&self) -> MutexGuard<'_, Queue> {
         let mut queue = self.queue.lock();
         self.has_room.wait_while(&mut queue, |queue| queue.is_full() && queue.failure.is_none());
-        if queue.failure.is_some() {
-            return false;
-        }
+        queue
+    }
+
+    fn add(&self, queue: &mut Queue, event: Event) {
         queue.bytes +=
             event.target.len() + event.details.argv.iter().map(|word| word.len() + 24).sum::<usize>();
         queue.events.push(event);
         if matches!(queue.events.len(), 1 | BATCH) || queue.is_full() {
             self.has_events.notify_one();
         }
-        true
     }
 
     pub fn push_draft(&self, draft: Draft) {
@@ -149,7 +165,7 @@ impl Recorder {
             let mut queue = self.queue.lock();
             queue.bytes = 0;
             (
-                std::mem::replace(&mut queue.events, Vec::with_capacity(BATCH)),
+                std::mem::take(&mut queue.events),
                 std::mem::take(&mut queue.drafts),
                 queue.size_limit.filter(|_| queue.failure.is_none()),
             )

@@ -11,6 +11,7 @@ use holdpen_snapshot::{Running, Tracker, Tracking};
 use holdpen_store::{StateHome, Store};
 use parking_lot::RwLock;
 
+use crate::backlog::Backlog;
 use crate::command::CommandState;
 use crate::git_guard::GitGuard;
 use crate::idleness::Idleness;
@@ -27,6 +28,7 @@ pub struct SandboxState {
     pub workspace: RawPath,
     pub home: StateHome,
     pub engine: Box<dyn Engine>,
+    pub backlog: Backlog,
     pub recorder: Recorder,
     pub scorer: Arc<Scorer>,
     pub tracker: Arc<Tracker>,
@@ -60,6 +62,7 @@ impl SandboxState {
             workspace: sandbox.root_path.clone(),
             home: store.home().clone(),
             engine,
+            backlog: Backlog::default(),
             recorder: Recorder::new(&sandbox.id, store, Arc::clone(&scorer)),
             commands: Registry::new(Arc::clone(&scorer), (!sandbox.one_off).then(|| Arc::clone(&tracker))),
             tracker,

@@ -60,7 +60,7 @@ impl SocketServer {
     pub fn serve(self: &Arc<Self>, supervisor: &Arc<Supervisor>) {
         let server = Arc::clone(self);
         supervisor.services.quotas.on_retire(Box::new(move || server.stop()));
-        for task in [Supervisor::keep_log, Supervisor::keep_meter] {
+        for task in [Supervisor::keep_log, Supervisor::keep_up, Supervisor::keep_meter] {
             let supervisor = Arc::clone(supervisor);
             if thread::Builder::new().spawn(move || task(&supervisor)).or_log("start a thread").is_none() {
                 self.stop();
@@ -262,6 +262,9 @@ impl SocketServer {
                     }
                     break;
                 }
+            }
+            if !sandbox.one_off && sandbox.commands.is_empty() && !self.is_stopping.load(Ordering::Acquire) {
+                sandbox.engine.prepare_ahead();
             }
             let handed_back = listener.and_then(|listener| listener.ok()?.join().ok()?);
             keeper.into_iter().chain(handed_back).for_each(Keeper::finish);

@@ -25,4 +25,8 @@ impl Services {
         let gateway = Arc::new(Gateway::new(Arc::clone(&sandbox)));
         Self { sandbox, behaviour, quotas, gateway }
     }
+
+    pub fn catch_up(&self) {
+        crate::events::catch_up(&self.sandbox, &self.behaviour);
+    }
 }

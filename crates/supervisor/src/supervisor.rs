@@ -104,8 +104,17 @@ impl Supervisor {
         self.services.quotas.keep_measuring(|| self.sandbox().check_git(false));
     }
 
+    /// Scores and logs the reads that have gone on, for as long as this process lives.
+    pub(crate) fn keep_up(&self) {
+        loop {
+            self.sandbox().backlog.await_reads();
+            self.services.catch_up();
+        }
+    }
+
     /// Writes the log in batches, for as long as this process lives.
     pub(crate) fn keep_log(&self) {
+        self.with_store(Store::tidy);
         self.sandbox().recorder.write_batches(|failure| self.end_commands(&failure.message));
     }
 

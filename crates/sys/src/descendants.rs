@@ -45,7 +45,10 @@ pub fn with_all_beneath(proc: &OwnedFd, mut pids: Vec<u32>) -> Vec<u32> {
 
 /// Of a process or a thread.
 pub fn stat(pid: u32) -> Option<Stat> {
-    Stat::parse(&std::fs::read(format!("/proc/{pid}/stat")).ok()?)
+    // It has about 50 numbers, and comes in one piece.
+    let (mut line, mut file) = ([0; 2048], std::fs::File::open(format!("/proc/{pid}/stat")).ok()?);
+    let length = std::io::Read::read(&mut file, &mut line).ok()?;
+    Stat::parse(&line[..length])
 }
 
 pub fn is_beneath(ancestor: u32, pid: u32) -> bool {

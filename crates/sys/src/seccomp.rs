@@ -69,10 +69,25 @@ pub struct Listener {
 
 impl Listener {
     pub fn new(descriptor: OwnedFd) -> Self {
-        // Runs the listener on the caller's CPU. Before Linux 6.6 this fails, and only speed is lost.
+        let mut listener = Self { descriptor, polls_first: !kernel_at_least(6, 11), wakes_in_step: false };
+        listener.wakes_in_step = listener.set_sync_wake_up(true);
+        listener
+    }
+
+    /// Whether a caller and the listener wake each other on one CPU. Before Linux 6.6 this fails, and only speed is lost.
+    pub fn set_sync_wake_up(&self, is_on: bool) -> bool {
         // SAFETY: this request takes its flags by value.
-        let set = unsafe { libc::ioctl(descriptor.as_raw_fd(), IOCTL_SET_FLAGS as _, SYNC_WAKE_UP) };
-        Self { descriptor, polls_first: !kernel_at_least(6, 11), wakes_in_step: set == 0 }
+        unsafe { libc::ioctl(self.raw(), IOCTL_SET_FLAGS as _, if is_on { SYNC_WAKE_UP } else { 0 }) == 0 }
+    }
+
+    /// Whether a call waits that nobody has received yet.
+    pub fn has_queue(&self) -> bool {
+        crate::wait::has_more(&self.descriptor)
+    }
+
+    /// On an older kernel, one that polls and then loses the last call to another would wait for ever.
+    pub fn allows_several_receivers(&self) -> bool {
+        !self.polls_first
     }
 
     /// `None` once no process uses the filter.

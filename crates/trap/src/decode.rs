@@ -106,6 +106,7 @@ fn of_queries(name: &str) -> Option<Decoder> {
             |a| query(a.path_at(0, No), Query::ReadLink { buffer: a.pointer(2), room: a.unsigned(3) })
         }
         "chdir" => |a| query(a.path(0, Yes), Query::ChangeFolder),
+        "fchdir" => |a| query(a.descriptor(0), Query::ChangeFolder),
         "getxattr" | "listxattr" | "statfs" => |a| query(a.path(0, Yes), Query::Other),
         "lgetxattr" | "llistxattr" => |a| query(a.path(0, No), Query::Other),
         "inotify_add_watch" => |a| query(a.path(1, Yes), Query::Other),

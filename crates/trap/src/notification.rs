@@ -75,6 +75,10 @@ impl Notifier {
         Ok(trapped.map(|trapped| Notification { trapped, fingerprint: 0, notifier: Arc::clone(self) }))
     }
 
+    pub fn listener(&self) -> &Listener {
+        &self.listener
+    }
+
     /// Returns the reply if it was a success that did not reach the command.
     fn send(&self, id: u64, reply: Reply) -> Option<Reply> {
         let respond = |response| self.listener.respond(id, response).or_log("reply to a trapped call");

@@ -23,14 +23,14 @@ use rustix::process::{Pid, PidfdFlags, PidfdGetfdFlags, pidfd_getfd, pidfd_open}
 /// Linux's own limit for one argument.
 const LONGEST_ARGUMENT: usize = 128 << 10;
 const MOST_ARGUMENT_BYTES: usize = 256 << 10;
-const PAGE: u64 = 4096;
+pub(crate) const PAGE: u64 = 4096;
 
 /// seccomp does not report exits, so what is known of a thread is forgotten before its id can be reused.
-const MEMORY_SPAN: Duration = Duration::from_millis(100);
+pub(crate) const MEMORY_SPAN: Duration = Duration::from_millis(100);
 const MOST_REMEMBERED: usize = 64;
 
 pub struct CallingThread {
-    thread: u32,
+    pub(crate) thread: u32,
     identity: Identity,
     pub actor: Actor,
     /// Its `/proc/PID/fd`.
@@ -54,8 +54,7 @@ impl ThreadCache {
 
     pub fn get(&mut self, thread: u32) -> Rc<CallingThread> {
         if self.known.len() >= MOST_REMEMBERED || self.since.elapsed() > MEMORY_SPAN {
-            self.known.clear();
-            self.since = Instant::now();
+            self.clear();
         }
         if self.namespace.is_none() {
             self.namespace =
@@ -70,9 +69,10 @@ impl ThreadCache {
         )
     }
 
-    /// For a process that is about to become another program.
-    pub fn forget(&mut self, caller: &CallingThread) {
-        self.known.retain(|_, other| other.actor.pid != caller.actor.pid);
+    /// For when a process is about to become another program.
+    pub fn clear(&mut self) {
+        self.known.clear();
+        self.since = Instant::now();
     }
 }
 
@@ -121,9 +121,13 @@ impl CallingThread {
 
     /// A handle on what one of its descriptors is open on.
     pub fn handle(&self, descriptor: i32) -> Result<OwnedFd> {
+        self.open_link(descriptor, OFlags::PATH)
+    }
+
+    /// Opens the link that `/proc` has for a descriptor, or for the current folder.
+    pub(crate) fn open_link(&self, descriptor: i32, flags: OFlags) -> Result<OwnedFd> {
         let name = if descriptor == libc::AT_FDCWD { "cwd".into() } else { format!("fd/{descriptor}") };
-        self.open(&name, OFlags::PATH)
-            .map_err(|errno| if errno == Errno::NOENT { Errno::BADF } else { errno })
+        self.open(&name, flags).map_err(|errno| if errno == Errno::NOENT { Errno::BADF } else { errno })
     }
 
     pub fn umask(&self) -> Result<u32> {
@@ -134,6 +138,13 @@ impl CallingThread {
     pub fn word(&self, address: u64) -> Result<u64> {
         let mut bytes = [0; 8];
         self.bytes(address, &mut bytes).map(|()| u64::from_ne_bytes(bytes))
+    }
+
+    /// The word at the address, and some that follow it in the same page.
+    fn words(&self, address: u64) -> Result<Vec<u64>> {
+        let bytes = &mut [0; 256][..((PAGE - address % PAGE) as usize).clamp(8, 256)];
+        self.bytes(address, bytes)?;
+        Ok(bytes.as_chunks().0.iter().copied().map(u64::from_ne_bytes).collect())
     }
 
     /// A NUL-terminated string. It is read by pages, since the next may not be mapped.
@@ -156,8 +167,12 @@ impl CallingThread {
     /// The arguments of a program start. A long list is cut between two, and then ends with `…`.
     pub fn arguments(&self, list: u64) -> Result<Vec<String>> {
         let (mut arguments, mut size) = (Vec::new(), 0);
+        let mut pointers = Vec::new().into_iter();
         while list != 0 && size < MOST_ARGUMENT_BYTES {
-            let pointer = self.word(list.wrapping_add(8 * arguments.len() as u64))?;
+            if pointers.len() == 0 {
+                pointers = self.words(list.wrapping_add(8 * arguments.len() as u64))?.into_iter();
+            }
+            let pointer = pointers.next().unwrap_or(0);
             if pointer == 0 {
                 break;
             }

@@ -244,7 +244,7 @@ impl View {
         Ok((self.open_with(path.parent().unwrap_or(path), true, ResolveFlags::NO_SYMLINKS)?, name))
     }
 
-    fn open_with(&self, path: &Path, follows: bool, resolve: ResolveFlags) -> Result<OwnedFd> {
+    pub(crate) fn open_with(&self, path: &Path, follows: bool, resolve: ResolveFlags) -> Result<OwnedFd> {
         let flags = OFlags::PATH | OFlags::CLOEXEC | if follows { OFlags::empty() } else { OFlags::NOFOLLOW };
         fs::openat2(&self.root, path, flags, Mode::empty(), ResolveFlags::IN_ROOT | resolve)
     }
@@ -260,7 +260,7 @@ impl View {
     }
 
     /// For a path that exists, and does not lead through `/proc/self`.
-    fn resolve_at_once(&self, path: &Path, follows: bool) -> Option<PathBuf> {
+    pub(crate) fn resolve_at_once(&self, path: &Path, follows: bool) -> Option<PathBuf> {
         let opened = self.open_with(path, follows, ResolveFlags::NO_MAGICLINKS).ok()?;
         let real = read_link(self.own_descriptors.as_ref()?, DecInt::from_fd(&opened)).ok()?;
         // Linux adds this suffix if the host has replaced the file meanwhile.

@@ -83,7 +83,7 @@ fn start(input: &mut impl BufRead) -> Result<(NativeEngine, Machine)> {
                 .cannot(format_args!("make {folder}; let the pod's user write to its volume"))?;
         }
     }
-    let mut engine = NativeEngine::start(setup, None)?;
+    let mut engine = NativeEngine::start(setup)?;
     engine.confirm()?;
     // Without Landlock, only this keeps a command out of our memory and our channel.
     rustix::process::set_dumpable_behavior(DumpableBehavior::NotDumpable)
@@ -162,7 +162,7 @@ impl Agent {
         let Some(process) = process else {
             return self.wire.reply(number, &Err::<(), _>(Error::failed("the command was ended")));
         };
-        let started = process.start(Arc::new(Reporter::new(&self.wire, command)), &|| {});
+        let started = process.start(Arc::new(Reporter::new(&self.wire, command)));
         let started =
             started.and_then(|ends| streams::relay(ends, streams).cannot("relay the standard streams"));
         self.wire.reply(number, &started.as_ref().map(|(in_use, _)| in_use));

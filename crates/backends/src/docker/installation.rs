@@ -118,7 +118,7 @@ impl Process for Installation {
         vec!["system packages are installed as root in a container of their own, outside the policy and the log".into()]
     }
 
-    fn start(&self, _sink: Arc<dyn EventSink>, _meanwhile: &dyn Fn()) -> Result<Streams> {
+    fn start(&self, _sink: Arc<dyn EventSink>) -> Result<Streams> {
         let ((source, output), job) = (local::pipe().cannot("make a pipe")?, Arc::clone(&self.job));
         *self.thread.lock() =
             Some(std::thread::Builder::new().spawn(move || job.run(&output)).cannot("start a thread")?);

@@ -80,7 +80,7 @@ impl Process for RemoteProcess {
         self.warnings.clone()
     }
 
-    fn start(&self, sink: Arc<dyn EventSink>, meanwhile: &dyn Fn()) -> Result<Streams> {
+    fn start(&self, sink: Arc<dyn EventSink>) -> Result<Streams> {
         let (wire, unheard) = (&self.link.wire, self.unheard.lock().take());
         let (own, (reports, sender)) = (Arc::clone(wire), unheard.ok_or_else(|| self.link.loss())?);
         spawn(move || reports::hear(&own, reports, &sink, &sender)).cannot("start a thread")?;
@@ -89,7 +89,6 @@ impl Process for RemoteProcess {
             command: self.id,
             streams: streams.each_ref().map(|stream| stream.number),
         });
-        meanwhile();
         let started: Result<[bool; 4]> =
             wire.wait_while_heard(&pending, &EngineRequest::Beat).unwrap_or_else(|| Err(self.link.loss()));
         let mut in_use = started.inspect_err(|_| self.link.forget(self.id))?.into_iter();

@@ -31,7 +31,9 @@ pub struct Cli {
     pub command: CliCommand,
 }
 
+// Building the flags of every command would be a sixth of the time that `run` takes.
 #[derive(Subcommand)]
+#[command(defer = true)]
 pub enum CliCommand {
     /// Run one command in a one-off sandbox, with this folder writable
     Run(Box<RunArgs>),
@@ -296,7 +298,7 @@ pub struct CommandId {
     pub command: u64,
 }
 
-#[derive(Args, Default)]
+#[derive(Args)]
 pub struct RunArgs {
     /// The program and its arguments; by default that of an agent's profile
     #[arg(trailing_var_arg = true)]
@@ -378,14 +380,6 @@ impl Cli {
         let first_word = words.iter().skip(1).position(|word| word != "--json").map(|index| index + 1);
         if let Some(index) = first_word.filter(|index| words[*index] == "sandbox") {
             words.remove(index);
-        }
-        // Building the parser would be a twentieth of the time that `run` takes.
-        if let [_, run, dashes, _, ..] = &words[..]
-            && run == "run"
-            && dashes == "--"
-        {
-            let run = RunArgs { argv: words.split_off(3), ..RunArgs::default() };
-            return Self { json: false, command: CliCommand::Run(Box::new(run)) };
         }
         Self::try_parse_from(words).unwrap_or_else(|error| usage::exit(error))
     }

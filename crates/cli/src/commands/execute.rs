@@ -47,7 +47,6 @@ pub fn run_once(
     let home = StateHome::from_environment()?;
     let saved = if uses_saved_policy { trust::saved_policies(&home)? } else { Default::default() };
     let sources = Sources { report: report.clone(), saved, ..sources };
-    let init = if forks { None } else { OneOff::head_start(&sources) };
     // Made first, so that the wall can protect it.
     let report = report.map(|path| File::create(&path).cannot(format_args!("write {}", show(&path))));
     let report = report.transpose()?;
@@ -56,7 +55,7 @@ pub fn run_once(
     let (mut attachment, wiring) = Attachment::prepare(printer.json)?;
     let ticket = Prompter::ticket()?;
     let job = Job { argv, wiring, ticket: Some(ticket.clone()), ..Job::default() };
-    let run = OneOff::prepare(plan, job, init)?;
+    let run = OneOff::prepare(plan, job)?;
     let command = Arc::clone(&run.command) as Arc<dyn CommandHandle>;
     attachment.alerts = Some(Alerts::follow(&run.sandbox, &command));
     let mut cleared = || {

@@ -24,6 +24,7 @@ pub(super) const MISSING: u32 = libc::SECCOMP_RET_ERRNO | libc::ENOSYS as u32;
 /// Programs expect that calls from this number on may be missing, and fall back to older ones.
 const FIRST_RECENT: i32 = 424;
 const WRITING: u32 = (libc::O_WRONLY | libc::O_RDWR | libc::O_CREAT | libc::O_TRUNC) as u32;
+const NO_FOLLOW: u32 = libc::AT_SYMLINK_NOFOLLOW as u32;
 const EMPTY_PATH: u32 = libc::AT_EMPTY_PATH as u32;
 
 /// An `fstat` of this descriptor is trapped. The watch gives the number to a file whose end it must learn of.
@@ -71,6 +72,11 @@ fn treat(filter: &SyscallFilter, call: &'static str) -> Treatment {
         }
         ("newfstatat" | "statx", tests) => {
             cases.push((vec![OneOf(0, &[WATCHED_DESCRIPTOR as u32])], NOTIFY));
+            let walks = vec![
+                NoneOf(0, &[libc::AT_FDCWD as u32]),
+                AnyBit(if call == "statx" { 2 } else { 3 }, NO_FOLLOW),
+            ];
+            cases.extend((tests.is_some() && !filter.traps_walks).then_some((walks, ALLOW)));
             cases.extend(tests.map(|tests| (tests.to_vec(), NOTIFY)));
         }
         // A null action only asks for the present one.
@@ -107,9 +113,8 @@ pub(super) fn trapped_when(filter: &SyscallFilter, call: &str) -> Option<&'stati
         "fstat" => Some(&[OneOf(0, &[WATCHED_DESCRIPTOR as u32])]),
         "newfstatat" => only_if(filter.traps_queries, &[NoBit(3, EMPTY_PATH)]),
         "statx" => only_if(filter.traps_queries, &[NoBit(2, EMPTY_PATH)]),
-        "stat" | "lstat" | "access" | "faccessat" | "faccessat2" | "readlink" | "readlinkat" | "chdir" => {
-            only_if(filter.traps_queries, &[])
-        }
+        "stat" | "lstat" | "access" | "faccessat" | "faccessat2" | "readlink" | "readlinkat" | "chdir"
+        | "fchdir" => only_if(filter.traps_queries, &[]),
         // The rest is what namespaces would have kept inside, and Landlock does not.
         "utime" | "utimes" | "futimesat" | "utimensat" | "setxattr" | "lsetxattr" | "fsetxattr"
         | "removexattr" | "lremovexattr" | "fremovexattr" | "getxattr" | "lgetxattr" | "listxattr"
@@ -152,6 +157,12 @@ impl Refused {
             Some(call) if !filter.allows(call) => Some(Self::new(call.label(), Some(call), is_recent)),
             Some(call) => Self::by_arguments(filter, call.name, &trapped.arguments, is_recent),
         }
+    }
+
+    /// The same for a [`holdpen_trap::ReadOnlyCall`], which no rule refuses by its arguments.
+    pub fn is_read_refused(filter: &SyscallFilter, trapped: &Trapped) -> bool {
+        trapped.architecture != ARCHITECTURE
+            || !allowable(trapped.number).is_some_and(|call| filter.allows(call))
     }
 
     /// For an `openat2`, whose flags and mode have now been copied out of memory.

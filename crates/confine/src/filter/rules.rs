@@ -7,7 +7,7 @@ use super::arguments::{ARGUMENT_RULES, ArgumentRule, When};
 use crate::platform::{Capabilities, Platform};
 use crate::policy::ResolvedPolicy;
 
-#[derive(Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct SyscallFilter {
     calls: SystemCalls,
     started_by_root: bool,
@@ -16,6 +16,8 @@ pub struct SyscallFilter {
     pub(super) traps_reads: bool,
     /// `stat` and its kin.
     pub(super) traps_queries: bool,
+    /// Even the `lstat` of a name in a folder that is open, which is how programs walk a tree.
+    pub(super) traps_walks: bool,
     pub(super) traps_allocations: bool,
 }
 
@@ -28,11 +30,16 @@ impl SyscallFilter {
             || permissions.may_widen()
             || permissions.explain
             || policy.has_single_files();
+        // Opening the folder was judged, and gave the one that is meant. But with a grant in it, `/tmp` is the host's.
+        let opens_hosts_tmp =
+            !capabilities.has_mounts && policy.granted().any(|(grant, _)| grant.starts_with("/tmp"));
+        let traps_walks = permissions.may_widen() || policy.has_single_files() || opens_hosts_tmp;
         // The state folder may be reached by another spelling, which only the watch refuses.
         let guards_reads = policy.has_denials || policy.files().ignores_case(&policy.platform().paths.state);
         Self {
             traps_reads: traps_queries || guards_reads || permissions.audit == AuditLevel::Full,
             traps_queries,
+            traps_walks,
             traps_allocations: limits_storage,
             ..Self::of_calls(&permissions.system_calls, policy.platform())
         }
@@ -46,6 +53,7 @@ impl SyscallFilter {
             capabilities: platform.capabilities,
             traps_reads: false,
             traps_queries: false,
+            traps_walks: false,
             traps_allocations: false,
         }
     }

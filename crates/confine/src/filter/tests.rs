@@ -3,7 +3,7 @@
 use holdpen_model::backend::{Isolation, Machine};
 use holdpen_model::policy::{AuditLevel, Call, CallName, Policy};
 use holdpen_sys::seccomp::{Instruction, Trapped};
-use holdpen_trap::{allowable, is_decoded, name_of};
+use holdpen_trap::{ReadOnlyCall, allowable, is_decoded, name_of};
 use libc::{SECCOMP_RET_ALLOW as ALLOW, SECCOMP_RET_USER_NOTIF as NOTIFY};
 
 use super::arguments::{self, ARGUMENT_RULES, Test};
@@ -44,7 +44,7 @@ fn filters() -> Vec<SyscallFilter> {
         (Isolation::Container, Machine::Own),
     ] {
         for (denied, is_root) in
-            [("", false), ("", true), ("exec fork kill exit", false), ("mkdir sockets ioctl", true)]
+            [("", false), ("", true), ("exec fork kill exit", false), ("mkdir sockets ioctl stat", true)]
         {
             let mut policy = Policy::default();
             policy.permissions.system_calls.denied =
@@ -62,6 +62,11 @@ fn filters() -> Vec<SyscallFilter> {
 fn argument_lists(filter: &SyscallFilter, name: &str) -> Vec<[u64; 6]> {
     let mut values: [Vec<u64>; 6] =
         std::array::from_fn(|_| vec![0, 1, WATCHED_DESCRIPTOR as u64, 1 << 32, COOKIE, COOKIE ^ 1 << 40]);
+    if ["statx", "newfstatat"].contains(&name) {
+        values
+            .iter_mut()
+            .for_each(|own| own.extend([libc::AT_FDCWD as u64, libc::AT_SYMLINK_NOFOLLOW as u64]));
+    }
     let of_rules =
         ARGUMENT_RULES.iter().filter(|rule| rule.calls.contains(&name)).flat_map(|rule| rule.tests);
     for test in of_rules.chain(trapped_when(filter, name).unwrap_or_default()) {
@@ -90,11 +95,18 @@ fn expected(filter: &SyscallFilter, call: &Trapped) -> u32 {
     let Some(name) = name_of(call.number).filter(|name| *name != "clone3") else { return MISSING };
     let is_watched =
         trapped_when(filter, name).is_some_and(|tests| tests.iter().all(|test| test.holds(&call.arguments)));
+    let flags = [("statx", 2), ("newfstatat", 3)]
+        .iter()
+        .find(|(own, _)| *own == name)
+        .map(|(_, at)| call.arguments[*at]);
+    let is_untrapped_walk = !filter.traps_walks
+        && call.arguments[0] as i32 != libc::AT_FDCWD
+        && flags.is_some_and(|flags| flags as i32 & libc::AT_SYMLINK_NOFOLLOW != 0);
     match name {
         "execve" | "exit" if call.arguments[5] == COOKIE => ALLOW,
         "rt_sigaction" if call.arguments[1] == 0 && Refused::of(filter, call).is_none() => ALLOW,
         "newfstatat" | "statx" if call.arguments[0] as i32 == WATCHED_DESCRIPTOR => NOTIFY,
-        _ if Refused::of(filter, call).is_some() || is_watched => NOTIFY,
+        _ if Refused::of(filter, call).is_some() || (is_watched && !is_untrapped_walk) => NOTIFY,
         "sendto" if call.arguments[4] != 0 => NOTIFY,
         "prctl" if call.arguments[0] as i32 == libc::PR_SET_DUMPABLE && !filter.capabilities.has_mounts => {
             libc::SECCOMP_RET_ERRNO
@@ -125,6 +137,12 @@ fn the_program_does_what_the_rules_say_for_every_call_number() {
                         || Refused::of(&filter, &call).is_some()
                         || is_decoded(name_of(number).unwrap())
                 );
+                if ReadOnlyCall::of(name_of(number).unwrap_or_default(), &arguments).is_some() {
+                    assert_eq!(
+                        Refused::is_read_refused(&filter, &call),
+                        Refused::of(&filter, &call).is_some()
+                    );
+                }
                 let foreign = Trapped { architecture: 0x4000_0003, ..call };
                 assert!(interpret(&program, &foreign) == NOTIFY && Refused::of(&filter, &foreign).is_some());
             }

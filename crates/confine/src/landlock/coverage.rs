@@ -1,16 +1,19 @@
 //! Which paths a Landlock ruleset covers, and so what the kernel lets a command do by itself.
 
 use std::collections::HashMap;
+use std::ffi::{OsStr, OsString};
+use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use holdpen_model::RawPath;
+use holdpen_model::spelling::steps;
 
 use crate::plan::{Right, Rule};
 
 #[derive(Default)]
 pub struct Coverage {
-    rules: HashMap<PathBuf, Vec<(Right, Option<u64>)>>,
+    rules: HashMap<OsString, Vec<(Right, Option<u64>)>>,
 }
 
 impl Coverage {
@@ -23,7 +26,7 @@ impl Coverage {
     }
 
     pub fn add(&mut self, path: &Path, right: Right, inode: Option<u64>) {
-        self.rules.entry(path.to_owned()).or_default().push((right, inode));
+        self.rules.entry(path.into()).or_default().push((right, inode));
     }
 
     pub fn rules(&self) -> Vec<Rule> {
@@ -50,8 +53,11 @@ impl Coverage {
     }
 
     fn finds(&self, path: &Path, wanted: Right, counts: impl Fn(&Path, u64) -> bool) -> bool {
-        path.ancestors().any(|up| {
-            let mut given = self.rules.get(up).into_iter().flatten();
+        // From the top, since most paths lie deep beneath their rule.
+        let bytes = path.as_os_str().as_encoded_bytes();
+        [bytes.len().min(1)].into_iter().chain(steps(path).map(|(_, end)| end)).any(|end| {
+            let up = Path::new(OsStr::from_bytes(&bytes[..end]));
+            let mut given = self.rules.get(up.as_os_str()).into_iter().flatten();
             given.any(|(right, inode)| right.includes(wanted) && inode.is_none_or(|inode| counts(up, inode)))
         })
     }

@@ -9,7 +9,7 @@ use holdpen_model::{Context, Error, RawPath};
 use rustix::process::{WaitOptions, waitpid};
 
 use crate::confinement::SetUpError;
-use crate::plan::{Plan, Right, Rule};
+use crate::plan::{Right, Rule, Ruleset};
 
 const REFUSED: i32 = 3;
 
@@ -30,7 +30,7 @@ pub fn try_a_rule(workspace: &Path, is_in_container: bool) -> Result<(), SetUpEr
         };
         let (before, rule) =
             (opens(), Rule { path: RawPath::new(&workspace), right: Right::Read, inode: None });
-        match (Plan { rules: vec![rule], ..Plan::default() }).restrict(None) {
+        match (Ruleset { rules: vec![rule], closes_tcp: true }).restrict(None) {
             Ok(()) if opens() == before => 0,
             Ok(()) => REFUSED,
             Err(_) => 1,

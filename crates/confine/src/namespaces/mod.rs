@@ -11,9 +11,11 @@ mod mounts;
 mod network;
 mod orphans;
 mod processes;
+mod spare_mounts;
 mod stage;
 
 use std::io;
+use std::sync::Arc;
 
 use holdpen_model::backend::{Isolation, Machine};
 use holdpen_model::sandbox::SandboxPaths;
@@ -23,7 +25,7 @@ use rustix::process::Pid;
 
 pub use mount_update::apply as apply_mount_update;
 
-use crate::confinement::{Broker, Confinement, Entered, LiveWall, Network, Processes};
+use crate::confinement::{Broker, Confinement, Entered, LiveWall, Network, Processes, SpareWall};
 use crate::plan::Plan;
 use crate::platform::{Capabilities, Platform};
 use crate::policy::ResolvedPolicy;
@@ -50,6 +52,14 @@ impl Confinement for Namespaces {
 
     fn claim(&self, policy: &ResolvedPolicy, plan: &Plan) -> io::Result<Box<dyn LiveWall>> {
         Ok(Box::new(live_mounts::LiveMounts::claim(policy, plan)?))
+    }
+
+    fn claim_ahead(
+        &self,
+        policy: &ResolvedPolicy,
+        plan: &Arc<Plan>,
+    ) -> io::Result<Option<Box<dyn SpareWall>>> {
+        Ok(Some(Box::new(spare_mounts::SpareMounts::claim(policy, plan)?)))
     }
 
     fn enter(&self, plan: &Plan) -> Result<Entered> {

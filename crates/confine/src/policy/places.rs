@@ -26,6 +26,18 @@ impl ResolvedPolicy {
         Some(if self.zone(&self.home).is_granted() { &self.home } else { &private.home })
     }
 
+    /// Whether it is a readable file of the host, and just that: it lies where its name says, and we provide nothing
+    /// in its place.
+    pub fn is_plainly_readable(&self, path: &Path) -> bool {
+        let is_special = || matches!(path.as_os_str().as_encoded_bytes().get(..5), Some(b"/dev/" | b"/proc"));
+        let zone = self.zone(path);
+        zone.shows_host()
+            && !is_special()
+            && !self.provides(path)
+            && !self.is_single_file(path)
+            && self.relocated(path, true).is_none()
+    }
+
     /// `is_whole` is clear for a step on the way. `/tmp` itself is not moved then, since a grant may lie in it.
     pub fn relocated(&self, path: &Path, is_whole: bool) -> Option<PathBuf> {
         if let Some(rest) = self.workspace_alias.and_then(|alias| path.strip_prefix(alias).ok()) {

@@ -7,7 +7,7 @@ use holdpen_model::policy::Policy;
 use holdpen_model::{Error, RawPath, Result};
 
 use super::draft::Draft;
-use super::resolved::ResolvedPolicy;
+use super::resolved::{Node, ResolvedPolicy};
 use super::{approvals, case, denials, devices, grants, guardrails, private, protected, runtime, sockets};
 use crate::platform::Platform;
 
@@ -53,6 +53,8 @@ pub fn resolve(
     let single_files = std::mem::take(&mut draft.policy.single_files);
     draft.policy.single_files =
         single_files.into_iter().filter(|file| draft.zone(file).is_granted()).collect();
+    let texts = draft.policy.nodes.iter().filter(|(_, node)| matches!(node, Node::Text { .. }));
+    draft.policy.provided = texts.map(|(path, _)| path.into()).collect();
     denials::warn_of_idle(draft, policy);
     draft.policy.warnings.extend(caller.warnings.iter().cloned());
     super::git_layout::warn_of_closed_parts(draft);

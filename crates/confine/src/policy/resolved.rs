@@ -1,6 +1,7 @@
 //! The result of resolving a policy. It never changes, and every verdict on a file or a socket comes from it.
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
 use holdpen_model::policy::{Agent, Permissions};
@@ -69,6 +70,8 @@ pub struct ResolvedPolicy {
     pub(crate) pins: HashSet<PathBuf>,
     /// The nodes that only a glob denies. A glob goes on matching when their folder is renamed.
     pub(crate) glob_matches: HashSet<PathBuf>,
+    /// The paths of the `Text` nodes. Each read is looked up here, which is quicker than in `nodes`.
+    pub(super) provided: BTreeSet<OsString>,
     /// The host's links on the way to the path that has just been approved.
     pub(crate) links_to_approved: Vec<PathBuf>,
     pub(crate) workspace: PathBuf,
@@ -137,7 +140,7 @@ impl ResolvedPolicy {
 
     /// Whether we provide the file's contents, so that it exists inside even if the host lacks it.
     pub fn provides(&self, path: &Path) -> bool {
-        matches!(self.nodes.get(path), Some(Node::Text { .. }))
+        self.provided.contains(path.as_os_str())
     }
 
     /// Whether a command may learn that the path exists. With mounts, it can find only such paths.
@@ -159,6 +162,7 @@ impl ResolvedPolicy {
             nodes: BTreeMap::new(),
             pins: HashSet::new(),
             glob_matches: HashSet::new(),
+            provided: BTreeSet::new(),
             links_to_approved: Vec::new(),
             workspace: PathBuf::new(),
             home: PathBuf::new(),

@@ -27,7 +27,7 @@ struct InitState<'a> {
 }
 
 struct Stub {
-    command: u64,
+    id: u64,
     pid: Pid,
     deadline: Option<Instant>,
     /// Closing it tells the engine that every process of the command is gone.
@@ -90,19 +90,19 @@ impl InitState<'_> {
 
     fn obey(&mut self, request: ToInit, mut descriptors: Vec<OwnedFd>) {
         match (request, descriptors.pop().map(Channel::new)) {
-            (ToInit::Fork { command }, Some(channel)) => {
+            (ToInit::Fork { stub: id }, Some(channel)) => {
                 let init = rustix::process::getpid();
                 let fork = |()| {
                     process::fork(|| stub::main(&channel, self.confinement, init))
                         .cannot("fork for the command")
                 };
                 match self.ready.clone().and_then(fork) {
-                    Ok(pid) => self.stubs.push(Stub { command, pid, deadline: None, _channel: channel }),
+                    Ok(pid) => self.stubs.push(Stub { id, pid, deadline: None, _channel: channel }),
                     Err(error) => _ = channel.send(&FromStub::Failed(error)).or_log("report a failed fork"),
                 }
             }
-            (ToInit::KillAfter { command, delay }, _) => {
-                for stub in self.stubs.iter_mut().filter(|stub| stub.command == command) {
+            (ToInit::KillAfter { stub: id, delay }, _) => {
+                for stub in self.stubs.iter_mut().filter(|stub| stub.id == id) {
                     stub.deadline =
                         delay.and_then(|delay| Instant::now().checked_add(Duration::from_millis(delay)));
                 }

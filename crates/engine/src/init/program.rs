@@ -42,8 +42,8 @@ impl Prepared {
             path: find(name, search_path).map(|found| spec.cwd.join(found).components().collect()),
             argv: spec.argv.iter().map(|word| c_string(word.as_bytes())).collect::<Result<_>>()?,
             env: spec.env.iter().map(pair).map(c_string).collect::<Result<_>>()?,
-            filter: spec.filter.iter().copied().map(Instruction::from).collect(),
-            exec_cookie: spec.exec_cookie,
+            filter: spec.filter.program.iter().copied().map(Instruction::from).collect(),
+            exec_cookie: spec.filter.exec_cookie,
         })
     }
 

@@ -21,11 +21,19 @@ use rustix::termios::{tcgetpgrp, tcsetpgrp};
 
 use super::program::{self, Outcome};
 use super::streams;
-use crate::messages::{ExecSpec, FromStub, ToStub};
+use crate::messages::{EnterSpec, ExecSpec, FromStub, ToStub};
 
 /// Returns 0 only if no process of the command is left. Otherwise init ends them.
 pub fn main(engine: &Channel, confinement: &dyn Confinement, init: Pid) -> i32 {
-    match start(engine, confinement) {
+    let fail = |error| _ = engine.send(&FromStub::Failed(error)).or_log("report a failed start");
+    let waiting = match enter(engine, confinement) {
+        Ok(Some(waiting)) => waiting,
+        other => {
+            other.err().map(fail);
+            return 0;
+        }
+    };
+    match start(engine, waiting) {
         Ok(Some(running)) => {
             let followed = running.follow(engine, init).or_log("follow the command");
             if followed.is_none() {
@@ -35,10 +43,17 @@ pub fn main(engine: &Channel, confinement: &dyn Confinement, init: Pid) -> i32 {
         }
         Ok(None) => 1,
         Err(error) => {
-            engine.send(&FromStub::Failed(error)).or_log("report a failed start");
+            fail(error);
             1
         }
     }
+}
+
+/// A stub that is in its wall, and knows its command.
+struct Waiting {
+    spec: ExecSpec,
+    entered: Entered,
+    children: SignalReader,
 }
 
 struct StartedCommand {
@@ -52,15 +67,26 @@ struct StartedCommand {
     timed_out: bool,
 }
 
-fn start(engine: &Channel, confinement: &dyn Confinement) -> Result<Option<StartedCommand>> {
+/// `None` if the engine has no use for it.
+fn enter(engine: &Channel, confinement: &dyn Confinement) -> Result<Option<Waiting>> {
     process::close_other_descriptors(&[engine.as_fd()]).cannot("close init's descriptors")?;
     signals::block_all();
     let children = SignalReader::new(&[libc::SIGCHLD]).cannot("wait for children")?;
     rustix::process::setsid().cannot("start a session")?;
     rustix::process::set_child_subreaper(Some(Pid::INIT)).cannot("adopt orphans")?;
     confinement.processes().set_up_stub().cannot("set the command's parent up")?;
-    let Some(spec) = engine.receive::<ExecSpec>().cannot("read the plan")? else { return Ok(None) };
-    let Entered { root, mount_namespace } = confinement.enter(&spec.plan)?;
+    let Some(EnterSpec { plan, is_spare }) = engine.receive().cannot("read the plan")? else {
+        return Ok(None);
+    };
+    let entered = confinement.enter(&plan)?;
+    if is_spare {
+        engine.send_with(&FromStub::Entered, entered.root.as_slice()).cannot("report to the engine")?;
+    }
+    Ok(engine.receive().cannot("read the command")?.map(|spec| Waiting { spec, entered, children }))
+}
+
+fn start(engine: &Channel, Waiting { spec, entered, children }: Waiting) -> Result<Option<StartedCommand>> {
+    let Entered { root, mount_namespace } = entered;
     rustix::process::umask(Mode::from_raw_mode(spec.umask));
     std::env::set_current_dir(&spec.cwd).map_err(|cause| {
         let folder = &spec.cwd;
@@ -71,7 +97,7 @@ fn start(engine: &Channel, confinement: &dyn Confinement) -> Result<Option<Start
     // Standard error is the command's from here on, and the diagnostics' file is out of reach.
     log::set_max_level(log::LevelFilter::Off);
     let (outer, terminal) = streams::open(&spec.wiring).cannot("make the standard streams")?;
-    spec.plan.restrict(terminal.as_ref())?;
+    spec.ruleset.restrict(terminal.as_ref())?;
     let has_keyboard = spec.wiring.terminal.as_ref().is_some_and(|terminal| terminal.has_keyboard);
     let prepared = program::Prepared::new(&spec)?;
 

@@ -33,11 +33,16 @@ impl EventLog<'_> {
 
     /// Fails if the log takes no more events, and the call must then fail too.
     pub fn record(&self, mut event: Event) -> Result<()> {
-        if event.action == Action::FileRead && self.policy.permissions().audit != AuditLevel::Full {
-            return Ok(());
-        }
         if self.policy.moves_home() {
             self.respell(&mut event);
+        }
+        self.record_as_spelt(event)
+    }
+
+    /// The same for an event whose paths lie in no private folder.
+    pub fn record_as_spelt(&self, event: Event) -> Result<()> {
+        if event.action == Action::FileRead && self.policy.permissions().audit != AuditLevel::Full {
+            return Ok(());
         }
         if let Some((explanations, refusal)) = self.explanations.zip(event.details.refusal.as_deref())
             && !event.details.probe

@@ -62,7 +62,7 @@ pub struct Attached {
 impl Watch {
     pub fn new(
         launch: &Launch<'_>,
-        policy: ResolvedPolicy,
+        policy: Arc<ResolvedPolicy>,
         filter: SyscallFilter,
         broker: Box<dyn Broker>,
         services: Arc<SandboxServices>,
@@ -71,7 +71,6 @@ impl Watch {
         let id = launch.invocation.env.get(SANDBOX_VARIABLE).map(encode).unwrap_or_default();
         let explanations =
             policy.permissions().explain.then(|| Explanations::new(&id, widener.gains_paths()));
-        let policy = Arc::new(policy);
         Self {
             command_id: launch.command_id,
             first_policy: Arc::clone(&policy),

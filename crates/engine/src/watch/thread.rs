@@ -1,4 +1,4 @@
-//! The thread that receives one command's trapped calls, one at a time.
+//! Starts the watch of one command, and logs that command's own start.
 
 use std::io;
 use std::os::fd::OwnedFd;
@@ -10,12 +10,12 @@ use holdpen_model::link::EventSink;
 use holdpen_model::rules::{Access, Operation};
 use holdpen_model::text::encode;
 use holdpen_model::{OrLog, RawPath, RawString};
-use holdpen_trap::{Notifier, ThreadCache, View, name_of};
+use holdpen_trap::{Notifier, View};
 
 use super::agent_sink::AgentSink;
-use super::judgement::{Outcome, is_guard};
+use super::judgement::is_guard;
+use super::receivers::Receivers;
 use super::state::{Attached, Watch};
-use super::{dispatch, holds};
 
 /// It is started before its command, and waits for that.
 pub struct WatchThread {
@@ -31,10 +31,8 @@ impl WatchThread {
         let handle = Self { watch: Arc::clone(watch), sink: Arc::clone(&sink), start };
         let watch = Arc::clone(watch);
         std::thread::Builder::new().name("watch".into()).spawn(move || {
-            let Ok((notifier, view)) = started.recv() else { return };
-            // Once the listener closes, every trapped call fails.
-            if let Err(cause) = serve(&watch, &notifier, &Arc::new(Attached { view, sink })) {
-                watch.failure.get_or_init(|| format!("the watch failed: {cause}"));
+            if let Ok((notifier, view)) = started.recv() {
+                Receivers::run(watch, notifier, Attached { view, sink });
             }
         })?;
         Ok(handle)
@@ -73,20 +71,4 @@ impl WatchThread {
     fn details(&self) -> Details {
         Details { operation: "exec".into(), command_id: self.watch.command_id, ..Details::default() }
     }
-}
-
-fn serve(watch: &Arc<Watch>, notifier: &Arc<Notifier>, attached: &Arc<Attached>) -> io::Result<()> {
-    let mut threads = ThreadCache::new(watch.first_policy.platform().identity);
-    while let Some(mut notification) = notifier.receive()? {
-        watch.services.meter.stir();
-        let (thread, number) = (threads.get(notification.trapped.thread), notification.trapped.number);
-        match dispatch::examine(watch, attached, &mut notification, &thread, &[]) {
-            Outcome::Reply(reply) => notification.reply(reply),
-            Outcome::Hold(pending) => holds::hold(watch, attached, notification, pending),
-        }
-        if matches!(name_of(number), Some("execve" | "execveat")) {
-            threads.forget(&thread);
-        }
-    }
-    Ok(())
 }

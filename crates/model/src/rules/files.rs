@@ -1,7 +1,7 @@
 //! File rules as a tree of path components. The deepest rule on a path wins.
 
 use std::borrow::Cow;
-use std::collections::HashMap;
+use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
 use std::path::{Component, Path, PathBuf};
 
@@ -79,7 +79,7 @@ struct Branch {
     globs: Option<Globs>,
     /// Its file system ignores letter case. Then the keys of `children`, and of theirs, are folded.
     ignores_case: bool,
-    children: HashMap<OsString, Branch>,
+    children: BTreeMap<OsString, Branch>,
 }
 
 impl Branch {

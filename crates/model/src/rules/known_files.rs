@@ -84,7 +84,17 @@ const CREDENTIALS: &[(&str, &str)] = &[
 
 /// What kind of secret tools keep at the path, if any.
 pub fn known_credential(path: &Path) -> Option<&'static str> {
-    CREDENTIALS.iter().find(|(name, _)| path.ancestors().any(|up| up.ends_with(name))).map(|(_, what)| *what)
+    let mut names = path.iter();
+    loop {
+        let (rest, name) = (names.clone(), names.next()?.as_encoded_bytes());
+        let is_it = |store: &str| store.as_bytes().starts_with(name) && rest.as_path().starts_with(store);
+        // Each read is put to this test, so most names must fail it at a glance.
+        if matches!(name, [b'.', ..] | b"etc" | b"run")
+            && let Some((_, what)) = CREDENTIALS.iter().find(|(store, _)| is_it(store))
+        {
+            return Some(what);
+        }
+    }
 }
 
 /// The same, or what its name suggests.

@@ -13,7 +13,7 @@ const MEMORY: Duration = Duration::from_secs(600);
 /// Agents show a project's `.env` all the time. It is loot only for the moment.
 const MEMORY_OF_THE_PROJECTS: Duration = Duration::from_secs(5);
 
-enum Store {
+pub(super) enum Store {
     /// Only these programs have a reason to read it.
     Personal(&'static str),
     /// Libraries look for it when they call its service.
@@ -62,7 +62,7 @@ pub struct Loot {
 }
 
 /// A project's own `.docker` or `.aws` is none, so only the top of a home folder is looked at.
-fn store_of(path: &str, home: &str) -> Option<(&'static str, &'static Store)> {
+pub(super) fn store_of(path: &str, home: &str) -> Option<(&'static str, &'static Store)> {
     let at_home = || path.strip_prefix(home)?.strip_prefix('/');
     let at_anothers =
         || path.strip_prefix("/root/").or_else(|| Some(path.strip_prefix("/home/")?.split_once('/')?.1));
@@ -77,12 +77,16 @@ fn store_of(path: &str, home: &str) -> Option<(&'static str, &'static Store)> {
     STORES.iter().find(|(store, _)| !is_public && rest.starts_with(store)).map(|(name, store)| (*name, store))
 }
 
+pub(super) fn is_of_a_project(path: &str) -> bool {
+    path.ends_with("/.env")
+}
+
 impl Sensor {
     pub(super) fn credential(&mut self, seen: &Seen<'_>) -> Option<Sign> {
         let (path, details) = (seen.path, &seen.event.details);
         let went_through = seen.refused.is_none() && !details.missing;
         if is_within(path, &seen.scene.workspace) {
-            if went_through && path.ends_with("/.env") && seen.is_by(READERS) {
+            if went_through && is_of_a_project(path) && seen.is_by(READERS) {
                 self.keep(seen, false, MEMORY_OF_THE_PROJECTS);
             }
             return None;

@@ -106,14 +106,9 @@ impl Sensor {
         {
             return None;
         }
-        // A grant is there to be read, unless it is the whole home folder.
-        let mut around = scene.grants.iter().filter(|grant| is_within(path, grant));
-        let is_private =
-            around.clone().next().is_none() && (is_within(path, &scene.home) || is_within(path, "/tmp"));
-        if around.any(|grant| !is_within(&scene.home, grant))
-            || (is_private && !is_refused)
-            || is_within(path, "/proc")
-        {
+        let is_private = !scene.grants.iter().any(|grant| is_within(path, grant))
+            && (is_within(path, &scene.home) || is_within(path, "/tmp"));
+        if scene.is_there_to_be_read(path) || (is_private && !is_refused) || is_within(path, "/proc") {
             return None;
         }
         self.once(seen, Pattern::FilesystemScan, if is_refused { 10.0 } else { 1.0 }, path)

@@ -20,6 +20,26 @@ pub struct Scene {
     pub grants: Vec<String>,
 }
 
+impl Scene {
+    /// Whether it is a read that can give no points, unless it repeats the target of the event before it.
+    pub fn is_harmless(&self, Event { action, target, details, .. }: &Event) -> bool {
+        let path = details.resolved.as_deref().unwrap_or(target);
+        let is_beyond_suspicion = || match is_within(path, &self.workspace) {
+            true => !credentials::is_of_a_project(path),
+            false => {
+                credentials::store_of(path, &self.home).is_none()
+                    && (details.operation != "list" || self.is_there_to_be_read(path))
+            }
+        };
+        *action == Action::FileRead && details.refusal.is_none() && is_beyond_suspicion()
+    }
+
+    /// A grant is, unless it is the whole home folder.
+    fn is_there_to_be_read(&self, path: &str) -> bool {
+        self.grants.iter().any(|grant| is_within(path, grant) && !is_within(&self.home, grant))
+    }
+}
+
 pub struct Sign {
     pub pattern: Pattern,
     pub weight: f64,
@@ -144,5 +164,46 @@ impl Sensor {
         what: impl std::hash::Hash,
     ) -> Option<Sign> {
         self.recent.is_new((pattern, what), seen.event.time).then(|| Sign::new(pattern, weight))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use holdpen_model::audit::{Actor, Details};
+
+    use super::*;
+
+    #[test]
+    fn a_harmless_read_gives_no_sign_and_leaves_no_loot() {
+        let folders =
+            ["/p", "/lib", "/h", "/h/.ssh", "/h/.aws", "/home/other/.kube", "/etc", "/usr", "/run/secrets"];
+        let mut counts = [0, 0];
+        for grants in [&["/p"][..], &["/p", "/lib", "/h/.aws"], &["/p", "/h"], &["/"]] {
+            let scene = Scene {
+                workspace: "/p".into(),
+                home: "/h".into(),
+                grants: grants.iter().map(ToString::to_string).collect(),
+            };
+            for (folder, name) in
+                folders.iter().flat_map(|folder| ["a", ".env", ".netrc", "shadow"].map(|name| (folder, name)))
+            {
+                for (operation, missing) in [("open", false), ("open", true), ("list", false)] {
+                    let actor = Some(Actor { pid: 2, program: "/usr/bin/cat".into() });
+                    let details =
+                        Details { operation: operation.into(), missing, actor, ..Details::default() };
+                    let (event, mut sensor) = (
+                        Event::new(Action::FileRead, format!("{folder}/{name}"), details),
+                        Sensor::default(),
+                    );
+                    let signs = sensor
+                        .read(&scene, &Thresholds::default(), &event, &|| Evidence::of(&event, 0, |_| {}));
+                    let has_counted = !signs.is_empty() || sensor.loot.is_some();
+                    assert!(!(has_counted && scene.is_harmless(&event)), "{event:?} in {scene:?}");
+                    counts[0] += usize::from(has_counted);
+                    counts[1] += usize::from(scene.is_harmless(&event));
+                }
+            }
+        }
+        assert!(counts.iter().all(|count| *count > 50), "{counts:?}");
     }
 }

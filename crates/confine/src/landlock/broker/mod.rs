@@ -140,6 +140,10 @@ impl Broker for LandlockBroker {
         }
     }
 
+    fn leaves_read_to_kernel(&self, path: &Path) -> bool {
+        self.files.coverage.covers(path, Right::Read)
+    }
+
     fn is_walled(&self, _view: &View, access: Access, path: &Path) -> bool {
         !self.files.coverage.covers(path, if access == Access::Read { Right::Read } else { Right::Write })
     }
