@@ -15,7 +15,7 @@ use serde_json::json;
 use crate::scoring::Scorer;
 
 /// A batch is written at `BATCH` events or after `LINGER`, and a command blocks at either capacity. So a
-/// `kill -9` loses at most one full queue and the batch that is being written.
+/// `kill -9` loses at most one full queue, the batch that is being written, and the backlog of reads.
 const BATCH: usize = 512;
 const CAPACITY: usize = 1024;
 const CAPACITY_BYTES: usize = 4 << 20;
