@@ -52,7 +52,7 @@ impl Manager {
             let fix = if is_missing {
                 "check the source, and the folder that it goes to".into()
             } else {
-                format!("a sandbox's path must lie in {root}")
+                format!("`cp` reaches only the sandbox's workspace, so its path must lie in {root}")
             };
             Error::new(code, format!("cannot copy {from} to {to}: {cause}; {fix}"))
         })?;

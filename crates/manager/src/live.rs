@@ -37,6 +37,7 @@ impl Manager {
         let sandbox = &*self.with_profiles_known(sandbox)?;
         if detached {
             job.timeout.get_or_insert(None);
+            job.wiring.lacks_input = !job.wiring.keeps_input;
         }
         // A program named by its path may be any host file, and whoever wrote the line may not be the user.
         let on_path = job.argv.first().filter(|name| !name.as_encoded_bytes().contains(&b'/'));

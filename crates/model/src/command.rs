@@ -93,6 +93,9 @@ pub struct Wiring {
     /// A detached command's input stays open, for later callers to write to.
     #[serde(default)]
     pub keeps_input: bool,
+    /// Its input is `/dev/null`. Given an empty pipe, `rg` would search that in place of the current folder.
+    #[serde(default)]
+    pub lacks_input: bool,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

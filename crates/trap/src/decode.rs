@@ -110,7 +110,10 @@ fn of_queries(name: &str) -> Option<Decoder> {
         "getxattr" | "listxattr" | "statfs" => |a| query(a.path(0, Yes), Query::Other),
         "lgetxattr" | "llistxattr" => |a| query(a.path(0, No), Query::Other),
         "inotify_add_watch" => |a| query(a.path(1, Yes), Query::Other),
-        "getdents" | "getdents64" => |a| Ok(Syscall::List { descriptor: a.int(0) }),
+        "getdents" => |a| Ok(Syscall::List { descriptor: a.int(0), buffer: None }),
+        "getdents64" => {
+            |a| Ok(Syscall::List { descriptor: a.int(0), buffer: Some((a.pointer(1), a.unsigned(2))) })
+        }
         _ => return None,
     })
 }

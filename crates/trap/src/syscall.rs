@@ -46,9 +46,10 @@ pub enum Syscall {
         at: Located,
         query: Query,
     },
-    /// `getdents`.
+    /// `getdents64`, with the place and the size of its buffer, or the obsolete `getdents`.
     List {
         descriptor: i32,
+        buffer: Option<(u64, u32)>,
     },
     /// `fallocate`.
     Allocate {

@@ -59,7 +59,12 @@ impl Attachment {
         let signals = Signals::new().cannot("take over the signals")?;
         Ok((
             Self { prompter: None, alerts: None, captures, terminal, signals },
-            Wiring { terminal: wanted, joined_output, keeps_input: false },
+            Wiring {
+                terminal: wanted,
+                joined_output,
+                keeps_input: false,
+                lacks_input: !input::may_have_data(),
+            },
         ))
     }
 

@@ -2,6 +2,9 @@
 
 use std::collections::BTreeSet;
 
+use serde_json::json;
+
+use crate::support::rpc::Rpc;
 use crate::support::{ISOLATIONS, SECRET, World, eventually, python};
 
 fn make_tree(w: &World) -> BTreeSet<String> {
@@ -102,6 +105,50 @@ cases! {
         "#);
         for isolation in ISOLATIONS {
             w.run(isolation, &looks).prints("False");
+        }
+    }
+
+    fn a_command_without_input_gets_no_pipe_that_a_search_would_read(w) {
+        const KIND: &str = "stat -L -c %F /dev/stdin";
+        for isolation in ISOLATIONS {
+            w.sh(&format!("holdpen create box {isolation}")).ok();
+            for start in [format!("run {isolation}"), "exec box".into()] {
+                w.sh(&format!("holdpen {start} -- {KIND} </dev/null")).prints("character special file");
+                w.sh(&format!(": | holdpen {start} -- {KIND}")).prints("fifo");
+            }
+            w.sh(&format!("n=$(holdpen exec box --detach -- {KIND}); holdpen wait box $n; holdpen logs box $n")).says("character special file");
+            w.sh("holdpen destroy box").ok();
+        }
+        let mut rpc = Rpc::start(w, "app");
+        rpc.on_box("create", json!({ "temporary": true })).unwrap();
+        for (options, kind) in [(json!({ "shell": true }), "character special file\n"), (json!({ "shell": true, "input": "" }), "fifo\n")] {
+            assert_eq!(rpc.on_box("execute", json!({ "command": KIND, "options": options })).unwrap()["stdout"], kind);
+        }
+    }
+
+    fn a_folder_on_the_way_to_a_grant_lists_just_what_is_granted(w) {
+        w.sh("mkdir -p $OUT/way/open $OUT/way/closed && echo word | tee $OUT/way/open/a $OUT/way/closed/b >$OUT/way/c").ok();
+        let twice = python("import os\nnext(os.scandir('$OUT/way'))\nprint(os.listdir('$OUT/way'), os.listdir('$OUT/way'))");
+        for isolation in ISOLATIONS {
+            w.run(&format!("{isolation} --allow-read $OUT/way/open"), &format!("cd $OUT; grep -rl word; LC_ALL=C ls -a way; {twice}"))
+                .prints("way/open/a\n.\n..\nopen\n['open'] ['open']");
+        }
+    }
+
+    fn tmp_lists_its_own_files_beside_a_grant(w) {
+        let grant = tempfile::Builder::new().prefix("grant-").tempdir_in("/tmp").unwrap();
+        w.as_tester(&format!("chmod 755 {}", grant.path().display())).ok();
+        let script = "touch $(seq -f /tmp/a-name-that-is-long-enough-to-need-a-second-listing-%g.log 900); ls /tmp | wc -l; rm /tmp/*.log; find /tmp -mindepth 1";
+        for isolation in ISOLATIONS {
+            w.run(&format!("{isolation} --allow-read {}", grant.path().display()), script).prints(&format!("901\n{}", grant.path().display()));
+        }
+    }
+
+    fn strict_hides_a_closed_files_size_even_from_an_open_folder(w) {
+        let look = python("import os\nfor name in ['project', 'notes']:\n    try: os.lstat(name, dir_fd=os.open('..', 0)); print(name)\n    except FileNotFoundError: print('absent')");
+        w.sh("touch ../notes").ok();
+        for isolation in ISOLATIONS {
+            w.run(&format!("{isolation} --strict"), &look).prints("project\nabsent");
         }
     }
 }

@@ -33,7 +33,8 @@ impl SyscallFilter {
         // Opening the folder was judged, and gave the one that is meant. But with a grant in it, `/tmp` is the host's.
         let opens_hosts_tmp =
             !capabilities.has_mounts && policy.granted().any(|(grant, _)| grant.starts_with("/tmp"));
-        let traps_walks = permissions.may_widen() || policy.has_single_files() || opens_hosts_tmp;
+        let traps_walks =
+            permissions.may_widen() || policy.is_strict() || policy.has_single_files() || opens_hosts_tmp;
         // The state folder may be reached by another spelling, which only the watch refuses.
         let guards_reads = policy.has_denials || policy.files().ignores_case(&policy.platform().paths.state);
         Self {

@@ -21,6 +21,7 @@ pub fn open(wiring: &Wiring) -> io::Result<(Streams, Option<OwnedFd>)> {
 
     match on_terminal(0) {
         Some(terminal) => dup2_stdin(terminal)?,
+        None if wiring.lacks_input => dup2_stdin(std::fs::File::open("/dev/null")?)?,
         None => outer.input = Some(pipe().and_then(|(read, write)| dup2_stdin(read).map(|()| write))?),
     }
     match on_terminal(1) {

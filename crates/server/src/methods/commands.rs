@@ -195,6 +195,7 @@ pub fn tell(call: &Call<'_>, of: &Running, event: &str, params: &impl Serialize)
 
 pub fn execute(call: &Call<'_>, mut asked: Execute) -> Result<Executed> {
     let mut options = asked.options.take().unwrap_or_default();
+    let lacks_input = options.input.is_none();
     let input = Encoding::decode(options.input_encoding, options.input.take().unwrap_or_default())?;
     if options.stdin.is_some() || options.terminal.is_some() {
         return Err(Error::invalid(
@@ -208,8 +209,9 @@ pub fn execute(call: &Call<'_>, mut asked: Execute) -> Result<Executed> {
         if cancellation.is_set() {
             return Err(Error::failed("it was cancelled before it started"));
         }
+        let wiring = Wiring { lacks_input, ..job.wiring };
         let execution =
-            manager.start(&sandbox, Job { cancel: Some(Arc::clone(&cancellation.flag)), ..job })?;
+            manager.start(&sandbox, Job { cancel: Some(Arc::clone(&cancellation.flag)), wiring, ..job })?;
         cancellation.note_start(execution.command_id());
         if cancellation.is_set() {
             manager.kill(&sandbox.id, execution.command_id(), None)?;

@@ -7,6 +7,7 @@
 mod dns;
 mod files;
 mod kept_sockets;
+mod listings;
 mod processes;
 mod queries;
 mod sockets;
@@ -33,6 +34,7 @@ use crate::policy::ResolvedPolicy;
 
 pub struct LandlockBroker {
     files: files::Files,
+    listings: listings::Listings,
     sockets: sockets::Sockets,
     dns: dns::DatagramAnswers,
     processes: processes::OwnProcesses,
@@ -44,6 +46,7 @@ impl LandlockBroker {
     pub fn new(policy: &ResolvedPolicy, plan: &Plan, init: u32, shared: Arc<Shared>) -> Self {
         Self {
             files: files::Files::new(plan),
+            listings: listings::Listings::default(),
             sockets: sockets::Sockets::new(Arc::clone(&shared), init, policy.platform().identity),
             dns: dns::DatagramAnswers::default(),
             processes: processes::OwnProcesses { init },
@@ -111,7 +114,10 @@ impl Broker for LandlockBroker {
                 self.shared.addresses.answer(trap, *socket, *is_peer, *buffer, *length)
             }
             Syscall::CurrentFolder { buffer, room } => queries::current_folder(policy, trap, *buffer, *room),
-            Syscall::Open(open) => self.files.open(policy, trap, open),
+            Syscall::Open(open) => {
+                self.listings.restart(trap, if open.at.is_moved() { &open.at.given } else { open.at.real() });
+                self.files.open(policy, trap, open)
+            }
             Syscall::Make { at, .. } | Syscall::Delete { at, .. } | Syscall::Symlink { at, .. } => {
                 self.files.change_names(policy, trap, call, &[at])
             }
@@ -120,7 +126,7 @@ impl Broker for LandlockBroker {
             }
             Syscall::Change { at, change } => attributes::change(policy, trap, at, change),
             Syscall::Stat { at, query } => queries::answer(policy, trap, at, *query),
-            Syscall::List { descriptor } => queries::list(policy, trap, *descriptor),
+            Syscall::List { descriptor, buffer } => self.listings.next(policy, trap, *descriptor, *buffer),
             Syscall::OnProcess { target } => self.processes.check(trap, *target),
             Syscall::Socket { family, kind, protocol } => self.sockets.make(trap, *family, *kind, *protocol),
             Syscall::SocketPair { family, kind, descriptors } => {

@@ -1,11 +1,11 @@
-//! Makes `stat` and listings agree with `open`. A tool that sees a file and cannot open it gives up, where it would
+//! Makes `stat` agree with `open`. A tool that sees a file and cannot open it gives up, where it would
 //! do without one that is absent. Only names depend on this, and a racing thread may learn one.
 
 use std::io::Write;
 use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
 
-use holdpen_model::rules::{Access, Cause, Zone};
+use holdpen_model::rules::{Access, Zone};
 use holdpen_sys::no_links;
 use holdpen_trap::{Located, Query, Reply, Trap, errno_of};
 use rustix::fs::{self, MemfdFlags, Mode, OFlags};
@@ -50,14 +50,6 @@ pub fn current_folder(policy: &ResolvedPolicy, trap: Trap<'_>, buffer: u64, room
         return Err(Errno::RANGE);
     }
     trap.write_back(buffer, &text).map(|()| Reply::Return(text.len()))
-}
-
-/// A folder that only leads to a grant lists as empty.
-pub fn list(policy: &ResolvedPolicy, trap: Trap<'_>, descriptor: i32) -> Result<Reply> {
-    let folder = trap.thread.path_of(descriptor)?;
-    let only_leads_on =
-        folder.is_absolute() && policy.decide_file(Access::Read, &folder).cause == Cause::OnTheWay;
-    Ok(if only_leads_on { Reply::DONE } else { Reply::Proceed })
 }
 
 /// A read-only file in memory, for a path whose contents we provide, such as `/etc/hosts`.
