@@ -50,20 +50,24 @@ fn take(
     };
     std::thread::Builder::new().stack_size(64 << 10).spawn(wait)?;
     let (most, mut idle, mut holder) = (if held == Held::Briefly { 300 } else { 3000 }, 0, None::<Other>);
+    let mut has_looked = false;
     for _ in 0..most {
         let glance = || turn.recv_timeout(GLANCE).ok().flatten();
-        let done = match holder.filter(|holder| held == Held::Briefly && holder.is_stopped()) {
+        let done = match holder.filter(|holder| has_looked && held == Held::Briefly && holder.is_stopped()) {
             Some(stopped) => stopped.continued(glance),
             None => glance(),
         };
         if let Some(done) = done {
             return done.map(|()| file);
         }
-        let before = std::mem::replace(&mut holder, Other::holding(&file));
+        let seen = Other::in_turn(&file, || Other::holding(&file));
+        has_looked = seen.is_some();
+        let before = holder;
+        holder = seen.unwrap_or(before);
         let is_idle =
             |holder: Other| if held == Held::Briefly { !holder.is_working() } else { holder.is_stopped() };
         idle = if before == holder && holder.is_some_and(is_idle) { idle + 1 } else { 0 };
-        if idle == MOST_IDLE {
+        if idle >= MOST_IDLE && has_looked {
             break;
         }
     }

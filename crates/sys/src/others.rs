@@ -2,7 +2,10 @@
 
 use std::fs::{self, File};
 use std::os::unix::fs::MetadataExt;
+use std::sync::Mutex;
 
+use rustix::fs::{FlockOperation, fcntl_lock};
+use rustix::io::Errno;
 use rustix::process::{Pid, Signal, kill_process};
 
 use crate::local::Socket;
@@ -24,6 +27,23 @@ impl Other {
                 _ => None,
             }
         })
+    }
+
+    /// Does `look` unless another of the lock's waiters is looking. Reading `/proc/locks` holds up every lock of the
+    /// machine, so hundreds that did it at once would keep the holder from ever letting go.
+    pub fn in_turn<T>(lock: &File, look: impl FnOnce() -> T) -> Option<T> {
+        // A record lock is apart from `flock`, and is shared by a process's threads.
+        static OF_THIS_PROCESS: Mutex<()> = Mutex::new(());
+        let _turn = OF_THIS_PROCESS.try_lock().ok()?;
+        if matches!(
+            fcntl_lock(lock, FlockOperation::NonBlockingLockExclusive),
+            Err(Errno::AGAIN | Errno::ACCESS)
+        ) {
+            return None;
+        }
+        let seen = look();
+        crate::or_log(fcntl_lock(lock, FlockOperation::NonBlockingUnlock), "let the next waiter look");
+        Some(seen)
     }
 
     pub fn listening_to(socket: &Socket) -> Option<Self> {
@@ -61,5 +81,17 @@ impl Other {
             crate::or_log(kill_process(self.0, Signal::STOP), "stop a process again");
         }
         outcome
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_one_waiter_looks_at_a_time() {
+        let lock = File::from(rustix::fs::memfd_create("lock", rustix::fs::MemfdFlags::CLOEXEC).unwrap());
+        assert_eq!(Other::in_turn(&lock, || Other::in_turn(&lock, || ())), Some(None));
+        assert_eq!(Other::in_turn(&lock, || ()), Some(()));
     }
 }

@@ -12,6 +12,10 @@ impl Other {
         None
     }
 
+    pub fn in_turn<T>(_lock: &File, look: impl FnOnce() -> T) -> Option<T> {
+        Some(look())
+    }
+
     pub fn listening_to(_socket: &Socket) -> Option<Self> {
         None
     }
