@@ -30,10 +30,11 @@ impl ReadOnlyCall {
         let call = |reading, (folder, name), follows| Some(Self { reading, folder, name, follows });
         let open = |place, flags: i32| {
             let flags = OFlags::from_bits_retain(flags.cast_unsigned());
-            let writing = OFlags::WRONLY | OFlags::RDWR | OFlags::TRUNC | OFlags::CREATE;
+            // One of the two bits of `O_TMPFILE` is `O_DIRECTORY`.
+            let writing = OFlags::WRONLY | OFlags::RDWR | OFlags::TRUNC | OFlags::CREATE | OFlags::TMPFILE;
             let lists = flags.contains(OFlags::DIRECTORY) && !flags.contains(OFlags::PATH);
             call(Reading::Open { lists }, place, !flags.contains(OFlags::NOFOLLOW))
-                .filter(|_| !flags.intersects(writing) && !flags.contains(OFlags::TMPFILE))
+                .filter(|_| !flags.intersects(writing - OFlags::DIRECTORY))
         };
         let query = |place, flags: i32| call(Reading::Query, place, flags & AT_SYMLINK_NOFOLLOW == 0);
         match name {
