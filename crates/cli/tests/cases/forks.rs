@@ -133,7 +133,10 @@ cases! {
         w.sh(&format!("echo {SECRET} >.env; echo open >open; mkdir bin; echo 'pwd >made' >bin/tool; chmod +x bin/tool")).ok();
         for isolation in ISOLATIONS {
             let flags = format!("--fork {isolation} --deny .env --allow-read ~");
-            w.run(&flags, "cat open .env; ls $STATE/forks/*").fails().says("open").lacks(SECRET).lacks("base");
+            w.run(&flags, "cat open .env").fails().says("open").says("Permission denied").lacks(SECRET);
+            // Without mounts the copy has a path of its own, and only the way to that shows.
+            let own = if isolation.ends_with("landlock") { "files" } else { "" };
+            w.run(&flags, "ls -A $STATE/forks/* 2>/dev/null; true").prints(own);
             w.sh(&format!("echo $PWD >where; PATH=$PWD/bin:$PATH {}", w.run_line(&flags, "tool; cat $(cat where)/.env; : >$(cat where)/leak; test -e made"))).lacks(SECRET);
             assert!(!w.has("leak") && !w.has("made"));
             w.run(&format!("--fork {isolation} --allow-write ~"), "true").exits(125).says("holds the project");

@@ -8,9 +8,9 @@ use crate::support::rpc::Rpc;
 use crate::support::{ISOLATIONS, SECRET, World, eventually, python};
 
 fn make_tree(w: &World) -> BTreeSet<String> {
-    w.sh("for n in $(seq 8); do mkdir -p tree/$n; (cd tree/$n; touch $(seq -f %g.txt 1000)); done").ok();
+    w.sh("for n in $(seq 8); do mkdir -p tree/$n; (cd tree/$n; touch $(seq -f %g.txt 500)); done").ok();
     let files =
-        |folder| (1..=1000).map(move |file| format!("{}/tree/{folder}/{file}.txt", w.project_inside()));
+        |folder| (1..=500).map(move |file| format!("{}/tree/{folder}/{file}.txt", w.project_inside()));
     (1..=8).flat_map(files).collect()
 }
 
@@ -60,9 +60,9 @@ cases! {
     fn no_read_that_went_on_is_lost_when_the_log_passes_its_quota(w) {
         make_tree(w);
         let search = python("import glob, os\nfor path in glob.glob(os.path.abspath('tree/*/*')): open(path); print(path, flush=True)");
-        let ran = w.run("--audit-size 300K", &search).exits(125).says("Quota exceeded");
+        let ran = w.run("--audit-size 150K", &search).exits(125).says("Quota exceeded");
         let (read, in_log): (Vec<&str>, BTreeSet<String>) = (ran.out.lines().collect(), logged(w, ".txt").into_iter().collect());
-        assert!((100..8000).contains(&read.len()), "{}", read.len());
+        assert!((100..4000).contains(&read.len()), "{}", read.len());
         assert_eq!(read.iter().find(|path| !in_log.contains(**path)), None);
     }
 

@@ -10,7 +10,11 @@ impl<'a> Tmux<'a> {
     /// With a shell that has these variables.
     pub fn new(w: &'a World, variables: &str) -> Self {
         let shell = quoted(&format!("{variables} SHELL=/bin/bash PS1='prompt> ' bash --norc"));
-        w.sh(&format!("tmux -u -S $OUT/tmux -f /dev/null new -d -x 160 -y 50 {shell} >/dev/null 2>&1")).ok();
+        // The case's last server may still be on its way out, and would take the request.
+        w.sh(&format!(
+            "rm -f $OUT/tmux; tmux -u -S $OUT/tmux -f /dev/null new -d -x 160 -y 50 {shell} >/dev/null 2>&1"
+        ))
+        .ok();
         let tmux = Self(w);
         tmux.sees("prompt>");
         tmux
