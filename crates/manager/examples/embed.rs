@@ -6,7 +6,7 @@ fn main() -> Result<()> {
     let sandbox = manager.create_workspace("hello", limits)?;
 
     manager.write_file(&sandbox, Within::Workspace, "hello.sh".as_ref(), b"echo hello from inside")?;
-    let job = Job { argv: vec!["sh".into(), "hello.sh".into()], ..Job::default() };
+    let job = Job { argv: vec!["sh".into(), "hello.sh".into()], ..Job::default() }.without_input();
     let finished = manager.start(&sandbox, job)?.finish(b"", |_stream, _bytes| {})?;
     print!("{}", finished.stdout);
 

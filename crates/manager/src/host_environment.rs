@@ -61,6 +61,14 @@ pub struct Job {
     pub cancel: Option<Arc<AtomicBool>>,
 }
 
+impl Job {
+    /// Gives it `/dev/null` as its input. Otherwise it gets a pipe, which a tool like `rg` reads in place of the files.
+    pub fn without_input(mut self) -> Self {
+        self.wiring.lacks_input = true;
+        self
+    }
+}
+
 impl HostEnvironment {
     pub fn of_this_process() -> Result<Self> {
         let named = |(name, value): (OsString, OsString)| {

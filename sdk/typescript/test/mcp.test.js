@@ -103,4 +103,6 @@ test("a model can edit, page through files, see images, and keep a server runnin
   await call("run_command", { command: "until [ -e go ]; do sleep 0.05; done" }, { onprogress });
   assert.equal(await said("read_command", { id: 2, wait: 50_000 }), "later\n[still running]");
   assert.match(await said("stop_command", { id: 2 }), /exit code 137/);
+  // Given an empty pipe, `rg` would search that.
+  assert.equal(await said("run_command", { command: "test -c /dev/stdin" }), "[exit code 0]");
 });

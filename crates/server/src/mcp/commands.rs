@@ -4,7 +4,6 @@ use std::collections::{BTreeMap, VecDeque};
 use std::time::{Duration, Instant};
 
 use holdpen_manager::{CommandResult, Job, Manager, Sandbox};
-use holdpen_model::command::Wiring;
 use holdpen_model::{Error, Result, line};
 use parking_lot::Mutex;
 use rmcp::model::CallToolResult;
@@ -53,8 +52,8 @@ pub fn published(sandbox: &Sandbox) -> Vec<String> {
 }
 
 fn job(command: &str, cwd: Option<String>) -> Job {
-    let wiring = Wiring { lacks_input: true, ..Wiring::default() };
-    Job { argv: line::arguments(command.as_ref()), cwd: cwd.map(Into::into), wiring, ..Job::default() }
+    Job { argv: line::arguments(command.as_ref()), cwd: cwd.map(Into::into), ..Job::default() }
+        .without_input()
 }
 
 pub fn run(
