@@ -5,7 +5,7 @@ use std::fs;
 
 use holdpen_model::OrLog;
 use holdpen_sys::proc_text::Stat;
-use rustix::process::{Pid, Signal, WaitOptions, kill_process, wait, waitpid};
+use rustix::process::{Pid, Signal, WaitOptions, getpid, kill_process, wait, waitpid};
 
 use super::stage;
 
@@ -14,6 +14,10 @@ const MOST_ROUNDS: usize = 100;
 
 /// Returns whether the other stubs were spared.
 pub fn kill(living_stubs: &[Pid]) -> bool {
+    // Anywhere but in a namespace's init, what follows would reach the host's processes.
+    if !getpid().is_init() {
+        return false;
+    }
     for _ in 0..if living_stubs.is_empty() { 0 } else { MOST_ROUNDS } {
         let Some(mut children) = children_by_parent() else { break };
         let mut orphans = children.remove(&Pid::INIT).unwrap_or_default();
