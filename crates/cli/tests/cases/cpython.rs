@@ -1,11 +1,14 @@
 //! CPython's own tests of the operating system pass inside as they do outside.
 
 use std::collections::BTreeSet;
+use std::sync::LazyLock;
 
 use crate::support::{World, python};
 
 const SUITES: &str = "test_os test_posix test_shutil test_tempfile test_pathlib test_glob test_fcntl test_pty \
     test_mmap test_select test_asyncio.test_unix_events test_asyncio.test_streams";
+
+static BARE: LazyLock<BTreeSet<String>> = LazyLock::new(|| passing(&World::of_user(), ""));
 
 fn passing(w: &World, start: &str) -> BTreeSet<String> {
     w.sh(&format!("rm -f results.xml; {start} /usr/bin/python3 -m test --junit-xml results.xml {SUITES}"));
@@ -17,20 +20,19 @@ for case in tree.parse('results.xml').iter('testcase'):
     w.sh(&list).ok().out.lines().map(str::to_owned).collect()
 }
 
+fn loses_at_most(most: usize, flags: &str) {
+    let inside = passing(&World::of_user(), &format!("holdpen run {flags} --"));
+    let lost: Vec<_> = BARE.difference(&inside).collect();
+    println!("{} pass bare, and {} of them inside; lost: {lost:?}", BARE.len(), BARE.len() - lost.len());
+    assert!(BARE.len() > 1000 && lost.len() <= most);
+}
+
 #[test]
 fn at_most_one_test_is_lost_under_full_audit() {
-    let w = World::of_user();
-    let (bare, inside) = (passing(&w, ""), passing(&w, "holdpen run --audit full --"));
-    let lost: Vec<_> = bare.difference(&inside).collect();
-    println!("{} pass bare, and {} of them inside; lost: {lost:?}", bare.len(), bare.len() - lost.len());
-    assert!(bare.len() > 1000 && lost.len() <= 1);
+    loses_at_most(1, "--audit full");
 }
 
 #[test]
 fn at_most_five_tests_are_lost_under_landlock() {
-    let w = World::of_user();
-    let (bare, inside) = (passing(&w, ""), passing(&w, "holdpen run --isolation landlock --"));
-    let lost: Vec<_> = bare.difference(&inside).collect();
-    println!("{} pass bare, and {} of them inside; lost: {lost:?}", bare.len(), bare.len() - lost.len());
-    assert!(bare.len() > 1000 && lost.len() <= 5);
+    loses_at_most(5, "--isolation landlock");
 }
