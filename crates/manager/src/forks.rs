@@ -8,7 +8,7 @@ use holdpen_model::policy::{self, ForkedFolder};
 use holdpen_model::rules::Access;
 use holdpen_model::sandbox::Usage;
 use holdpen_model::text::{printable, show};
-use holdpen_model::{Error, ErrorCode, OrLog, RawPath, Result, git_config};
+use holdpen_model::{Context, Error, ErrorCode, OrLog, RawPath, Result, git_config};
 use holdpen_snapshot::fork::{Applied, Apply, Copies, Fork, Guard, Relocation, copy_folder};
 use holdpen_snapshot::{Difference, Saved, Selection};
 use holdpen_store::Purpose;
@@ -92,7 +92,7 @@ impl Manager {
             ));
         }
         parent.check_active()?;
-        let (home, id) = (self.home(), uuid::Uuid::new_v4().to_string());
+        let (home, id) = (self.home(), holdpen_sys::random_uuid().cannot("draw an id")?);
         remove_abandoned(home, &|id| self.is_unknown(id));
         let making = Purpose::Making.begin(home, &id)?;
         let made = self

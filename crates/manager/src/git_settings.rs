@@ -185,7 +185,7 @@ fn replace(file: &Path, text: &str) -> io::Result<()> {
     if holdpen_sys::files::read_unlinked(file, LARGEST_FILE).is_ok_and(|old| old == text.as_bytes()) {
         return Ok(());
     }
-    let draft = file.with_added_extension(uuid::Uuid::new_v4().to_string());
+    let draft = file.with_added_extension(holdpen_sys::random_uuid()?);
     let mut new = holdpen_sys::disk::with_mode(0o644).write(true).create_new(true).open(&draft)?;
     new.write_all(text.as_bytes()).and_then(|()| fs::rename(&draft, file))
 }

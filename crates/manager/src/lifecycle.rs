@@ -46,8 +46,10 @@ impl Manager {
     #[doc(hidden)]
     pub fn make(&self, name: &str, defaults: Defaults, sources: Sources) -> Result<Sandbox> {
         check_name(name)?;
-        let (id, backend) =
-            (uuid::Uuid::new_v4().to_string(), sources.backend.unwrap_or(Backend::OF_THIS_HOST));
+        let (id, backend) = (
+            holdpen_sys::random_uuid().cannot("draw an id")?,
+            sources.backend.unwrap_or(Backend::OF_THIS_HOST),
+        );
         let (own, folders) = (self.home().sandbox(&id), self.host_env.folders_under(backend));
         let workspace = if backend.workspace_kind() == WorkspaceKind::Pod {
             folders.current.clone()

@@ -66,7 +66,7 @@ impl RunPlan {
     pub fn new(home: StateHome, sources: Sources) -> Result<Self> {
         let host_env = HostEnvironment::of_this_process()?;
         let workspace = host_env.folders_under(sources.backend.unwrap_or(Backend::OF_THIS_HOST)).current;
-        let id = uuid::Uuid::new_v4().to_string();
+        let id = holdpen_sys::random_uuid().cannot("draw an id")?;
         let mut builder = policy(sources, &host_env)?;
         crate::secrets::given::keep(&id, std::mem::take(&mut builder.secret_values));
         let (mut policy, values) = builder.finish()?;

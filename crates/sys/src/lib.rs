@@ -96,3 +96,7 @@ pub fn random<const N: usize>() -> io::Result<[u8; N]> {
     getrandom::fill(&mut bytes).map_err(|cause| io::Error::other(cause.to_string()))?;
     Ok(bytes)
 }
+
+pub fn random_uuid() -> io::Result<String> {
+    Ok(uuid::Builder::from_random_bytes(random()?).into_uuid().to_string())
+}

@@ -9,8 +9,8 @@ use holdpen_sys::handles;
 
 const PREFIX: &str = ".holdpen-";
 
-pub fn name() -> String {
-    format!("{PREFIX}{}", uuid::Uuid::new_v4())
+pub fn name() -> io::Result<String> {
+    Ok(format!("{PREFIX}{}", holdpen_sys::random_uuid()?))
 }
 
 /// It is locked while it is open, which tells it from one whose writer was killed.

@@ -75,7 +75,7 @@ pub fn replace(
     around: &Around<'_>,
 ) -> io::Result<i64> {
     let (parent, name) = real.parent().zip(real.file_name()).ok_or(ErrorKind::InvalidInput)?;
-    let (folder, draft) = (make_folder(parent, around)?, draft::name());
+    let (folder, draft) = (make_folder(parent, around)?, draft::name()?);
     let old = folder.symlink_metadata(name).ok();
     old.iter().filter(|old| old.is_file()).try_for_each(|old| check_mode(old, 0o222))?;
     check_mode(&folder.dir_metadata()?, 0o222)?;

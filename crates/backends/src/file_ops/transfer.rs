@@ -137,7 +137,7 @@ impl Unpacker<'_> {
         kind: Kind,
         depth_left: usize,
     ) -> io::Result<()> {
-        let (draft, path) = (draft::name(), parent.join(name));
+        let (draft, path) = (draft::name()?, parent.join(name));
         let written = match kind {
             Kind::Folder => {
                 let depth_left = descend(depth_left)?;
@@ -191,7 +191,7 @@ mod tests {
 
     #[test]
     fn a_stream_can_name_nothing_outside_its_folder() {
-        let top = std::env::temp_dir().join(draft::name());
+        let top = std::env::temp_dir().join(draft::name().expect("a name"));
         std::fs::create_dir_all(top.join("in")).expect("a folder");
         let put = |name: &str| {
             let stream =

@@ -27,14 +27,14 @@ impl Registry {
             let place =
                 serde_json::to_string(&Cluster { kubeconfig, context, namespace, ..Cluster::default() })?;
             self.put_once(&format!("{}.json", hex::encode(&Sha256::digest(&place)[..8])), &place)?;
-            self.put_once("id", &uuid::Uuid::new_v4().to_string()).and_then(|()| self.state_id())
+            self.put_once("id", &holdpen_sys::random_uuid()?).and_then(|()| self.state_id())
         };
         enter().cannot("note the cluster in the state folder")
     }
 
     /// Whole, and only if no other caller was first.
     fn put_once(&self, name: &str, text: &str) -> io::Result<()> {
-        let (file, draft) = (self.0.join(name), self.0.join(uuid::Uuid::new_v4().to_string()));
+        let (file, draft) = (self.0.join(name), self.0.join(holdpen_sys::random_uuid()?));
         if file.exists() {
             return Ok(());
         }

@@ -106,6 +106,13 @@ cases! {
         w.sh("holdpen audit verify").ok();
     }
 
+    // On a machine without a source of entropy, `getrandom` makes Linux gather some, while /dev/random only waits.
+    fn no_random_number_is_awaited_from_a_device(w) {
+        let work = "holdpen run -- true && holdpen create box && holdpen exec box -- true && holdpen destroy box";
+        w.sh(&format!("strace -f -o $OUT/calls -e trace=openat,getrandom sh -c '{work}'")).ok();
+        w.sh("cat $OUT/calls").says("getrandom(").lacks("\"/dev/random\", O_RDONLY");
+    }
+
     fn a_supervisor_that_is_slow_to_start_is_still_used(w) {
         w.sh("holdpen create box && holdpen stop box").ok();
         let slowly = "strace -f -o $OUT/calls -P /proc/self/exe -e trace=execve -e inject=execve:delay_enter=16s";

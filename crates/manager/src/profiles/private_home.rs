@@ -232,7 +232,8 @@ impl PrivateHome {
 
     /// By rename, since another command may be reading it.
     fn put(&self, place: &Path, make: impl FnOnce(&Dir, &str) -> io::Result<()>) -> io::Result<()> {
-        let ((folder, name), draft) = (self.parent(place)?, format!(".holdpen-{}", uuid::Uuid::new_v4()));
+        let ((folder, name), draft) =
+            (self.parent(place)?, format!(".holdpen-{}", holdpen_sys::random_uuid()?));
         make(&folder, &draft)
             .and_then(|()| self.give(&folder, draft.as_ref()))
             .and_then(|()| folder.rename(&draft, &folder, name))
